@@ -1,0 +1,43 @@
+# Every target links DuckDB's prebuilt library: a plain `cargo build` compiles DuckDB, which takes half an hour or more.
+
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+LIBRARY := libduckdb.$(if $(filter Darwin,$(shell uname -s)),dylib,so)
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/annals
+
+ifneq ($(shell command -v npm),)
+# The folder is named after the script that pins the version, so a new pin is fetched afresh.
+export DUCKDB_LIB_DIR := $(CACHE)/duckdb-$(firstword $(shell cksum scripts/fetch-duckdb.sh))
+PREBUILT := $(DUCKDB_LIB_DIR)/$(LIBRARY)
+FLAGS := --locked --no-default-features
+else
+FLAGS := --locked --no-default-features --features download-lib
+endif
+
+# The binary looks for the library beside itself. `download-lib` leaves it in deps/.
+beside = ln -f "$(or $(PREBUILT),$(TARGET)/$(1)/deps/$(LIBRARY))" "$(TARGET)/$(1)/" 2>/dev/null \
+	|| cp -p "$(or $(PREBUILT),$(TARGET)/$(1)/deps/$(LIBRARY))" "$(TARGET)/$(1)/"
+
+.PHONY: build debug demo test lint
+
+build: $(PREBUILT)
+	cargo build $(FLAGS) --release
+	@$(call beside,release)
+
+debug: $(PREBUILT)
+	cargo build $(FLAGS)
+	@$(call beside,debug)
+
+demo: debug
+	rm -rf "$(TARGET)/demo"
+	"$(TARGET)/debug/annals" demo "$(TARGET)/demo"
+
+# `make test ONLY=scenarios` runs the tests whose names contain that word.
+test: debug
+	cargo test $(FLAGS) $(ONLY)
+
+lint: $(PREBUILT)
+	cargo fmt --check
+	cargo clippy $(FLAGS) --all-targets -- -D warnings
+
+$(PREBUILT):
+	scripts/fetch-duckdb.sh "$(DUCKDB_LIB_DIR)"

@@ -1,0 +1,101 @@
+-- The bookkeeping of a warehouse. docs/storage.md describes it, and the three tables that each user's table adds.
+CREATE SCHEMA _annals;
+
+CREATE TABLE _annals.format AS SELECT 1 AS version;
+
+CREATE TABLE _annals.tables (
+    table_id        BIGINT NOT NULL,
+    table_name      VARCHAR NOT NULL,
+    strategy        VARCHAR NOT NULL,
+    settings        VARCHAR NOT NULL,  -- JSON: the settings that later loads inherit
+    source_columns  VARCHAR NOT NULL,  -- JSON: every name that an input has had, to tell a dropped column from a typo
+    next_version_id BIGINT NOT NULL,
+    newest          TIMESTAMPTZ,       -- no observation is later than this
+    undoable_run    BIGINT,            -- under `overwrite`, the one run whose before-images are kept
+    views_digest    VARCHAR
+);
+
+CREATE TABLE _annals.stored_columns (
+    table_id    BIGINT NOT NULL,
+    column_id   BIGINT NOT NULL,       -- the values are in column c<column_id> of the table's storage
+    position    BIGINT NOT NULL,
+    column_name VARCHAR NOT NULL,
+    type        VARCHAR NOT NULL,
+    role        VARCHAR NOT NULL,      -- key, tracked, overwrite, punch_through or stamp
+    in_scope    BOOLEAN NOT NULL,
+    filled_at   TIMESTAMPTZ            -- up to this time, a value in place of NULL makes no version
+);
+
+CREATE TABLE _annals.runs (
+    run         BIGINT NOT NULL,
+    table_name  VARCHAR NOT NULL,
+    kind        VARCHAR NOT NULL,      -- snapshot, delta, poll or undo
+    status      VARCHAR NOT NULL,      -- loaded, undone, refused or failed
+    input       VARCHAR NOT NULL,
+    as_of       TIMESTAMPTZ,
+    started_at  TIMESTAMPTZ NOT NULL,
+    finished_at TIMESTAMPTZ NOT NULL,
+    read        BIGINT NOT NULL,
+    inserted    BIGINT NOT NULL,
+    updated     BIGINT NOT NULL,
+    deleted     BIGINT NOT NULL,
+    unchanged   BIGINT NOT NULL,
+    rejected    BIGINT NOT NULL,
+    undone_by   BIGINT,
+    error       VARCHAR,
+    scoped      BOOLEAN NOT NULL,
+    file_name   VARCHAR,               -- with the next two, how `run` knows a file that it has loaded
+    file_stat   VARCHAR,
+    file_digest VARCHAR
+);
+
+CREATE TABLE _annals.run_columns (
+    table_id  BIGINT NOT NULL,
+    run       BIGINT NOT NULL,
+    column_id BIGINT NOT NULL,
+    position  BIGINT NOT NULL,
+    type      VARCHAR NOT NULL,        -- what this run's values alone need, so that undo can narrow the column
+    canonical BOOLEAN NOT NULL,        -- every value was spelt as annals would spell it
+    stamp     BOOLEAN NOT NULL         -- the column dated the rows
+);
+
+CREATE TABLE _annals.positions (
+    table_name   VARCHAR NOT NULL,
+    last_load    TIMESTAMPTZ NOT NULL, -- the next window starts here, less the overlap
+    current_load TIMESTAMPTZ NOT NULL, -- the source's clock at the start of the last run that committed
+    origin       VARCHAR NOT NULL      -- a digest of what was read; when it differs, the next run reads everything
+);
+
+CREATE TABLE _annals.rejects (
+    run        BIGINT NOT NULL,
+    table_name VARCHAR NOT NULL,
+    input      VARCHAR NOT NULL,
+    line       BIGINT,
+    reason     VARCHAR NOT NULL,
+    record     VARCHAR                 -- JSON
+);
+
+CREATE TABLE _annals.retired (
+    table_name VARCHAR NOT NULL,
+    version_id BIGINT NOT NULL,
+    successor  BIGINT,
+    run        BIGINT NOT NULL
+);
+
+-- One row for each stretch of time in which a column was collected. `collected_to` is NULL while it still is.
+CREATE VIEW _annals.columns AS
+WITH presence AS (
+    SELECT t.table_name, c.column_name, c.type, c.role, r.as_of, count(rc.run) > 0 AS collected
+    FROM _annals.tables t
+    JOIN _annals.stored_columns c ON c.table_id = t.table_id
+    JOIN _annals.runs r ON r.table_name = t.table_name AND r.status = 'loaded' AND r.kind <> 'undo'
+    LEFT JOIN _annals.run_columns rc ON rc.run = r.run AND rc.column_id = c.column_id
+    GROUP BY t.table_name, c.column_name, c.type, c.role, r.as_of
+), turns AS (
+    SELECT * FROM presence
+    QUALIFY collected IS DISTINCT FROM lag(collected) OVER (PARTITION BY table_name, column_name ORDER BY as_of)
+)
+SELECT table_name, column_name, type, role, as_of AS collected_from,
+       lead(as_of) OVER (PARTITION BY table_name, column_name ORDER BY as_of) AS collected_to
+FROM turns
+QUALIFY collected;

@@ -1,0 +1,157 @@
+//! A table's settings as flags. Each has the name of its key in annals.toml.
+
+use clap::Args;
+
+use crate::config::{Format, Layout, OnBadRow, OnNewColumn, OnSchemaChange, Settings, Strategy};
+
+#[derive(Args)]
+#[command(next_help_heading = "Reading")]
+pub(super) struct ReadingFlags {
+    /// The columns that identify a row. A table remembers them
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    key: Vec<String>,
+    /// The files' format [default: by their extension]
+    #[arg(long)]
+    format: Option<Format>,
+    /// What happens to a row that cannot be loaded [default: fail]
+    #[arg(long, value_name = "ACTION")]
+    on_bad_row: Option<OnBadRow>,
+    /// Of two rows with one key, keep the one with the greater value in this column
+    #[arg(long, value_name = "COLUMN")]
+    latest_by: Option<String>,
+    /// A soft-delete column: true or a time means that the row is gone
+    #[arg(long, value_name = "COLUMN")]
+    deleted: Option<String>,
+    /// Columns that are never read or stored
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    ignore: Vec<String>,
+    /// Store a column under another name. Repeat it for more
+    #[arg(long, value_name = "SOURCE=STORED", value_parser = pair)]
+    rename: Vec<(String, String)>,
+    /// Give a column a type, such as zip=text. Repeat it for more
+    #[arg(long, value_name = "COLUMN=TYPE", value_parser = pair)]
+    types: Vec<(String, String)>,
+    /// A text file's encoding, such as gbk [default: UTF-8, or what a byte-order mark says]
+    #[arg(long)]
+    encoding: Option<String>,
+    /// The decimal mark: . or ,
+    #[arg(long, value_name = "MARK")]
+    decimal: Option<char>,
+    /// How dates are written, such as %d/%m/%Y
+    #[arg(long, value_name = "PATTERN")]
+    date_format: Option<String>,
+    /// The zone of zone-less timestamps in the data [default: UTC]
+    #[arg(long, value_name = "ZONE")]
+    timezone: Option<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Storing")]
+pub(super) struct StoringFlags {
+    /// The shape in which history is kept [default: new-row]
+    #[arg(long)]
+    strategy: Option<Strategy>,
+    /// The files hold only changed rows, so absence means nothing
+    #[arg(long)]
+    delta: bool,
+    /// The column that dates each row of a delta
+    #[arg(long, value_name = "COLUMN")]
+    time: Option<String>,
+    /// Each file is complete only for the values of these columns that it contains
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    scope: Vec<String>,
+    /// Columns that change in place in the current version
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    overwrite: Vec<String>,
+    /// Columns that change in every version
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    punch_through: Vec<String>,
+    /// Where new-column puts earlier values [default: previous]
+    #[arg(long)]
+    layout: Option<Layout>,
+    /// How many values of a column the append layout shows [default: 10]
+    #[arg(long, value_name = "N")]
+    max_values: Option<u16>,
+    /// How a new column's first values are stored [default: version]
+    #[arg(long, value_name = "ACTION")]
+    on_new_column: Option<OnNewColumn>,
+    /// What happens when a column is added, dropped or widened [default: warn]
+    #[arg(long, value_name = "ACTION")]
+    on_schema_change: Option<OnSchemaChange>,
+    /// The share of live keys that one snapshot may end [default: 50]
+    #[arg(long, value_name = "PERCENT")]
+    max_delete_percent: Option<u8>,
+}
+
+impl ReadingFlags {
+    pub(super) fn settings(self) -> Settings {
+        let Self {
+            key,
+            format,
+            on_bad_row,
+            latest_by,
+            deleted,
+            ignore,
+            rename,
+            types,
+            encoding,
+            decimal,
+            date_format,
+            timezone,
+        } = self;
+        let (rename, types) = (rename.into_iter().collect(), types.into_iter().collect());
+        Settings {
+            key,
+            format,
+            on_bad_row,
+            latest_by,
+            deleted,
+            ignore,
+            rename,
+            types,
+            encoding,
+            decimal,
+            date_format,
+            timezone,
+            ..Settings::default()
+        }
+    }
+}
+
+impl StoringFlags {
+    pub(super) fn over(self, reading: Settings) -> Settings {
+        let Self {
+            strategy,
+            delta,
+            time,
+            scope,
+            overwrite,
+            punch_through,
+            layout,
+            max_values,
+            on_new_column,
+            on_schema_change,
+            max_delete_percent,
+        } = self;
+        let delta = delta.then_some(true);
+        Settings {
+            strategy,
+            delta,
+            time,
+            scope,
+            overwrite,
+            punch_through,
+            layout,
+            max_values,
+            on_new_column,
+            on_schema_change,
+            max_delete_percent,
+            ..reading
+        }
+    }
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (left, right) = text.rsplit_once('=').ok_or("join the two with =")?;
+    Ok((left.into(), right.into()))
+}

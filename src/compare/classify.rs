@@ -1,0 +1,147 @@
+//! Compares the rows of `incoming`, value by value, with what history holds at their times.
+//!
+//! It leaves the temporary table `prior`: for each incoming row whose key was live, the segment then in force.
+
+use super::{Observing, Staged};
+use crate::error::Result;
+use crate::sql::Literal;
+use crate::time::Time;
+use crate::warehouse::{FOREVER, Role, Table, Warehouse, ledger, time_at};
+
+#[derive(Default)]
+pub(crate) struct Changes {
+    pub(crate) inserted: u64,
+    pub(crate) updated: u64,
+    pub(crate) deleted: u64,
+    pub(crate) unchanged: u64,
+    /// Rows that disagree with what history holds at their times, if only in a stamp.
+    pub(crate) differences: u64,
+    /// Some key has rows at several times.
+    pub(crate) several_a_key: bool,
+}
+
+/// The times of the earliest and the latest observation.
+#[derive(Clone, Copy)]
+pub(crate) struct Span {
+    pub(crate) first: Time,
+    pub(crate) last: Time,
+    /// Every observation follows all that is known of its key.
+    pub(crate) in_order: bool,
+}
+
+pub(crate) fn span(warehouse: &Warehouse, table: &Table, observing: Observing) -> Result<Span> {
+    let at = observing.time();
+    let (first, last) = match observing {
+        Observing::Poll { .. } => return Ok(Span { first: at, last: at, in_order: true }),
+        Observing::Snapshot(_) => (at, at),
+        Observing::Delta(_) => {
+            let sql = "SELECT epoch_us(min(observed_at)), epoch_us(max(observed_at)) FROM incoming";
+            warehouse.one(sql, |row| Ok((time_at(row, 0)?.unwrap_or(at), time_at(row, 1)?.unwrap_or(at))))?
+        }
+    };
+    Ok(Span { first, last, in_order: Some(first) > table.newest })
+}
+
+/// A polled row is the newest truth. Where its stamp is not after all that is known of its key, the poll dates it.
+pub(crate) fn date_polled_rows(warehouse: &Warehouse, table: &Table, read_at: Time) -> Result<()> {
+    let [open, closed, notes] = table.storage();
+    let keys = table.keys("b");
+    warehouse.execute(&format!(
+        "UPDATE incoming SET observed_at = {read_at}
+         WHERE observed_at <= (SELECT max(as_of) FROM _annals.runs WHERE {in_force} AND kind = 'snapshot')
+            OR seq IN (
+                SELECT i.seq
+                FROM incoming i
+                JOIN (SELECT {keys}, observed_at AS boundary FROM {open} b
+                      UNION ALL SELECT {keys}, valid_to FROM {closed} b
+                      UNION ALL SELECT {keys}, observed_at FROM {notes} b WHERE kind <> 'scope') b
+                  ON {same_key} AND i.observed_at <= b.boundary)",
+        read_at = read_at.sql(),
+        in_force = ledger::in_force(&table.name),
+        same_key = table.same_key("i", "b")
+    ))
+}
+
+pub(crate) fn classify(
+    warehouse: &Warehouse,
+    table: &Table,
+    observing: Observing,
+    span: Span,
+    staged: &Staged,
+) -> Result<Changes> {
+    let segments = match span.in_order {
+        true => format!("(SELECT rowid AS row_id, *, {FOREVER} AS valid_to FROM {})", table.open()),
+        false => table.segments(Some(span.first)),
+    };
+    warehouse.scratch(
+        "prior",
+        &format!(
+            "AS SELECT s.*, i.seq, i.gone, i.line, i.observed_at AS new_at, i.fingerprint AS new_fingerprint,
+                       i.gone OR {differs} AS differs, i.gone OR {matters} AS matters, i.gone OR {versions} AS ends_version
+             FROM {segments} s JOIN incoming i ON {same_key}
+             WHERE s.observed_at <= i.observed_at AND i.observed_at < s.valid_to AND {any_rows}",
+            differs = table.differs("i", "s", |_| true),
+            matters = table.differs("i", "s", |role| role != Role::Stamp),
+            versions = table.starts_version("i", "s"),
+            same_key = table.same_key("i", "s"),
+            any_rows = staged.rows > 0
+        ),
+    )?;
+    let mut changes = count(warehouse)?;
+    match observing {
+        Observing::Delta(_) => recount_delta(warehouse, table, &mut changes)?,
+        _ => drop_known(warehouse, table, &changes)?,
+    }
+    changes.unchanged += staged.unchanged;
+    Ok(changes)
+}
+
+fn count(warehouse: &Warehouse) -> Result<Changes> {
+    let sql = "SELECT (SELECT count(*) FROM incoming), (SELECT count(*) FILTER (NOT gone) FROM incoming) - count(*) FILTER (NOT gone),
+                      count(*) FILTER (matters AND NOT gone), count(*) FILTER (gone), count(*) FILTER (differs)
+               FROM prior";
+    let (rows, inserted, updated, deleted, differing): (u64, u64, u64, u64, u64) =
+        warehouse.one(sql, |row| row.try_into())?;
+    let unchanged = rows - inserted - updated - deleted;
+    Ok(Changes { inserted, updated, deleted, unchanged, differences: inserted + differing, several_a_key: false })
+}
+
+/// A key's later rows in one delta count against the row before, unless history has something newer than that.
+fn recount_delta(warehouse: &Warehouse, table: &Table, changes: &mut Changes) -> Result<()> {
+    let keys = table.keys("i");
+    let repeated = format!("SELECT 1 FROM incoming i GROUP BY {keys} HAVING count(*) > 1 LIMIT 1");
+    changes.several_a_key = warehouse.first(&repeated, |_| Ok(()))?.is_some();
+    if !changes.several_a_key {
+        return Ok(());
+    }
+    let sql = format!(
+        "SELECT count(*) FILTER (NOT gone AND NOT was_live), count(*) FILTER (NOT gone AND was_live AND changed),
+                count(*) FILTER (gone AND was_live), count(*) FILTER (if(gone, NOT was_live, was_live AND NOT changed))
+         FROM (
+             SELECT i.gone, b.seq IS NULL OR coalesce(p.observed_at > b.observed_at, false) AS by_history,
+                    if(by_history, p.seq IS NOT NULL, NOT b.gone) AS was_live, if(by_history, p.matters, {matters}) AS changed
+             FROM (SELECT *, lag(seq) OVER (PARTITION BY {keys} ORDER BY observed_at) AS before FROM incoming i) i
+             LEFT JOIN incoming b ON b.seq = i.before
+             LEFT JOIN prior p ON p.seq = i.seq)",
+        matters = table.differs("i", "b", |role| role != Role::Stamp)
+    );
+    (changes.inserted, changes.updated, changes.deleted, changes.unchanged) =
+        warehouse.one(&sql, |row| row.try_into())?;
+    Ok(())
+}
+
+/// Outside a delta, a row that says nothing new is not kept. Its fingerprint is, so that the next run can skip it.
+fn drop_known(warehouse: &Warehouse, table: &Table, changes: &Changes) -> Result<()> {
+    if changes.unchanged == 0 {
+        return Ok(());
+    }
+    warehouse.execute(&format!(
+        "UPDATE {open} o SET fingerprint = p.new_fingerprint FROM prior p
+         WHERE o.rowid = p.row_id AND p.valid_to = {FOREVER} AND NOT p.differs
+           AND p.fingerprint IS DISTINCT FROM p.new_fingerprint;
+         DELETE FROM incoming
+         WHERE seq IN (SELECT seq FROM prior WHERE NOT differs) OR (gone AND seq NOT IN (SELECT seq FROM prior));
+         DELETE FROM prior WHERE NOT differs",
+        open = table.open()
+    ))
+}

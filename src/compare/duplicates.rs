@@ -1,0 +1,93 @@
+//! The guard against a key that occurs twice in one input.
+
+use itertools::Itertools;
+
+use super::Observing;
+use crate::config::{OnBadRow, Plan};
+use crate::error::{Error, Result, counted};
+use crate::extract::Description;
+use crate::sql::Literal;
+use crate::warehouse::{Table, Warehouse};
+
+#[derive(Default)]
+pub(super) struct Resolved {
+    /// Rows that were the same as the one kept.
+    pub(super) repeats: u64,
+    pub(super) rejected: u64,
+}
+
+/// Leaves one row a key in `incoming` or, in a delta, one a key and time.
+/// Under quarantine, rows that disagree go to `rejected`, and their keys to `quarantined`.
+pub(super) fn resolve(
+    warehouse: &Warehouse,
+    table: &Table,
+    plan: &Plan,
+    input: &Description,
+    observing: Observing,
+) -> Result<Resolved> {
+    let dated = matches!(observing, Observing::Delta(_));
+    let group = format!("{}{}", table.keys("i"), if dated { ", i.observed_at" } else { "" });
+    let any = format!("SELECT 1 FROM incoming i GROUP BY {group} HAVING count(*) > 1 LIMIT 1");
+    if warehouse.first(&any, |_| Ok(()))?.is_none() {
+        return Ok(Resolved::default());
+    }
+    // Outside a delta, a soft-deleted row beside a live one is an earlier life of the key.
+    let live_first = (!dated).then(|| "i.gone".to_owned());
+    let latest = table.columns.iter().find(|column| plan.lists(&plan.settings.latest_by, &column.name));
+    let latest_first = latest.map(|column| format!("{} DESC NULLS LAST", column.of("i")));
+    let preference = ["i.seq * 0".to_owned()].into_iter().chain(live_first).chain(latest_first).join(", ");
+    warehouse.scratch(
+        "duplicates",
+        &format!(
+            "AS WITH ranked AS (
+                SELECT i.*, rank() OVER (PARTITION BY {group} ORDER BY {preference}) = 1 AS preferred,
+                       first_value(seq) OVER (PARTITION BY {group} ORDER BY {preference}, line) AS kept
+                FROM incoming i
+                QUALIFY count(*) OVER (PARTITION BY {group}) > 1
+            )
+            SELECT r.*, k.line AS kept_line,
+                   r.preferred AND (r.gone <> k.gone OR (NOT r.gone AND {differs})) AS clashes,
+                   bool_or(clashes) OVER (PARTITION BY r.kept) AS contested
+            FROM ranked r JOIN incoming k ON k.seq = r.kept",
+            differs = table.differs("r", "k", |_| true)
+        ),
+    )?;
+    let key = table.key_text("d");
+    let (rejected, repeats) = warehouse.one(
+        "SELECT count(*) FILTER (contested), count(*) FILTER (NOT contested AND preferred AND seq <> kept) FROM duplicates",
+        |row| Ok((row.get(0)?, row.get(1)?)),
+    )?;
+    if rejected > 0 && plan.settings.on_bad_row != Some(OnBadRow::Quarantine) {
+        let sql = format!(
+            "SELECT {key}, least(kept_line, line), greatest(kept_line, line), count(DISTINCT kept) OVER ()
+             FROM duplicates d WHERE clashes ORDER BY line LIMIT 1"
+        );
+        let (key, first, second, keys): (String, i64, i64, u64) = warehouse.one(&sql, |row| row.try_into())?;
+        let more = if keys > 1 { format!(" (the first of {})", counted(keys, "such key")) } else { String::new() };
+        let when = if dated { " at one time" } else { "" };
+        let pick = match latest {
+            Some(column) => format!("they tie in {}, so latest_by cannot pick one; correct them", column.name),
+            None => "set latest_by = \"<column>\" (--latest-by) to pick one".into(),
+        };
+        return Err(Error::refused(format!(
+            "key {key} occurs twice{when} in {} ({}s {first} and {second}) with different values{more}",
+            input.label,
+            input.unit()
+        ))
+        .with_hint(format!("{pick}, or use --on-bad-row quarantine")));
+    }
+    if rejected > 0 {
+        let record =
+            table.columns.iter().map(|column| format!("{}, {}", column.name.sql(), column.text_of("d"))).join(", ");
+        warehouse.execute(&format!(
+            "INSERT INTO rejected
+             SELECT line, 'key ' || {key} || ' occurs more than once with different values', json_object({record})
+             FROM duplicates d WHERE contested;
+             INSERT INTO quarantined SELECT {} FROM duplicates d WHERE contested",
+            table.keys("d")
+        ))?;
+    }
+    warehouse
+        .execute("DELETE FROM incoming WHERE seq IN (SELECT seq FROM duplicates WHERE contested OR seq <> kept)")?;
+    Ok(Resolved { repeats, rejected })
+}

@@ -1,0 +1,95 @@
+//! Reads every key of a polled table, to find hard deletes and the inserts that a window missed.
+
+use arrow::array::{Array, AsArray};
+use itertools::Itertools;
+
+use super::dating::deletions;
+use super::index::{Index, SPARED, cells_of};
+use super::parallel::each_batch;
+use super::sift::{Sifter, pick};
+use crate::error::Result;
+use crate::extract::{Batch, Input, Missed};
+use crate::value::{ColumnType, to_text};
+
+/// Beyond this many keys, reading the whole table is simpler than asking for each.
+const MOST_KEYS_TO_FETCH: usize = 1000;
+
+#[derive(Default)]
+pub(super) struct KeyScan {
+    pub(super) live: u64,
+    pub(super) missed: u64,
+    keys: Vec<Vec<String>>,
+}
+
+impl Sifter<'_> {
+    /// Marks the keys that still exist, and has the input add the rows that the warehouse should have and has not.
+    pub(super) fn scan_keys(&self, input: &mut dyn Input, index: &Index, threads: usize) -> Result<KeyScan> {
+        let slots = self.binding.key.iter().copied().chain(self.binding.deleted).sorted().collect_vec();
+        let mut scan = KeyScan::default();
+        let Some(parts) = input.scan_keys(&self.binding.positions(slots.iter().copied()))? else { return Ok(scan) };
+        each_batch(
+            parts,
+            threads,
+            |batch| self.scan_batch(&batch, &slots, index),
+            |found| {
+                scan.live += found.live;
+                scan.missed += found.missed;
+                scan.keys.extend(found.keys.into_iter().take(MOST_KEYS_TO_FETCH - scan.keys.len()));
+                Ok(())
+            },
+        )?;
+        if scan.missed > scan.keys.len() as u64 {
+            input.also_read(Missed::Everything);
+        } else if scan.missed > 0 {
+            let columns = self.binding.positions(self.binding.key.iter().copied());
+            input.also_read(Missed::Keys { columns, keys: std::mem::take(&mut scan.keys) });
+        }
+        Ok(scan)
+    }
+
+    fn scan_batch(&self, batch: &Batch, slots: &[usize], index: &Index) -> Result<KeyScan> {
+        let rows = batch.lines.len();
+        let raw = |slot: usize| &batch.columns[slots.partition_point(|other| *other < slot)];
+        let columns = self.binding.columns(self.table, &self.binding.key);
+        let (mut keys, mut misfits) = (Vec::new(), Vec::new());
+        for (column, &slot) in columns.iter().zip(&self.binding.key) {
+            let conversion = self.typing.conversion(slot, &self.binding.fields[slot], column.column_type);
+            let converted = conversion.apply(raw(slot), &batch.lines)?;
+            keys.push(converted.array);
+            misfits.extend(converted.misfits);
+        }
+        let mut entries = index.find(&cells_of(&columns, &keys), rows);
+        misfits.into_iter().for_each(|row| entries[row] = None);
+        let gone = self.binding.deleted.map(|slot| deletions(raw(slot), &self.typing.spellings[slot])).transpose()?;
+        let in_window = batch.columns[slots.len()].as_boolean();
+
+        // A malformed key cannot be asked for, so it counts as missed and has everything read.
+        let mut scan = KeyScan { missed: batch.malformed.len() as u64, ..KeyScan::default() };
+        let mut missed = Vec::new();
+        for row in (0..rows).filter(|row| gone.as_ref().is_none_or(|gone| gone[*row] != Ok(true))) {
+            scan.live += 1;
+            // A key that occurs twice is fetched too, so that the guard against duplicates sees both rows.
+            match entries[row].map(|entry| index.mark(entry, SPARED) & SPARED != 0) {
+                Some(false) => {}
+                None if in_window.value(row) => {}
+                _ => missed.push(row),
+            }
+        }
+        scan.missed += missed.len() as u64;
+        let plain =
+            |column_type| matches!(column_type, ColumnType::Integer { .. } | ColumnType::Text | ColumnType::Uuid);
+        if self.binding.key.iter().all(|slot| plain(self.binding.fields[*slot].source.column_type)) {
+            let texts: Vec<_> =
+                self.binding.key.iter().map(|slot| to_text(&pick(raw(*slot), &missed)?)).try_collect()?;
+            let askable = |text: &&str| text.chars().all(|c| !c.is_control() && c != '\\');
+            let key = |at| {
+                texts
+                    .iter()
+                    .map(|part| Some(part.is_valid(at).then(|| part.value(at)).filter(askable)?.to_owned()))
+                    .collect()
+            };
+            scan.keys = (0..missed.len()).filter_map(key).collect();
+        }
+        Ok(scan)
+    }
+}

@@ -1,0 +1,179 @@
+//! The comparator: from an input's rows to the few that change history.
+//!
+//! Rust converts and fingerprints every row, and drops those whose fingerprint is stored already. SQL sees the rest
+//! in the temporary table `incoming`, compares their values, and alone decides what is a change.
+
+mod binding;
+pub(crate) mod classify;
+mod dating;
+mod duplicates;
+mod fingerprint;
+pub(crate) mod guards;
+mod index;
+mod key_scan;
+mod parallel;
+mod rejects;
+mod sift;
+mod stage;
+mod typing;
+
+use binding::Binding;
+use index::Index;
+use key_scan::KeyScan;
+use sift::Sifter;
+use stage::Pass;
+use typing::Typing;
+
+use crate::config::{OnBadRow, Plan};
+use crate::error::{Result, counted};
+use crate::extract::{Description, Input};
+use crate::progress::Progress;
+use crate::time::Time;
+use crate::warehouse::schema::{Collected, History};
+use crate::warehouse::{Table, Warehouse};
+
+/// What an input's rows and its silences mean.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Observing {
+    /// Every key at this time: any other is gone.
+    Snapshot(Time),
+    /// Only its rows, each at its own time or else this one.
+    Delta(Time),
+    /// The newest truth about its rows, read at this time.
+    Poll { at: Time, finds_deletes: bool },
+}
+
+impl Observing {
+    pub(crate) fn time(self) -> Time {
+        match self {
+            Self::Snapshot(at) | Self::Delta(at) | Self::Poll { at, .. } => at,
+        }
+    }
+
+    pub(crate) fn is_snapshot(self) -> bool {
+        matches!(self, Self::Snapshot(_))
+    }
+}
+
+pub(crate) struct Comparison<'a> {
+    pub(crate) warehouse: &'a Warehouse,
+    pub(crate) plan: &'a Plan,
+    pub(crate) history: &'a History,
+    pub(crate) observing: Observing,
+    /// The columns of the command's other files.
+    pub(crate) elsewhere: &'a [String],
+    pub(crate) progress: &'a dyn Progress,
+}
+
+/// What is known once the input is read. Beside `incoming` there may be three more temporary tables:
+/// `rejected` and `quarantined` if any row was rejected, and `scope` for a scoped snapshot.
+pub(crate) struct Staged {
+    pub(crate) read: u64,
+    /// At least as many as `incoming` holds.
+    pub(crate) rows: u64,
+    pub(crate) unchanged: u64,
+    pub(crate) rejected: u64,
+    /// Live keys in the input.
+    pub(crate) live: u64,
+    /// Live keys in the warehouse that the input could have ended.
+    pub(crate) covered: u64,
+    pub(crate) columns: Vec<Collected>,
+    pub(crate) warnings: Vec<String>,
+}
+
+impl Comparison<'_> {
+    /// Reads the input, as often as it takes to settle the types, and leaves one row a key and time in `incoming`.
+    pub(crate) fn stage(&self, table: &mut Table, input: &mut dyn Input) -> Result<Staged> {
+        let Self { warehouse, plan, history, observing, .. } = *self;
+        let description = input.description().clone();
+        let binding = Binding::new(warehouse, table, history, plan, &description, self.elsewhere)?;
+        let mut typing = Typing::new(warehouse, table, &binding, (plan, history, &description))?;
+        let mut index = self.index(table, &binding)?;
+        let (mut pass, key_scan) = loop {
+            let sifter = Sifter {
+                table,
+                plan,
+                input: &description,
+                binding: &binding,
+                typing: &typing,
+                index: index.as_ref(),
+                observing,
+                unsettled: false.into(),
+            };
+            let key_scan = index.as_ref().map(|index| sifter.scan_keys(input, index, warehouse.threads)).transpose()?;
+            let pass = Pass::read(warehouse, &sifter, input, self.progress)?;
+            if typing.settle(warehouse, table, &binding, &pass.shown)? {
+                index = self.index(table, &binding)?;
+            } else if !index.as_mut().is_some_and(Index::restart_if_contested) {
+                break (pass, key_scan.unwrap_or_default());
+            }
+        };
+        self.progress.storing();
+
+        let mut warnings = typing.schema_changes(table, &binding)?;
+        let quarantine = plan.settings.on_bad_row == Some(OnBadRow::Quarantine);
+        if let Some(refusal) = pass.rejected.refusal(&description).filter(|_| !quarantine) {
+            return Err(refusal);
+        }
+        let (mut spared, mut covered) = (Vec::new(), 0);
+        if let Some(index) = index {
+            spared = pass.spare_quarantined(table, &index)?;
+            let absent;
+            (absent, covered) = index.unseen(&pass.scope_hashes)?;
+            drop(index);
+            pass.stage_absent(warehouse, table, absent, observing.time())?;
+        }
+        if quarantine {
+            stage::stage_rejects(warehouse, &pass.rejected.rows)?;
+            stage::scratch_of(warehouse, "quarantined", &table.key(), spared)?;
+        }
+        if !binding.scope.is_empty() {
+            let scopes = std::mem::take(&mut pass.scopes);
+            stage::scratch_of(warehouse, "scope", &binding.columns(table, &binding.scope), scopes)?;
+        }
+        let resolved = match pass.staged {
+            0 | 1 => duplicates::Resolved::default(),
+            _ => duplicates::resolve(warehouse, table, plan, &description, observing)?,
+        };
+        let rejected = pass.rejected.count + resolved.rejected;
+        warnings.extend(remarks(&description, &pass, &key_scan, pass.repeats + resolved.repeats, rejected));
+        Ok(Staged {
+            read: pass.read,
+            rows: pass.staged,
+            unchanged: pass.matched,
+            rejected,
+            live: pass.live.max(key_scan.live),
+            covered,
+            columns: typing.collected(table, &binding, &pass.shown),
+            warnings,
+        })
+    }
+
+    /// Only an input that can end keys needs to know them all. Any other is small, and SQL looks up its keys.
+    fn index(&self, table: &Table, binding: &Binding) -> Result<Option<Index>> {
+        let at = match self.observing {
+            Observing::Snapshot(at) => Some(at).filter(|at| table.newest > Some(*at)),
+            Observing::Poll { finds_deletes: true, .. } => None,
+            _ => return Ok(None),
+        };
+        Index::load(self.warehouse, table, at, &binding.columns(table, &binding.scope)).map(Some)
+    }
+}
+
+fn remarks(input: &Description, pass: &Pass, key_scan: &KeyScan, repeats: u64, rejected: u64) -> Vec<String> {
+    let label = &input.label;
+    let padded = pass.first_padded.map(|line| {
+        format!("{label}: {} padded with NULLs, the first on line {line}", counted(pass.padded, "short row"))
+    });
+    let repeated = (repeats > 0).then(|| format!("{label}: {} counted once", counted(repeats, "repeated row")));
+    let set_aside =
+        (rejected > 0).then(|| format!("{label}: {} kept in _annals.rejects", counted(rejected, "bad row")));
+    let missed = (key_scan.missed > rejected + repeats).then(|| {
+        format!(
+            "{label}: the key scan fetched {} stamped before the window. Updates stamped that early are missed \
+             until `run --full`; check overlap and timezone",
+            counted(key_scan.missed, "row")
+        )
+    });
+    [padded, repeated, set_aside, missed].into_iter().flatten().collect()
+}

@@ -1,0 +1,170 @@
+//! Bad rows: why each is bad, what is kept of it, and which keys it may have had.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, BooleanArray, StringArray};
+use arrow::compute::filter;
+use itertools::Itertools;
+use serde_json::{Map, Value};
+
+use super::sift::{Sifter, pick};
+use crate::config::OnBadRow;
+use crate::error::{Error, OrFail, Result, counted};
+use crate::extract::{Batch, Description, Malformed};
+use crate::value::{Conversion, to_text};
+use crate::warehouse::Column;
+
+pub(super) struct BadRow {
+    reason: String,
+    hint: String,
+}
+
+impl BadRow {
+    pub(super) fn null_key(key: &[String]) -> Self {
+        Self { reason: format!("the key ({}) is empty", key.join(", ")), hint: "give the row a key".into() }
+    }
+
+    pub(super) fn misfit(text: &str, column: &Column) -> Self {
+        let Column { name, column_type, .. } = column;
+        Self {
+            reason: format!("{:?} does not fit the column {name}, which is {column_type}", excerpt(text)),
+            hint: format!(
+                "correct the value, or store the column as text with types = {{ {name:?} = \"text\" }} (--types)"
+            ),
+        }
+    }
+
+    pub(super) fn unclear_deletion(text: &str, column: &str) -> Self {
+        Self {
+            reason: format!("{:?} in the column {column} does not say whether the row is deleted", excerpt(text)),
+            hint: "write true or a time for a deleted row, and false or nothing for a live one".into(),
+        }
+    }
+
+    pub(super) fn undated(text: Option<&str>, column: &str) -> Self {
+        Self {
+            reason: format!("{:?} in the column {column} is not a time", excerpt(text.unwrap_or_default())),
+            hint: "write it as 2024-01-31 or 2024-01-31 18:30:00, or set date_format".into(),
+        }
+    }
+}
+
+fn excerpt(text: &str) -> String {
+    text.char_indices().nth(60).map_or_else(|| text.to_owned(), |(end, _)| format!("{}...", &text[..end]))
+}
+
+pub(super) struct Reject {
+    pub(super) line: i64,
+    pub(super) reason: String,
+    pub(super) record: Option<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Rejected {
+    pub(super) count: u64,
+    first: Option<(i64, BadRow)>,
+    /// Only under quarantine.
+    pub(super) rows: Vec<Reject>,
+    /// Batches of the key's columns: the keys that must not be taken for deleted.
+    pub(super) keys: Vec<Vec<ArrayRef>>,
+}
+
+impl Rejected {
+    pub(super) fn merge(&mut self, other: Self) {
+        self.count += other.count;
+        self.first = [self.first.take(), other.first].into_iter().flatten().min_by_key(|(line, _)| *line);
+        self.rows.extend(other.rows);
+        self.keys.extend(other.keys);
+    }
+
+    /// The first bad row, if there is one.
+    pub(super) fn refusal(&self, input: &Description) -> Option<Error> {
+        let (line, BadRow { reason, hint }) = self.first.as_ref()?;
+        let more =
+            if self.count > 1 { format!(" (the first of {})", counted(self.count, "bad row")) } else { String::new() };
+        let error = Error::refused(format!("{}, {} {line}: {reason}{more}", input.label, input.unit()));
+        Some(error.with_hint(format!("{hint}, or set bad rows aside with --on-bad-row quarantine")))
+    }
+}
+
+impl Sifter<'_> {
+    /// `values` are the batch's fields in their stored types.
+    pub(super) fn reject(&self, batch: &Batch, values: &[ArrayRef], bad: BTreeMap<usize, BadRow>) -> Result<Rejected> {
+        let mut rejected = Rejected { count: (bad.len() + batch.malformed.len()) as u64, ..Rejected::default() };
+        if rejected.count == 0 {
+            return Ok(rejected);
+        }
+        let rows = bad.keys().copied().collect_vec();
+        let texts: Vec<StringArray> = batch.columns.iter().map(|array| to_text(&pick(array, &rows)?)).try_collect()?;
+        let mut found = Vec::new();
+        for (at, (row, mut why)) in bad.into_iter().enumerate() {
+            let text = |slot: usize| texts[slot].is_valid(at).then(|| texts[slot].value(at));
+            let named = |slot: usize| Some(format!("{}={}", self.binding.fields[slot].source.name, text(slot)?));
+            let key = self.binding.key.iter().filter_map(|slot| named(*slot)).join(", ");
+            if !self.input.has_lines && !key.is_empty() {
+                why.reason = format!("key {key}: {}", why.reason);
+            }
+            let fields = self.binding.fields.iter().enumerate();
+            let record: Map<_, _> =
+                fields.map(|(slot, field)| (field.source.name.clone(), text(slot).into())).collect();
+            found.push((batch.lines[row], why, Some(Value::from(record))));
+        }
+        for Malformed { line, reason, hint, fields } in &batch.malformed {
+            // With its fields out of place, nobody can tell which of them must never be stored.
+            let record = self.plan.settings.ignore.is_empty().then(|| Value::from(fields.clone()));
+            found.push((*line, BadRow { reason: reason.clone(), hint: (*hint).into() }, record));
+        }
+        if self.plan.settings.on_bad_row == Some(OnBadRow::Quarantine) {
+            let keep = |(line, why, record): &(i64, BadRow, Option<Value>)| Reject {
+                line: *line,
+                reason: why.reason.clone(),
+                record: record.as_ref().map(Value::to_string),
+            };
+            rejected.rows = found.iter().map(keep).collect();
+            let pairs = self
+                .binding
+                .key
+                .iter()
+                .map(|slot| Ok((pick(&batch.columns[*slot], &rows)?, pick(&values[*slot], &rows)?)));
+            rejected.keys = vec![readable_keys(pairs.collect::<Result<_>>()?)?, self.possible_keys(&batch.malformed)?];
+        }
+        rejected.first = found.into_iter().map(|(line, why, _)| (line, why)).min_by_key(|(line, _)| *line);
+        Ok(rejected)
+    }
+
+    /// A stray delimiter shifts the fields after it, and it may stand before, between or after the key's columns.
+    pub(super) fn possible_keys(&self, malformed: &[Malformed]) -> Result<Vec<ArrayRef>> {
+        let positions = self.binding.positions(self.binding.key.iter().copied());
+        let mut candidates: Vec<Vec<Option<&str>>> = Vec::new();
+        for Malformed { fields, .. } in malformed {
+            let surplus = fields.len().saturating_sub(self.input.columns.len());
+            // Nothing stands before the first field, so it never shifts.
+            for (&from, shift) in positions.iter().cartesian_product(0..=surplus) {
+                let field = |&position: &usize| fields.get(position + if position >= from.max(1) { shift } else { 0 });
+                candidates.push(positions.iter().map(|position| field(position)?.as_deref()).collect());
+            }
+        }
+        let columns = self.binding.columns(self.table, &self.binding.key);
+        let pairs = columns.iter().zip(&self.binding.key).enumerate().map(|(part, (column, slot))| {
+            let texts: ArrayRef = Arc::new(candidates.iter().map(|key| key[part]).collect::<StringArray>());
+            let conversion = Conversion {
+                from: None,
+                ..self.typing.conversion(*slot, &self.binding.fields[*slot], column.column_type)
+            };
+            let converted = conversion.apply(&texts, &vec![0; texts.len()])?;
+            Ok((texts, converted.array))
+        });
+        readable_keys(pairs.collect::<Result<_>>()?)
+    }
+}
+
+/// Takes each key column before and after its conversion, and leaves out the keys that did not survive it.
+fn readable_keys(columns: Vec<(ArrayRef, ArrayRef)>) -> Result<Vec<ArrayRef>> {
+    let rows = columns.first().map_or(0, |(before, _)| before.len());
+    let readable = BooleanArray::from_iter((0..rows).map(|row| {
+        columns.iter().all(|(before, after)| before.is_null(row) == after.is_null(row))
+            && columns.iter().any(|(_, after)| after.is_valid(row))
+    }));
+    columns.iter().map(|(_, after)| filter(after, &readable).or_fail("selecting rows")).collect()
+}

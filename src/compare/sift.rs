@@ -1,0 +1,255 @@
+//! The work done on each batch, on any thread: convert, set bad rows aside, fingerprint, and keep what differs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use arrow::array::TimestampMicrosecondArray;
+use arrow::array::{Array, ArrayRef, BooleanArray, Int64Array, UInt32Array, UInt64Array, new_null_array};
+use arrow::compute::take;
+use itertools::Itertools;
+
+use super::Observing;
+use super::binding::Binding;
+use super::dating::{deletions, times};
+use super::fingerprint::{Cells, fingerprints};
+use super::index::{Index, MATCHED, STAGED};
+use super::rejects::{BadRow, Rejected};
+use super::typing::Typing;
+use crate::config::Plan;
+use crate::error::{OrFail, Result};
+use crate::extract::{Batch, Description};
+use crate::value::{ColumnType, Profile, to_text};
+use crate::warehouse::Table;
+
+/// What the values of one field have shown.
+#[derive(Clone, Default)]
+pub(super) struct Shown {
+    pub(super) profile: Profile,
+    /// Some value is not NULL.
+    pub(super) values: bool,
+    pub(super) misfits: bool,
+    /// The field is stored as something other than text, so its spelling matters.
+    parsed: bool,
+}
+
+impl Shown {
+    pub(super) fn merge(&mut self, other: Self) {
+        self.profile.merge(other.profile);
+        self.values |= other.values;
+        self.misfits |= other.misfits;
+        self.parsed |= other.parsed;
+    }
+
+    pub(super) fn needs_reading(&self) -> bool {
+        self.parsed
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Sifted {
+    pub(super) shown: Vec<Shown>,
+    pub(super) read: u64,
+    pub(super) weight: u64,
+    pub(super) padded: Vec<i64>,
+    pub(super) live: u64,
+    pub(super) matched: u64,
+    /// Rows that matched a key which another row had matched already.
+    pub(super) repeats: u64,
+    /// The columns of `incoming`, all but `seq`.
+    pub(super) staged: Option<Vec<ArrayRef>>,
+    /// The batch's distinct scope values, and a hash of each.
+    pub(super) scopes: Option<(Vec<u64>, Vec<ArrayRef>)>,
+    pub(super) rejected: Rejected,
+}
+
+pub(super) struct Sifter<'a> {
+    pub(super) table: &'a Table,
+    pub(super) plan: &'a Plan,
+    pub(super) input: &'a Description,
+    pub(super) binding: &'a Binding,
+    pub(super) typing: &'a Typing<'a>,
+    pub(super) index: Option<&'a Index>,
+    pub(super) observing: Observing,
+    /// A column must widen, so this read is only for learning the types.
+    pub(super) unsettled: AtomicBool,
+}
+
+impl Sifter<'_> {
+    pub(super) fn sift(&self, mut batch: Batch) -> Result<Sifted> {
+        let rows = batch.lines.len();
+        let mut sifted = Sifted {
+            read: (rows + batch.malformed.len()) as u64,
+            weight: batch.weight,
+            padded: std::mem::take(&mut batch.padded),
+            ..Sifted::default()
+        };
+        let mut bad = BTreeMap::new();
+        let values = self.convert(&batch, &mut sifted.shown, &mut bad)?;
+        if self.unsettled.load(Relaxed) {
+            return Ok(sifted);
+        }
+        let key = self.binding.key.iter().map(|slot| &values[*slot]).collect_vec();
+        if key.iter().all(|column| column.null_count() > 0) {
+            for row in (0..rows).filter(|row| key.iter().all(|column| column.is_null(*row))) {
+                bad.entry(row).or_insert_with(|| BadRow::null_key(&self.table.settings.key));
+            }
+        }
+        let gone = self.gone(&batch, &mut bad)?;
+        let observed_at = self.observed_at(&batch, &mut bad)?;
+        let good = (0..rows).filter(|row| bad.is_empty() || !bad.contains_key(row)).collect_vec();
+
+        let cells = |slots: &[usize]| {
+            let columns = self.binding.columns(self.table, slots);
+            columns.iter().zip(slots).map(|(column, slot)| Cells::new(column, &values[*slot])).collect_vec()
+        };
+        let stored = self.binding.fields.iter().positions(|field| field.column.is_some()).collect_vec();
+        let hashes = fingerprints(&cells(&stored), rows);
+        let entries = self.index.map(|index| index.find(&cells(&self.binding.key), rows));
+        let mut kept = Vec::new();
+        for &row in &good {
+            sifted.live += u64::from(!gone[row]);
+            let known = self.index.zip(entries.as_ref().and_then(|entries| entries[row]));
+            match known {
+                // In a snapshot, a soft-deleted row is as good as absent.
+                _ if gone[row] && self.observing.is_snapshot() => {}
+                Some((index, entry)) if !gone[row] && index.matches(entry, hashes[row]) => {
+                    let first = index.mark(entry, MATCHED) & MATCHED == 0;
+                    *(if first { &mut sifted.matched } else { &mut sifted.repeats }) += 1;
+                }
+                _ => {
+                    known.map(|(index, entry)| index.mark(entry, STAGED));
+                    kept.push(row);
+                }
+            }
+        }
+        if !self.binding.scope.is_empty() {
+            let hashes = fingerprints(&cells(&self.binding.scope), rows);
+            let distinct = good.iter().copied().unique_by(|row| hashes[*row]).collect_vec();
+            let columns = self.binding.scope.iter().map(|slot| pick(&values[*slot], &distinct)).try_collect()?;
+            sifted.scopes = Some((distinct.iter().map(|row| hashes[*row]).collect(), columns));
+        }
+        if !kept.is_empty() {
+            let mut columns = self.in_table_order(&values, &kept)?;
+            columns.extend([
+                Arc::new(UInt64Array::from_iter_values(kept.iter().map(|row| hashes[*row]))) as ArrayRef,
+                Arc::new(
+                    TimestampMicrosecondArray::from_iter_values(kept.iter().map(|row| observed_at[*row]))
+                        .with_timezone("UTC"),
+                ),
+                Arc::new(BooleanArray::from_iter(kept.iter().map(|row| gone[*row]))),
+                Arc::new(Int64Array::from_iter_values(kept.iter().map(|row| batch.lines[*row]))),
+            ]);
+            sifted.staged = Some(columns);
+        }
+        sifted.rejected = self.reject(&batch, &values, bad)?;
+        Ok(sifted)
+    }
+
+    /// Each field in its stored type.
+    fn convert(
+        &self,
+        batch: &Batch,
+        shown: &mut Vec<Shown>,
+        bad: &mut BTreeMap<usize, BadRow>,
+    ) -> Result<Vec<ArrayRef>> {
+        let mut values = Vec::new();
+        for (slot, (field, array)) in self.binding.fields.iter().zip(&batch.columns).enumerate() {
+            let Some(column) = field.column.map(|index| &self.table.columns[index]) else {
+                shown.push(Shown::default());
+                values.push(array.clone());
+                continue;
+            };
+            let to = column.column_type;
+            let converted = self.typing.conversion(slot, field, to).apply(array, &batch.lines)?;
+            // Where the source says that a column is text, "1.0" and "1" are different values.
+            let respelled_text = field.arrives_as() == Some(ColumnType::Text) && converted.profile.respelled;
+            let misfits = !converted.misfits.is_empty() || respelled_text;
+            if misfits && !self.typing.fixed[slot] {
+                self.unsettled.store(true, Relaxed);
+            } else if !converted.misfits.is_empty() {
+                let texts = to_text(array)?;
+                for row in converted.misfits {
+                    bad.entry(row).or_insert_with(|| BadRow::misfit(texts.value(row), column));
+                }
+            }
+            let values_seen = array.null_count() < array.len();
+            shown.push(Shown {
+                profile: converted.profile,
+                values: values_seen,
+                misfits,
+                parsed: to != ColumnType::Text,
+            });
+            values.push(converted.array);
+        }
+        Ok(values)
+    }
+
+    fn gone(&self, batch: &Batch, bad: &mut BTreeMap<usize, BadRow>) -> Result<Vec<bool>> {
+        let Some(slot) = self.binding.deleted else { return Ok(vec![false; batch.lines.len()]) };
+        let flags = deletions(&batch.columns[slot], &self.typing.spellings[slot])?;
+        let gone = flags.into_iter().enumerate().map(|(row, flag)| {
+            flag.unwrap_or_else(|text| {
+                bad.entry(row)
+                    .or_insert_with(|| BadRow::unclear_deletion(&text, &self.binding.fields[slot].source.name));
+                false
+            })
+        });
+        Ok(gone.collect())
+    }
+
+    fn observed_at(&self, batch: &Batch, bad: &mut BTreeMap<usize, BadRow>) -> Result<Vec<i64>> {
+        let read_at = self.observing.time().timestamp_micros();
+        let mut observed_at = vec![read_at; batch.lines.len()];
+        let times =
+            |slot: usize, epochs| times(&batch.columns[slot], &self.typing.spellings[slot], self.plan.zone, epochs);
+        match (self.observing, self.binding.stamps.first()) {
+            (Observing::Poll { .. }, _) => {
+                for slot in self.binding.stamps.iter().rev() {
+                    for (at, stamp) in observed_at.iter_mut().zip(times(*slot, true)?) {
+                        *at = stamp.map_or(*at, |stamp| stamp.min(read_at));
+                    }
+                }
+            }
+            (Observing::Delta(_), Some(&slot)) if self.plan.settings.time.is_some() => {
+                for (row, time) in times(slot, false)?.into_iter().enumerate() {
+                    match time {
+                        Some(time) => observed_at[row] = time,
+                        None => {
+                            let text = to_text(&batch.columns[slot].slice(row, 1))?;
+                            let name = &self.binding.fields[slot].source.name;
+                            bad.entry(row).or_insert_with(|| BadRow::undated(text.iter().next().flatten(), name));
+                        }
+                    }
+                }
+            }
+            _ => {}
+        }
+        Ok(observed_at)
+    }
+
+    /// Some rows, with NULLs for the table's columns that the input lacks.
+    fn in_table_order(&self, values: &[ArrayRef], rows: &[usize]) -> Result<Vec<ArrayRef>> {
+        let mut columns = vec![None; self.table.columns.len()];
+        for (field, array) in self.binding.fields.iter().zip(values) {
+            if let Some(index) = field.column {
+                columns[index] = Some(pick(array, rows)?);
+            }
+        }
+        Ok(or_nulls(self.table, columns, rows.len()))
+    }
+}
+
+/// `columns` has an entry for each of the table's.
+pub(super) fn or_nulls(table: &Table, columns: Vec<Option<ArrayRef>>, rows: usize) -> Vec<ArrayRef> {
+    let typed = columns.into_iter().zip(&table.columns);
+    typed.map(|(array, column)| array.unwrap_or_else(|| new_null_array(&column.column_type.arrow(), rows))).collect()
+}
+
+/// `rows` must rise.
+pub(super) fn pick(array: &ArrayRef, rows: &[usize]) -> Result<ArrayRef> {
+    if rows.len() == array.len() {
+        return Ok(array.clone());
+    }
+    take(array, &UInt32Array::from_iter_values(rows.iter().map(|row| *row as u32)), None).or_fail("selecting rows")
+}

@@ -1,0 +1,188 @@
+//! Decides each column's type and spelling from what a read has shown, and whether the input must be read again.
+
+use super::binding::{Binding, Field};
+use super::sift::Shown;
+use crate::config::{OnSchemaChange, Plan};
+use crate::error::{Error, Result};
+use crate::extract::Description;
+use crate::value::{Ambiguity, ColumnType, Conversion, Profile, Spelling, settle_spellings};
+use crate::warehouse::retype::retype;
+use crate::warehouse::schema::{Collected, History};
+use crate::warehouse::{Table, Warehouse};
+
+/// Each vector has one entry a field.
+pub(super) struct Typing<'a> {
+    plan: &'a Plan,
+    history: &'a History,
+    input: &'a Description,
+    pub(super) spellings: Vec<Spelling>,
+    /// The column cannot widen, so a value that does not fit it is a bad row.
+    pub(super) fixed: Vec<bool>,
+    /// The type before this run, if values of it are stored.
+    before: Vec<Option<ColumnType>>,
+}
+
+impl<'a> Typing<'a> {
+    /// Applies what is known before any value is read: `types`, and the types that the source declares.
+    pub(super) fn new(
+        warehouse: &Warehouse,
+        table: &mut Table,
+        binding: &Binding,
+        (plan, history, input): (&'a Plan, &'a History, &'a Description),
+    ) -> Result<Self> {
+        let spelling = Spelling { decimal: plan.decimal.unwrap_or(input.decimal), dates: plan.dates.clone() };
+        let count = binding.fields.len();
+        let (spellings, fixed, before) = (vec![spelling; count], vec![false; count], vec![None; count]);
+        let mut typing = Self { plan, history, input, spellings, fixed, before };
+        for (slot, field) in binding.fields.iter().enumerate() {
+            let Some(index) = field.column else { continue };
+            let column = &table.columns[index];
+            let (name, stored, declared) = (column.name.clone(), column.column_type, field.source.column_type);
+            typing.before[slot] = history.of(column).is_some_and(|past| past.has_values()).then_some(stored);
+            let pinned = plan.pinned_type(&name);
+            typing.fixed[slot] = pinned.is_some();
+            let adopted =
+                typing.before[slot].is_none() || (stored.is_exact_number() && stored.join(declared) == declared);
+            let declared =
+                Some(declared).filter(|declared| adopted && !field.source.loose && *declared != ColumnType::Unknown);
+            let declared = declared.filter(|declared| typing.before[slot].is_none() || declared.is_exact_number());
+            if let Some(to) = pinned.or(declared).filter(|to| *to != stored)
+                && !retype(warehouse, table, index, to, plan.zone)?
+                && pinned.is_some()
+            {
+                return Err(Error::usage(format!(
+                    "column {name} is {stored}, and {to} cannot hold all its stored values"
+                ))
+                .with_hint("name a wider type under types, or none"));
+            }
+        }
+        Ok(typing)
+    }
+
+    pub(super) fn conversion(&self, slot: usize, field: &Field, to: ColumnType) -> Conversion<'_> {
+        Conversion { from: field.arrives_as(), to, spelling: &self.spellings[slot], zone: self.plan.zone }
+    }
+
+    /// Returns whether anything changed, and the input must be read again.
+    pub(super) fn settle(
+        &mut self,
+        warehouse: &Warehouse,
+        table: &mut Table,
+        binding: &Binding,
+        shown: &[Shown],
+    ) -> Result<bool> {
+        let profiles: Vec<Profile> = shown.iter().map(|shown| shown.profile.clone()).collect();
+        if shown.iter().any(|shown| shown.needs_reading()) && settle_spellings(&mut self.spellings, &profiles) {
+            return Ok(true);
+        }
+        let mut changed = false;
+        for (slot, (field, shown)) in binding.fields.iter().zip(shown).enumerate() {
+            let Some(index) = field.column else { continue };
+            if shown.misfits && !self.fixed[slot] {
+                self.fixed[slot] = !self.widen(warehouse, table, (slot, field, index), &shown.profile)?;
+                changed = true;
+            }
+            let column = &table.columns[index];
+            if let Some((line, text, kind)) = &shown.profile.ambiguous {
+                let hint = match kind {
+                    Ambiguity::Number if column.column_type.is_number() => {
+                        "say which mark is the decimal one: --decimal . or --decimal , (decimal = \",\")"
+                    }
+                    Ambiguity::Date if column.column_type.is_datetime() => {
+                        "say how dates are written, such as --date-format %d/%m/%Y or %m/%d/%y (date_format = \"...\")"
+                    }
+                    _ => continue,
+                };
+                let place = format!("{}, {} {line}", self.input.label, self.input.unit());
+                return Err(Error::refused(format!(
+                    "{place}: {text:?} in column {} can be read two ways",
+                    column.name
+                ))
+                .with_hint(format!("{hint}, or keep the column as text with types")));
+            }
+        }
+        Ok(changed)
+    }
+
+    /// Returns whether the column got wider.
+    fn widen(
+        &self,
+        warehouse: &Warehouse,
+        table: &mut Table,
+        (slot, field, index): (usize, &Field, usize),
+        profile: &Profile,
+    ) -> Result<bool> {
+        let column = &table.columns[index];
+        let (stored, found) = (column.column_type, field.arrives_as().unwrap_or_else(|| profile.column_type()));
+        let candidates = if self.before[slot].is_none() {
+            // With nothing stored, a suggested type of another family gives way to what the values are.
+            vec![if stored.same_family(found) { stored.join(found) } else { found }]
+        } else {
+            let may_be_text = self.history.of(column).is_some_and(|past| past.can_become_text(stored));
+            let whole = Some(stored.join(found)).filter(|whole| whole.same_family(stored) || may_be_text);
+            whole.into_iter().chain([stored.join(profile.within_family_of(stored))]).collect()
+        };
+        for to in candidates.into_iter().filter(|to| *to != stored) {
+            if retype(warehouse, table, index, to, self.plan.zone)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Warns of, or refuses, each column that was added, dropped or widened.
+    pub(super) fn schema_changes(&self, table: &Table, binding: &Binding) -> Result<Vec<String>> {
+        let mut changes = Vec::new();
+        let label = &self.input.label;
+        for (index, column) in table.columns.iter().enumerate().filter(|_| !self.history.is_empty()) {
+            let slot = binding.fields.iter().position(|field| field.column == Some(index));
+            let stamp = self.history.of(column).is_some_and(|past| past.stamp)
+                || self.plan.lists(&self.plan.settings.time, &column.name);
+            match (slot, self.history.neighbour_had(column)) {
+                (Some(_), false) if !stamp => changes.push(format!("{label} adds the column {}", column.name)),
+                (None, true) if !stamp => {
+                    changes.push(format!("{label} lacks the column {}, which counts as NULL", column.name));
+                }
+                _ => {}
+            }
+            let (before, after) = (slot.and_then(|slot| self.before[slot]), column.column_type);
+            if let Some(before) =
+                before.filter(|before| *before != after && self.plan.pinned_type(&column.name).is_none())
+            {
+                changes.push(format!("{label} widens the column {} from {before} to {after}", column.name));
+            }
+        }
+        if !changes.is_empty() && self.plan.settings.on_schema_change == Some(OnSchemaChange::Fail) {
+            return Err(Error::refused(changes.join("; "))
+                .with_hint("on_schema_change is \"fail\"; load once with \"warn\" to accept the change"));
+        }
+        Ok(changes)
+    }
+
+    /// What this run's values alone would need of each column.
+    pub(super) fn collected(&self, table: &Table, binding: &Binding, shown: &[Shown]) -> Vec<Collected> {
+        let settings = &self.plan.settings;
+        let columns = binding.fields.iter().zip(shown).filter_map(|(field, shown)| {
+            let column = &table.columns[field.column?];
+            let stored = column.column_type;
+            let found = field.arrives_as().unwrap_or_else(|| shown.profile.column_type());
+            let suggested = Some(field.source.column_type).filter(|suggested| suggested.same_family(found));
+            let needed = found.join(suggested.unwrap_or_default());
+            let narrower = needed.join(stored) == stored && self.plan.pinned_type(&column.name).is_none();
+            Some(Collected {
+                column_id: column.id,
+                position: field.position,
+                column_type: if !shown.values {
+                    ColumnType::Unknown
+                } else if narrower {
+                    needed
+                } else {
+                    stored
+                },
+                canonical: !shown.profile.respelled && (narrower || found == stored || found.is_number()),
+                stamp: self.plan.lists(settings.time.iter().chain(&settings.updated), &column.name),
+            })
+        });
+        columns.collect()
+    }
+}

@@ -1,0 +1,168 @@
+//! `annals.toml`: read, checked, and resolved against its own folder and the environment.
+
+mod plan;
+mod settings;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+pub(crate) use plan::{Plan, same_name};
+pub use settings::{Capture, Deletes, Format, Layout, OnBadRow, OnNewColumn, OnSchemaChange, Settings, Strategy};
+
+use crate::error::{Error, Result, nearest};
+
+pub(crate) const DEFAULT_FILE: &str = "annals.toml";
+
+/// The settings of an annals project. Paths are relative to this file, and `${NAME}` reads the environment.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(title = "annals.toml")]
+pub(crate) struct Config {
+    /// The DuckDB file that holds the history. The default is warehouse.duckdb.
+    warehouse: Option<String>,
+    /// How many threads to use. The default is one a core.
+    pub(crate) threads: Option<NonZeroUsize>,
+    /// Where tables are read from.
+    sources: BTreeMap<String, SourceConfig>,
+    /// The tables whose history is kept.
+    pub(crate) tables: BTreeMap<String, Settings>,
+    #[serde(skip)]
+    folder: PathBuf,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct SourceConfig {
+    /// A database, such as "sqlite://shop.db".
+    url: Option<String>,
+    /// A folder of files.
+    path: Option<String>,
+    /// The zone of the source's zone-less timestamps. The default is UTC.
+    timezone: Option<String>,
+}
+
+/// Where a source is.
+pub(crate) enum Location {
+    Folder(PathBuf),
+    Sqlite(PathBuf),
+}
+
+impl Config {
+    /// Reads `path`, or `annals.toml` if there is one.
+    pub(crate) fn read(path: Option<&Path>) -> Result<Self> {
+        let default = Path::new(DEFAULT_FILE);
+        let Some(path) = path.or(default.exists().then_some(default)) else { return Ok(Self::default()) };
+        let decoded = |file| DecodeReaderBytesBuilder::new().strip_bom(true).build(file);
+        let text = File::open(path).and_then(|file| std::io::read_to_string(decoded(file))).map_err(|error| {
+            Error::usage(format!("cannot read {}: {error}", path.display()))
+                .with_hint("--config names a TOML file, saved as UTF-8")
+        })?;
+        let mut config: Self = toml::from_str(&text).map_err(|error| syntax_error(path, &text, &error))?;
+        config.folder = path.parent().unwrap_or(Path::new("")).to_owned();
+        config.check().map_err(|error| error.about(path.display()))?;
+        Ok(config)
+    }
+
+    fn check(&self) -> Result<()> {
+        if let Some((name, _)) = self.sources.iter().find(|(_, source)| source.url.is_some() == source.path.is_some()) {
+            return Err(Error::usage(format!("source {name:?} needs either url or path"))
+                .with_hint("set url = \"sqlite://shop.db\" for a database, or path = \"exports\" for files"));
+        }
+        for name in self.tables.keys() {
+            let checked = self.table(name).and_then(|settings| Plan::new(name, settings.unwrap_or_default()));
+            checked.map_err(|error| error.about(format!("table {name}")))?;
+            if let Some(twin) = self.tables.keys().find(|other| *other != name && same_name(other, name)) {
+                return Err(Error::usage(format!("tables {name:?} and {twin:?} differ only in case"))
+                    .with_hint("rename one, and point it at its source table with from"));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn warehouse(&self) -> Result<PathBuf> {
+        Ok(self.folder.join(expand(self.warehouse.as_deref().unwrap_or("warehouse.duckdb"))?))
+    }
+
+    /// A table's section, with its source and that source's time zone filled in.
+    pub(crate) fn table(&self, name: &str) -> Result<Option<Settings>> {
+        let Some((_, settings)) = self.tables.iter().find(|(listed, _)| same_name(listed, name)) else {
+            return Ok(None);
+        };
+        let mut settings = settings.clone();
+        if settings.source.is_none() && self.sources.len() == 1 {
+            settings.source = self.sources.keys().next().cloned();
+        }
+        if let Some(source) = &settings.source {
+            settings.timezone = settings.timezone.or(self.source(source)?.timezone.clone());
+        }
+        Ok(Some(settings))
+    }
+
+    fn source(&self, name: &str) -> Result<&SourceConfig> {
+        self.sources.get(name).ok_or_else(|| {
+            Error::usage(format!("there is no source {name:?}")).with_hint(
+                match nearest(name, self.sources.keys().map(String::as_str)) {
+                    Some(known) => format!("did you mean {known:?}?"),
+                    None => format!("add a section [sources.{name}]"),
+                },
+            )
+        })
+    }
+
+    /// The environment is read only here, so that a command that needs no source needs no password.
+    pub(crate) fn locate(&self, name: &str) -> Result<Location> {
+        let source = self.source(name)?;
+        let Some(url) = &source.url else {
+            return Ok(Location::Folder(self.folder.join(expand(source.path.as_deref().unwrap_or_default())?)));
+        };
+        let url = expand(url)?;
+        match url.strip_prefix("sqlite://").or_else(|| url.strip_prefix("sqlite:")) {
+            Some(path) => Ok(Location::Sqlite(self.folder.join(path))),
+            None => Err(Error::usage(format!("the url of source {name:?} is not one that annals reads"))
+                .with_hint("start it with sqlite://, or set path for a folder of files")),
+        }
+    }
+}
+
+/// Replaces each `${NAME}` with that environment variable.
+pub(crate) fn expand(text: &str) -> Result<String> {
+    let mut expanded = String::new();
+    let mut rest = text;
+    while let Some((before, after)) = rest.split_once("${")
+        && let Some((name, after)) = after.split_once('}')
+    {
+        let value = std::env::var(name).map_err(|_| {
+            Error::usage(format!("the config reads ${{{name}}}, which is not set"))
+                .with_hint(format!("export {name} before running annals"))
+        })?;
+        expanded.extend([before, &value]);
+        rest = after;
+    }
+    Ok(expanded + rest)
+}
+
+/// toml's own report quotes the line, which may hold a password.
+fn syntax_error(path: &Path, text: &str, error: &toml::de::Error) -> Error {
+    let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+    let place = format!("{}, line {}", path.display(), before.matches('\n').count() + 1);
+    let message = error.message().trim();
+    let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
+    let (cause, hint) = match quoted.split_first() {
+        Some((key, known)) if message.starts_with("unknown field") => (
+            format!("unknown key {key:?}"),
+            nearest(key, known.iter().copied()).map(|key| format!("did you mean {key}?")),
+        ),
+        _ => match message.split_once("string \"").zip(message.rsplit_once(", expected")) {
+            Some((_, (_, expected))) => (format!("found text, expected{expected}"), None),
+            None => (message.to_owned(), None),
+        },
+    };
+    let hint = hint.unwrap_or_else(|| "text goes in straight quotes, and a list in brackets: key = [\"id\"]".into());
+    Error::usage(format!("{place}: {cause}")).with_hint(hint)
+}

@@ -1,0 +1,163 @@
+//! Settings, checked against each other and resolved for one run.
+
+use std::time::Duration;
+
+use chrono::TimeDelta;
+use chrono::format::StrftimeItems;
+use chrono_tz::Tz;
+use encoding_rs::Encoding;
+
+use super::{Capture, Settings, Strategy};
+use crate::error::{Error, Result};
+use crate::value::{ColumnType, DateOrder, DecimalMark};
+
+const DEFAULT_OVERLAP: TimeDelta = TimeDelta::minutes(5);
+
+/// Names of tables and columns match whatever their case and outer spaces.
+pub(crate) fn same_name(a: &str, b: &str) -> bool {
+    let fold = |name: &str| name.trim().to_lowercase();
+    a == b || fold(a) == fold(b)
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Plan {
+    pub(crate) table: String,
+    pub(crate) settings: Settings,
+    pub(crate) zone: Tz,
+    pub(crate) overlap: TimeDelta,
+    pub(crate) encoding: Option<&'static Encoding>,
+    pub(crate) decimal: Option<DecimalMark>,
+    pub(crate) dates: DateOrder,
+    types: Vec<(String, ColumnType)>,
+}
+
+impl Plan {
+    pub(crate) fn new(table: &str, settings: Settings) -> Result<Self> {
+        if table.trim().is_empty() || table.to_lowercase().starts_with("_annals") || table.contains('\0') {
+            return Err(Error::usage(format!("{table:?} cannot be a table's name"))
+                .with_hint("give a name that is not empty and does not start with _annals"));
+        }
+        check_combinations(&settings)?;
+        let types = settings.types.iter().map(|(column, name)| Ok((column.clone(), name.parse()?)));
+        let plan = Self {
+            table: table.trim().to_owned(),
+            zone: settings.timezone.as_deref().map_or(Ok(Tz::UTC), zone)?,
+            overlap: settings.overlap.as_deref().map_or(Ok(DEFAULT_OVERLAP), |text| duration("overlap", text))?,
+            encoding: settings.encoding.as_deref().map(encoding).transpose()?,
+            decimal: settings.decimal.map(decimal_mark).transpose()?,
+            dates: settings.date_format.as_deref().map_or(Ok(DateOrder::Unknown), date_format)?,
+            types: types.collect::<Result<_>>()?,
+            settings,
+        };
+        plan.check_roles()?;
+        Ok(plan)
+    }
+
+    pub(crate) fn is_delta(&self) -> bool {
+        self.settings.delta == Some(true)
+    }
+
+    /// Whether a setting names a column that an input may lack.
+    pub(crate) fn names_columns(&self) -> bool {
+        let Settings { overwrite, punch_through, ignore, types, latest_by, rename, .. } = &self.settings;
+        overwrite.len() + punch_through.len() + ignore.len() + types.len() + rename.len() > 0 || latest_by.is_some()
+    }
+
+    /// The name under which a source column is stored.
+    pub(crate) fn stored_name<'a>(&'a self, source_name: &'a str) -> &'a str {
+        let renamed = self.settings.rename.iter().find(|(from, _)| same_name(from, source_name));
+        renamed.map_or(source_name, |(_, to)| to).trim()
+    }
+
+    /// Whether `given`, from a setting, means the stored column. A setting may use the source's name or the stored one.
+    pub(crate) fn means(&self, given: &str, stored: &str) -> bool {
+        let is_stored_name = self.settings.rename.values().any(|to| same_name(to, given));
+        same_name(if is_stored_name { given } else { self.stored_name(given) }, stored)
+    }
+
+    pub(crate) fn lists<'a>(&self, given: impl IntoIterator<Item = &'a String>, stored: &str) -> bool {
+        given.into_iter().any(|name| self.means(name, stored))
+    }
+
+    pub(crate) fn pinned_type(&self, stored: &str) -> Option<ColumnType> {
+        self.types.iter().find(|(name, _)| self.means(name, stored)).map(|(_, pinned)| *pinned)
+    }
+
+    fn check_roles(&self) -> Result<()> {
+        let Settings { key, overwrite, punch_through, ignore, deleted, .. } = &self.settings;
+        let mut taken: Vec<(&str, &str)> = Vec::new();
+        let roles = [
+            ("key", &key[..]),
+            ("overwrite", overwrite),
+            ("punch_through", punch_through),
+            ("ignore", ignore),
+            ("deleted", deleted.as_slice()),
+        ];
+        for (role, name) in roles.into_iter().flat_map(|(role, names)| names.iter().map(move |name| (role, name))) {
+            if let Some((other, _)) = taken.iter().find(|(_, stored)| self.means(name, stored)) {
+                return Err(Error::usage(format!("column {name:?} is named under {other} and again under {role}"))
+                    .with_hint("name it once"));
+            }
+            taken.push((role, self.stored_name(name)));
+        }
+        Ok(())
+    }
+}
+
+fn check_combinations(settings: &Settings) -> Result<()> {
+    let polled = settings.capture == Some(Capture::Timestamp);
+    let stamped = settings.updated.is_some() || settings.created.is_some();
+    let delta = settings.delta == Some(true);
+    let new_column = settings.strategy.is_none_or(|strategy| strategy == Strategy::NewColumn);
+    let faults = [
+        (polled && !stamped, "timestamp capture has no column to go by", "set updated = \"<column>\""),
+        (settings.from.is_some() && settings.query.is_some(), "both from and query are set", "keep one of them"),
+        (settings.time.is_some() && !delta, "a time column dates the rows of a delta", "add --delta (delta = true)"),
+        (delta && !settings.scope.is_empty(), "a delta ends no keys, so it has no scope", "drop one of the two"),
+        (polled && !settings.scope.is_empty(), "scope is for snapshots", "drop it, or use capture = \"snapshot\""),
+        (settings.layout.is_some() && !new_column, "layout is for the new-column strategy", "drop it"),
+        (settings.max_values.is_some_and(|n| !(2..=100).contains(&n)), "max_values is out of range", "use 2 to 100"),
+        (settings.max_delete_percent > Some(100), "max_delete_percent is over 100", "use 0 to 100"),
+    ];
+    match faults.into_iter().find(|(wrong, ..)| *wrong) {
+        Some((_, cause, hint)) => Err(Error::usage(cause).with_hint(hint)),
+        None => Ok(()),
+    }
+}
+
+fn zone(name: &str) -> Result<Tz> {
+    name.parse().map_err(|_| {
+        Error::usage(format!("{name:?} is not a time zone")).with_hint("use a name such as UTC or America/Chicago")
+    })
+}
+
+pub(crate) fn duration(setting: &str, text: &str) -> Result<TimeDelta> {
+    const CENTURY: Duration = Duration::from_secs(100 * 366 * 86_400);
+    let parsed = humantime::parse_duration(text).ok().filter(|duration| *duration <= CENTURY);
+    parsed.and_then(|duration| TimeDelta::from_std(duration).ok()).ok_or_else(|| {
+        Error::usage(format!("{setting} = {text:?} is not a length of time")).with_hint("write it as 30s, 5m, 2h or 7d")
+    })
+}
+
+fn encoding(label: &str) -> Result<&'static Encoding> {
+    Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
+        Error::usage(format!("{label:?} is not an encoding"))
+            .with_hint("use a name such as windows-1252, gbk or utf-16le")
+    })
+}
+
+fn decimal_mark(mark: char) -> Result<DecimalMark> {
+    match mark {
+        '.' => Ok(DecimalMark::Point),
+        ',' => Ok(DecimalMark::Comma),
+        _ => Err(Error::usage(format!("{mark:?} is not a decimal mark")).with_hint("use \".\" or \",\"")),
+    }
+}
+
+fn date_format(pattern: &str) -> Result<DateOrder> {
+    if StrftimeItems::new(pattern).parse().is_err() || !pattern.contains('%') || pattern.contains("%H") {
+        return Err(Error::usage(format!("date_format = {pattern:?} is not a pattern for a date"))
+            .with_hint("give the date alone, such as \"%d/%m/%Y\"; a time after it is read without a pattern"));
+    }
+    Ok(DateOrder::Format(pattern.to_owned()))
+}

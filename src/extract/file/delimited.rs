@@ -1,0 +1,185 @@
+//! CSV and its relatives: finds the delimiter and the header, and turns records into columns of text.
+
+use std::cmp::Reverse;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, StringBuilder};
+use encoding_rs::Encoding;
+
+use super::records::{Chunk, Record, Records};
+use crate::config::Plan;
+use crate::error::{Error, Result};
+use crate::extract::{BATCH_BYTES, BATCH_ROWS, Batch, Description, Input, Malformed, Parts, SourceColumn, deferred};
+use crate::value::{ColumnType, DecimalMark};
+
+/// How far down a header is looked for.
+const TITLE_ROWS: usize = 50;
+
+pub(super) struct Delimited {
+    path: PathBuf,
+    encoding: Option<&'static Encoding>,
+    header: Header,
+    description: Description,
+}
+
+struct Header {
+    delimiter: u8,
+    rows_before: usize,
+    fields: Vec<String>,
+    names_the_key: bool,
+}
+
+impl Header {
+    /// The first row that names the key. Failing that, the widest, so that the error can list the columns.
+    fn find(path: &Path, plan: &Plan, delimiter: u8) -> Result<Option<Self>> {
+        let mut records = Records::open(path, plan.encoding, delimiter)?;
+        let mut widest: Option<Self> = None;
+        for rows_before in 0..TITLE_ROWS {
+            let mut chunk = Chunk::default();
+            match records.read(&mut chunk) {
+                Ok(true) => {}
+                // Under the wrong delimiter a quote can seem to be left open.
+                Err(error) if widest.is_none() => return Err(error),
+                _ => break,
+            }
+            let fields = chunk.lossy_fields(&chunk.records[0]);
+            let has = |key: &String| fields.iter().any(|field| plan.means(key, plan.stored_name(unpadded(field))));
+            let key = &plan.settings.key;
+            let header = Self { delimiter, rows_before, names_the_key: !key.is_empty() && key.iter().all(has), fields };
+            if header.names_the_key {
+                return Ok(Some(header));
+            }
+            if header.width() > widest.as_ref().map_or(0, Self::width) {
+                widest = Some(header);
+            }
+        }
+        Ok(widest)
+    }
+
+    /// Without the empty columns that spreadsheets leave at the right.
+    fn width(&self) -> usize {
+        self.fields.iter().rposition(|field| !field.trim().is_empty()).map_or(0, |last| last + 1)
+    }
+}
+
+/// After `, ` a quote is part of the field as far as the parser knows.
+fn unpadded(name: &str) -> &str {
+    let quoted = name.trim().strip_prefix('"').and_then(|name| name.strip_suffix('"'));
+    quoted.filter(|_| name.starts_with(' ')).unwrap_or(name).trim()
+}
+
+impl Delimited {
+    pub(super) fn open(path: &Path, plan: &Plan, delimiters: &[u8]) -> Result<Self> {
+        let (found, errors): (Vec<_>, Vec<_>) = itertools::Itertools::partition_result(
+            delimiters.iter().map(|delimiter| Header::find(path, plan, *delimiter)),
+        );
+        let best = found.into_iter().flatten().min_by_key(|header| Reverse((header.names_the_key, header.width())));
+        let header = best.ok_or_else(|| {
+            errors.into_iter().next().unwrap_or_else(|| {
+                Error::refused(format!("{} is empty: it has no header", path.display())).with_hint("export it again")
+            })
+        })?;
+        if header.fields.iter().any(|name| name.contains(['\u{fffd}', '\0'])) {
+            return Err(not_utf8(path, header.rows_before as i64 + 1));
+        }
+        let columns = header.fields[..header.width()].iter().enumerate().map(|(position, name)| {
+            let name = Some(unpadded(name)).filter(|name| !name.is_empty());
+            let name = name.map_or_else(|| format!("column{}", position + 1), str::to_owned);
+            SourceColumn { name, column_type: ColumnType::Unknown, loose: true }
+        });
+        let description = Description {
+            label: path.display().to_string(),
+            columns: columns.collect(),
+            has_lines: true,
+            decimal: if header.delimiter == b';' { DecimalMark::Unknown } else { DecimalMark::LikelyPoint },
+            weight: path.metadata().ok().map(|metadata| metadata.len()),
+            ..Description::default()
+        };
+        Ok(Self { path: path.to_owned(), encoding: plan.encoding, header, description })
+    }
+
+    fn batch(&self, chunk: &Chunk, wanted: &[usize]) -> Result<Batch> {
+        let text = chunk.text().map_err(|line| not_utf8(&self.path, line))?;
+        let width = self.description.columns.len();
+        let mut batch = Batch { weight: chunk.size() as u64, ..Batch::default() };
+        let mut rows = Vec::with_capacity(chunk.records.len());
+        for record in &chunk.records {
+            let fields = (0..record.width()).map(|field| &text[chunk.span(record, field)]);
+            // A second header is what joining files with `cat` leaves.
+            if fields.clone().all(|field| field.trim().is_empty()) || fields.clone().eq(&self.header.fields) {
+                continue;
+            }
+            if let Some((reason, hint)) = self.fault(record, fields.clone())? {
+                let fields = fields.map(|field| Some(field.to_owned()).filter(|field| !field.is_empty())).collect();
+                batch.malformed.push(Malformed { line: record.line, reason, hint, fields });
+                continue;
+            }
+            if record.width() < width {
+                batch.padded.push(record.line);
+            }
+            batch.lines.push(record.line);
+            rows.push(record);
+        }
+        let column = |&position: &usize| {
+            let mut values = StringBuilder::with_capacity(rows.len(), text.len() / width);
+            for record in &rows {
+                let field = (position < record.width()).then(|| &text[chunk.span(record, position)]);
+                values.append_option(field.filter(|field| !field.is_empty()));
+            }
+            Arc::new(values.finish()) as ArrayRef
+        };
+        batch.columns = wanted.iter().map(column).collect();
+        Ok(batch)
+    }
+
+    /// Why a record is a bad row, and the way out.
+    fn fault<'a>(
+        &self,
+        record: &Record,
+        mut fields: impl Iterator<Item = &'a str>,
+    ) -> Result<Option<(String, &'static str)>> {
+        let (found, width) = (record.width(), self.description.columns.len());
+        if found < width && record.unterminated {
+            return Err(Error::refused(format!(
+                "{} stops in mid-row: line {} has {found} of {width} fields and no line break",
+                self.path.display(),
+                record.line
+            ))
+            .with_hint("the file was cut off; export it again, or end the line if the row is whole"));
+        }
+        let reason = || format!("the row has {found} fields and the header has {width}");
+        Ok(if found < width {
+            fields.any(|field| field.contains('\n')).then(|| (reason(), "look for a stray quote in that row"))
+        } else {
+            (found > self.header.fields.len() || fields.skip(width).any(|field| !field.trim().is_empty()))
+                .then(|| (reason(), "put quotes around a value that holds the delimiter"))
+        })
+    }
+}
+
+fn not_utf8(path: &Path, line: i64) -> Error {
+    Error::refused(format!("{}, line {line}: the text is not UTF-8", path.display()))
+        .with_hint("name its encoding, such as --encoding windows-1252 or --encoding gbk (encoding = \"gbk\")")
+}
+
+impl Input for Delimited {
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn read(&mut self, wanted: &[usize]) -> Result<Parts<'_>> {
+        let mut records = Records::open(&self.path, self.encoding, self.header.delimiter)?;
+        for _ in 0..=self.header.rows_before {
+            records.read(&mut Chunk::default())?;
+        }
+        let (file, wanted) = (&*self, wanted.to_vec());
+        let mut next_part = move || {
+            let mut chunk = Chunk::default();
+            while chunk.records.len() < BATCH_ROWS && chunk.size() < BATCH_BYTES && records.read(&mut chunk)? {}
+            let wanted = wanted.clone();
+            Ok((!chunk.records.is_empty()).then(|| deferred(move || file.batch(&chunk, &wanted))))
+        };
+        Ok(Box::new(std::iter::from_fn(move || next_part().transpose())))
+    }
+}

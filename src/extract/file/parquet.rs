@@ -1,0 +1,95 @@
+//! Parquet, one row group to a thread.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use arrow::array::RecordBatch;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::basic::{ConvertedType, LogicalType};
+
+use super::unreadable;
+use crate::error::{Error, Result};
+use crate::extract::{BATCH_ROWS, Batch, Description, Input, Part, Parts, SourceColumn};
+use crate::value::{ColumnType, normalize, type_of};
+
+pub(super) struct Parquet {
+    path: PathBuf,
+    metadata: ArrowReaderMetadata,
+    description: Description,
+}
+
+impl Parquet {
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        let file = File::open(path).map_err(|error| unreadable(path, &error))?;
+        let metadata =
+            ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()).map_err(|error| damaged(path, error))?;
+        let stored = metadata.parquet_schema().root_schema().get_fields();
+        let columns = metadata.schema().fields().iter().zip(stored).map(|(field, stored)| {
+            let info = stored.get_basic_info();
+            let column_type = match (info.logical_type_ref(), info.converted_type()) {
+                (Some(LogicalType::Uuid), _) => ColumnType::Uuid,
+                (Some(LogicalType::Json), _) | (_, ConvertedType::JSON) => ColumnType::Json,
+                _ => type_of(field.data_type()),
+            };
+            SourceColumn { name: field.name().trim().to_owned(), column_type, loose: false }
+        });
+        let description = Description {
+            label: path.display().to_string(),
+            columns: columns.collect(),
+            weight: metadata.metadata().file_metadata().num_rows().try_into().ok(),
+            ..Description::default()
+        };
+        Ok(Self { path: path.to_owned(), metadata, description })
+    }
+
+    fn row_group(&self, group: usize, mut rows_before: i64, wanted: Vec<usize>) -> Result<Part<'_>> {
+        let file = File::open(&self.path).map_err(|error| unreadable(&self.path, &error))?;
+        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.metadata.clone())
+            .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), wanted.iter().copied()))
+            .with_row_groups(vec![group])
+            .with_batch_size(BATCH_ROWS)
+            .build()
+            .map_err(|error| damaged(&self.path, error))?;
+        Ok(Box::new(reader.map(move |rows| {
+            let rows: RecordBatch = rows.map_err(|error| damaged(&self.path, error))?;
+            let columns = rows.columns().iter().zip(&wanted).map(|(array, position)| {
+                let column = &self.description.columns[*position];
+                normalize(array, column.column_type).map_err(|error| {
+                    Error::refused(format!("{}, column {}: {error}", self.path.display(), column.name))
+                        .with_hint("export that column as text, or leave it out with ignore")
+                })
+            });
+            let lines = (rows_before + 1..).take(rows.num_rows()).collect();
+            rows_before += rows.num_rows() as i64;
+            Ok(Batch {
+                columns: columns.collect::<Result<_>>()?,
+                lines,
+                weight: rows.num_rows() as u64,
+                ..Batch::default()
+            })
+        })))
+    }
+}
+
+fn damaged(path: &Path, error: impl Display) -> Error {
+    Error::refused(format!("{} is not a whole Parquet file ({error})", path.display()))
+        .with_hint("export it again, or name its real format with --format")
+}
+
+impl Input for Parquet {
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn read(&mut self, wanted: &[usize]) -> Result<Parts<'_>> {
+        let (file, wanted) = (&*self, wanted.to_vec());
+        let mut rows = 0_i64;
+        Ok(Box::new(file.metadata.metadata().row_groups().iter().enumerate().map(move |(index, group)| {
+            let rows_before = rows;
+            rows = rows.saturating_add(group.num_rows());
+            file.row_group(index, rows_before, wanted.clone())
+        })))
+    }
+}

@@ -1,0 +1,131 @@
+//! Splits delimited text into records, and notices a file that was cut off.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use csv_core::ReadRecordResult;
+use encoding_rs::Encoding;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use super::unreadable;
+use crate::error::{Error, Result};
+
+/// Many records' fields, unquoted and end to end.
+#[derive(Default)]
+pub(super) struct Chunk {
+    bytes: Vec<u8>,
+    used: usize,
+    /// Where each field ends, counted from the start of its record.
+    ends: Vec<usize>,
+    ends_used: usize,
+    pub(super) records: Vec<Record>,
+}
+
+pub(super) struct Record {
+    pub(super) line: i64,
+    start: usize,
+    fields: Range<usize>,
+    /// No line break follows it.
+    pub(super) unterminated: bool,
+}
+
+impl Record {
+    pub(super) fn width(&self) -> usize {
+        self.fields.len()
+    }
+}
+
+impl Chunk {
+    pub(super) fn size(&self) -> usize {
+        self.used + self.ends_used
+    }
+
+    pub(super) fn span(&self, record: &Record, field: usize) -> Range<usize> {
+        let ends = &self.ends[record.fields.clone()];
+        let start = if field == 0 { 0 } else { ends[field - 1] };
+        record.start + start..record.start + ends[field]
+    }
+
+    pub(super) fn lossy_fields(&self, record: &Record) -> Vec<String> {
+        (0..record.width()).map(|field| String::from_utf8_lossy(&self.bytes[self.span(record, field)]).into()).collect()
+    }
+
+    /// The text that `span` indexes, or the line of the first bytes that are not UTF-8.
+    pub(super) fn text(&self) -> Result<&str, i64> {
+        let line_at =
+            |at: usize| self.records.iter().take_while(|record| record.start <= at).last().map_or(1, |r| r.line);
+        let text = str::from_utf8(&self.bytes[..self.used]).map_err(|error| line_at(error.valid_up_to()))?;
+        if text.is_ascii() {
+            return Ok(text);
+        }
+        // Two stray bytes on either side of a delimiter can look like one character once it is taken out.
+        let split = |record: &&Record| (0..record.width()).any(|field| text.get(self.span(record, field)).is_none());
+        self.records.iter().find(split).map_or(Ok(text), |record| Err(record.line))
+    }
+}
+
+pub(super) struct Records {
+    path: PathBuf,
+    input: BufReader<Box<dyn Read + Send>>,
+    parser: csv_core::Reader,
+    line: i64,
+}
+
+impl Records {
+    pub(super) fn open(path: &Path, encoding: Option<&'static Encoding>, delimiter: u8) -> Result<Self> {
+        let file = File::open(path).map_err(|error| unreadable(path, &error))?;
+        let mut decoder = DecodeReaderBytesBuilder::new();
+        let text = decoder.encoding(encoding).bom_override(true).utf8_passthru(true).strip_bom(true).build(file);
+        Ok(Self {
+            path: path.to_owned(),
+            input: BufReader::with_capacity(256 << 10, Box::new(text)),
+            parser: csv_core::ReaderBuilder::new().delimiter(delimiter).build(),
+            line: 0,
+        })
+    }
+
+    /// Adds the next record to `chunk`. Returns false at the end of the file.
+    pub(super) fn read(&mut self, chunk: &mut Chunk) -> Result<bool> {
+        let (start, first_field) = (chunk.used, chunk.ends_used);
+        let mut line = None;
+        loop {
+            let input = self.input.fill_buf().map_err(|error| unreadable(&self.path, &error))?;
+            let at_end = input.is_empty();
+            if line.is_none() {
+                let breaks = input.iter().take_while(|byte| matches!(byte, b'\r' | b'\n'));
+                let feeds = breaks.clone().filter(|byte| **byte == b'\n').count() as u64;
+                // Where lines end in a bare carriage return, the parser counts none.
+                line = (breaks.count() < input.len()).then(|| ((self.parser.line() + feeds) as i64).max(self.line + 1));
+            }
+            if at_end && line.is_none() {
+                return Ok(false);
+            }
+            // A line break ends the last record, unless it falls inside an open quote.
+            let input = if at_end { b"\n" } else { input };
+            let (result, read, written, ended) =
+                self.parser.read_record(input, &mut chunk.bytes[chunk.used..], &mut chunk.ends[chunk.ends_used..]);
+            self.input.consume(if at_end { 0 } else { read });
+            chunk.used += written;
+            chunk.ends_used += ended;
+            match result {
+                ReadRecordResult::Record => {
+                    self.line = line.unwrap_or(self.line + 1);
+                    let fields = first_field..chunk.ends_used;
+                    chunk.records.push(Record { line: self.line, start, fields, unterminated: at_end });
+                    return Ok(true);
+                }
+                _ if at_end && read > 0 => return Err(self.unclosed_quote(line.unwrap_or(self.line))),
+                ReadRecordResult::OutputFull => chunk.bytes.resize(chunk.bytes.len() * 2 + 4096, 0),
+                ReadRecordResult::OutputEndsFull => chunk.ends.resize(chunk.ends.len() * 2 + 256, 0),
+                ReadRecordResult::InputEmpty | ReadRecordResult::End => {}
+            }
+        }
+    }
+
+    fn unclosed_quote(&self, line: i64) -> Error {
+        Error::refused(format!("{} ends inside a quoted field of the row on line {line}", self.path.display()))
+            .with_hint("the file was cut off, or that row has a stray quote; export it again")
+    }
+}

@@ -1,0 +1,99 @@
+//! Sources: each turns a file or a database table into Arrow batches, and knows nothing of history.
+
+pub(crate) mod database;
+pub(crate) mod file;
+mod sqlite;
+
+use arrow::array::ArrayRef;
+
+use crate::error::Result;
+use crate::value::{ColumnType, DecimalMark};
+
+const BATCH_ROWS: usize = 8192;
+const BATCH_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Debug)]
+pub(crate) struct SourceColumn {
+    pub(crate) name: String,
+    /// The values' type or, in a loose column, the type that the source suggests.
+    pub(crate) column_type: ColumnType,
+    /// The values arrive as text that may stand for anything, as in a CSV file or most SQLite columns.
+    pub(crate) loose: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Description {
+    /// The file or source table, for messages and the ledger.
+    pub(crate) label: String,
+    pub(crate) columns: Vec<SourceColumn>,
+    pub(crate) primary_key: Vec<String>,
+    /// Rows are known by their line in a text file, and elsewhere by their number.
+    pub(crate) has_lines: bool,
+    pub(crate) decimal: DecimalMark,
+    /// The sum of all batches' `weight`, where it is known beforehand.
+    pub(crate) weight: Option<u64>,
+}
+
+impl Description {
+    pub(crate) fn unit(&self) -> &'static str {
+        if self.has_lines { "line" } else { "row" }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Batch {
+    /// The columns that were asked for, in that order.
+    pub(crate) columns: Vec<ArrayRef>,
+    pub(crate) lines: Vec<i64>,
+    /// Rows that could not be put in the columns.
+    pub(crate) malformed: Vec<Malformed>,
+    /// The lines of rows that were padded with NULLs.
+    pub(crate) padded: Vec<i64>,
+    /// This batch's share of the input, for the progress bar.
+    pub(crate) weight: u64,
+}
+
+pub(crate) struct Malformed {
+    pub(crate) line: i64,
+    pub(crate) reason: String,
+    pub(crate) hint: &'static str,
+    /// By the input's column positions, with any surplus fields wherever they stood.
+    pub(crate) fields: Vec<Option<String>>,
+}
+
+/// A stretch of the input that one thread decodes.
+pub(crate) type Part<'a> = Box<dyn Iterator<Item = Result<Batch>> + Send + 'a>;
+/// Threads take turns at this, so whatever can be done in parallel is left to each `Part`.
+pub(crate) type Parts<'a> = Box<dyn Iterator<Item = Result<Part<'a>>> + Send + 'a>;
+
+/// Keys that a poll's window does not reach, and the warehouse does not have.
+pub(crate) enum Missed {
+    Keys {
+        columns: Vec<usize>,
+        keys: Vec<Vec<String>>,
+    },
+    /// Too many or too odd to ask for one by one.
+    Everything,
+}
+
+/// Rows to compare. They can be read more than once, because a late value can change a column's type.
+pub(crate) trait Input {
+    fn description(&self) -> &Description;
+
+    /// `wanted` holds positions in the description's columns, in rising order.
+    fn read(&mut self, wanted: &[usize]) -> Result<Parts<'_>>;
+
+    /// Every row's `wanted` columns, and then a boolean: whether `read` gives that row.
+    /// `None` where `read` gives every row.
+    fn scan_keys(&mut self, _wanted: &[usize]) -> Result<Option<Parts<'_>>> {
+        Ok(None)
+    }
+
+    /// Makes `read` give these rows as well.
+    fn also_read(&mut self, _missed: Missed) {}
+}
+
+/// A part of one batch, made when a thread gets to it.
+fn deferred<'a>(make: impl FnOnce() -> Result<Batch> + Send + 'a) -> Part<'a> {
+    Box::new(std::iter::once_with(make))
+}

@@ -1,0 +1,41 @@
+//! The nightly case: at most one observation a key, and each after all that is known of it.
+
+use super::notes;
+use crate::compare::{Observing, Staged};
+use crate::error::Result;
+use crate::warehouse::{Table, Warehouse};
+
+pub(crate) fn append(
+    warehouse: &Warehouse,
+    table: &mut Table,
+    run: i64,
+    observing: Observing,
+    staged: &Staged,
+) -> Result<()> {
+    let [open, closed, _] = table.storage();
+    warehouse.execute(&format!(
+        "INSERT INTO {closed} BY NAME
+         SELECT {old}, observed_at, valid_from, version_id, run, fingerprint,
+                new_at AS valid_to, {run} AS end_run, NOT ends_version AS superseded
+         FROM prior p WHERE differs;
+
+         DELETE FROM {open} WHERE rowid IN (SELECT row_id FROM prior WHERE differs);
+
+         INSERT INTO {open} BY NAME
+         SELECT {new}, i.observed_at, i.fingerprint, {run} AS run,
+                if(NOT p.ends_version, p.valid_from, i.observed_at) AS valid_from,
+                if(NOT p.ends_version, p.version_id, {first_id} + i.seq) AS version_id
+         FROM incoming i LEFT JOIN prior p ON p.seq = i.seq
+         WHERE NOT i.gone AND p.differs IS NOT false",
+        old = table.all("p"),
+        new = table.all("i"),
+        first_id = table.next_version_id
+    ))?;
+    table.next_version_id += staged.rows as i64;
+    if observing.is_snapshot() {
+        return Ok(());
+    }
+    let unstored =
+        format!("SELECT *, {run} AS run FROM incoming WHERE gone OR seq IN (SELECT seq FROM prior WHERE NOT differs)");
+    notes::keep_observations(warehouse, table, &unstored)
+}

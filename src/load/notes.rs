@@ -1,0 +1,57 @@
+//! What a run observed and the segments cannot tell.
+
+use itertools::Itertools;
+
+use crate::compare::Observing;
+use crate::error::Result;
+use crate::report::RunReport;
+use crate::sql::Literal;
+use crate::warehouse::{Role, Table, Warehouse};
+
+/// `rows` is a query with the stored columns, `gone`, `observed_at` and `run`.
+pub(super) fn keep_observations(warehouse: &Warehouse, table: &Table, rows: &str) -> Result<()> {
+    let values = table.columns.iter().map(|column| match column.role {
+        Role::Key => column.stored(),
+        _ => format!("if(gone, NULL, {0}) AS {0}", column.stored()),
+    });
+    warehouse.execute(&format!(
+        "INSERT INTO {} BY NAME SELECT if(gone, 'gone', 'seen') AS kind, observed_at, run, {} FROM ({rows})",
+        table.notes(),
+        values.format(", ")
+    ))
+}
+
+/// Keeps the scope of a partial snapshot.
+pub(crate) fn keep_scope(warehouse: &Warehouse, table: &Table, run: i64, observing: Observing) -> Result<()> {
+    warehouse.execute(&format!(
+        "INSERT INTO {} BY NAME SELECT 'scope' AS kind, {} AS observed_at, {run} AS run, * FROM scope",
+        table.notes(),
+        observing.time().sql()
+    ))
+}
+
+/// A key with a good row beside its bad one was read after all.
+pub(crate) fn release_read_keys(warehouse: &Warehouse, table: &Table) -> Result<()> {
+    warehouse.execute(&format!("DELETE FROM quarantined q USING incoming i WHERE {}", table.same_key("q", "i")))
+}
+
+/// Keeps the rejected rows and, of a snapshot, the keys about which it therefore says nothing.
+pub(crate) fn keep_rejects(
+    warehouse: &Warehouse,
+    table: &Table,
+    report: &RunReport,
+    observing: Observing,
+) -> Result<()> {
+    let run = report.run;
+    warehouse.execute(&format!(
+        "INSERT INTO _annals.rejects SELECT {run}, {}, {}, line, reason, record FROM rejected ORDER BY line",
+        table.name.sql(),
+        report.input.sql()
+    ))?;
+    let Observing::Snapshot(at) = observing else { return Ok(()) };
+    warehouse.execute(&format!(
+        "INSERT INTO {} BY NAME SELECT DISTINCT 'quarantined' AS kind, {} AS observed_at, {run} AS run, * FROM quarantined",
+        table.notes(),
+        at.sql()
+    ))
+}

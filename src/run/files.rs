@@ -1,0 +1,93 @@
+//! Runs that read files.
+
+use std::path::{Path, PathBuf};
+
+use super::ingest::{Ingest, Target};
+use super::session::{Attempt, Session};
+use crate::compare::Observing;
+use crate::config::{Plan, Settings};
+use crate::error::{Error, Result};
+use crate::extract::file;
+use crate::report::RunReport;
+use crate::time::{self, Time};
+use crate::warehouse::ledger::{FileMark, Kind};
+
+pub(super) struct DatedFile {
+    path: PathBuf,
+    /// What the ledger knows it by.
+    name: String,
+    /// `None` stands for the moment at which it is loaded.
+    time: Result<Option<Time>>,
+}
+
+impl DatedFile {
+    /// `dated_part` is the part of the path in which a date counts.
+    pub(super) fn new(path: PathBuf, dated_part: &str, settings: &Settings) -> Self {
+        let time = if settings.time.is_some() { Ok(None) } else { file::time_in_name(dated_part) };
+        Self { name: ledger_name(&path), path, time }
+    }
+}
+
+/// The same for `load` and `run`, wherever the folder has moved.
+pub(super) fn ledger_name(path: &Path) -> String {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    let mut parts: Vec<_> = path.iter().rev().take(2).map(|part| part.to_string_lossy()).collect();
+    parts.reverse();
+    parts.join("/")
+}
+
+/// The files of a `load`. A mistake in the command is caught here, before a warehouse is made for it.
+pub(super) fn named(
+    table: &str,
+    settings: &Settings,
+    paths: &[impl AsRef<Path>],
+    as_of: Option<Time>,
+) -> Result<Vec<DatedFile>> {
+    Plan::new(table, settings.clone())?;
+    if as_of.is_some() && settings.time.is_some() {
+        return Err(Error::usage("both --as-of and a time column date the rows").with_hint("keep one of them"));
+    }
+    let dated = |path: &Path| {
+        file::stat(path)?;
+        settings.format.map_or_else(|| file::format_of(path), Ok)?;
+        let file = DatedFile::new(path.to_owned(), &path.file_name().unwrap_or_default().to_string_lossy(), settings);
+        Ok(if as_of.is_some() { DatedFile { time: Ok(as_of.map(time::whole_micros)), ..file } } else { file })
+    };
+    paths.iter().map(|path| dated(path.as_ref())).collect()
+}
+
+pub(super) fn load(
+    session: &Session,
+    (table, settings, configured): (&str, &Settings, bool),
+    mut files: Vec<DatedFile>,
+) -> Vec<RunReport> {
+    files.sort_by_key(|file| file.time.clone().ok().flatten().unwrap_or(Time::MAX_UTC));
+    let kind = if settings.delta == Some(true) { Kind::Delta } else { Kind::Snapshot };
+    let start = |file: &DatedFile| Attempt::new(table, &file.path.to_string_lossy(), kind);
+    let mut elsewhere = None;
+    session.each(&files, start, |file, attempt| {
+        let target = Target::resolve(session.warehouse, table, settings, configured)?;
+        let at = file.time.clone()?.unwrap_or_else(time::now);
+        let observing = if target.plan.is_delta() { Observing::Delta(at) } else { Observing::Snapshot(at) };
+        let stat = file::stat(&file.path)?;
+        attempt.entry.file =
+            Some(FileMark { name: file.name.clone(), stat: stat.clone(), digest: file::digest(&file.path)? });
+        let elsewhere = elsewhere.get_or_insert_with(|| columns_of(&files, &target.plan));
+        let ingest = Ingest { session, target: &target, observing, elsewhere };
+        let outcome = file::open(&file.path, &target.plan).and_then(|mut input| ingest.run(&mut *input, attempt));
+        if file::stat(&file.path).ok() != Some(stat) {
+            return Err(Error::failed(format!("{} changed while it was read", file.path.display()))
+                .with_hint("load it again once it is complete. Write exports under another name, then rename them"));
+        }
+        outcome
+    })
+}
+
+/// A setting may name a column that only some of the files have. A file that cannot be opened says so in its turn.
+fn columns_of(files: &[DatedFile], plan: &Plan) -> Vec<String> {
+    let inputs = files
+        .iter()
+        .filter(|_| files.len() > 1 && plan.names_columns())
+        .filter_map(|file| file::open(&file.path, plan).ok());
+    inputs.flat_map(|input| input.description().columns.clone()).map(|column| column.name).collect()
+}

@@ -1,0 +1,212 @@
+//! One run, from an open input to stored history. The caller holds the transaction.
+
+use chrono::TimeDelta;
+
+use super::session::{Attempt, Session};
+use crate::compare::classify::{self, Changes, Span};
+use crate::compare::{Comparison, Observing, Staged, guards};
+use crate::config::{Plan, Settings, Strategy};
+use crate::error::{Error, Result, counted};
+use crate::extract::Input;
+use crate::load::splice::{Edit, splice};
+use crate::load::{append::append, notes, overwrite, views};
+use crate::report::{RunReport, Status};
+use crate::sql::Literal;
+use crate::time;
+use crate::warehouse::schema::History;
+use crate::warehouse::{Table, Warehouse, ledger};
+
+/// The table that a run loads into, and the settings that hold for it.
+pub(super) struct Target {
+    pub(super) plan: Plan,
+    pub(super) stored: Option<Table>,
+}
+
+impl Target {
+    /// A configured table's section is the whole truth about it. Any other table keeps what earlier loads said.
+    pub(super) fn resolve(warehouse: &Warehouse, name: &str, given: &Settings, configured: bool) -> Result<Self> {
+        let stored = Table::find(warehouse, name)?;
+        let Some(table) = &stored else { return Ok(Self { plan: Plan::new(name, given.clone())?, stored }) };
+        let built = table.newest.is_some();
+        if let Some(strategy) = given.strategy.filter(|strategy| built && *strategy != table.strategy()) {
+            return Err(Error::usage(format!("it was built with the strategy {}, not {strategy}", table.strategy()))
+                .with_hint("use that strategy, or load into a table of another name"));
+        }
+        let inherited = match configured || given.strategy.is_some_and(|strategy| strategy != table.strategy()) {
+            true => {
+                Settings { key: table.settings.key.clone(), strategy: table.settings.strategy, ..Settings::default() }
+            }
+            false => table.settings.clone(),
+        };
+        Ok(Self { plan: Plan::new(&table.name, given.or(&inherited))?, stored })
+    }
+}
+
+pub(super) struct Ingest<'a> {
+    pub(super) session: &'a Session<'a>,
+    pub(super) target: &'a Target,
+    pub(super) observing: Observing,
+    /// The columns of the command's other files.
+    pub(super) elsewhere: &'a [String],
+}
+
+impl Ingest<'_> {
+    pub(super) fn run(&self, input: &mut dyn Input, attempt: &mut Attempt) -> Result<()> {
+        let Self {
+            session: Session { warehouse, progress, .. },
+            target: Target { plan, stored },
+            observing,
+            elsewhere,
+        } = *self;
+        let mut table = stored.clone().map_or_else(|| Table::fresh(warehouse, &plan.table), Ok)?;
+        let Attempt { entry, report } = attempt;
+        report.table.clone_from(&table.name);
+        report.as_of = Some(observing.time());
+        entry.scoped = !plan.settings.scope.is_empty();
+        if table.newest.is_some() && table.strategy() == Strategy::Overwrite {
+            overwrite::forget_past(warehouse, &table)?;
+        }
+
+        let mut history = History::read(warehouse, &table, report.as_of)?;
+        let comparison = Comparison { warehouse, plan, history: &history, observing, elsewhere, progress: *progress };
+        let mut staged = comparison.stage(&mut table, input)?;
+        let span = classify::span(warehouse, &table, observing)?;
+        (report.as_of, report.read, report.rejected) = (Some(span.last), staged.read, staged.rejected);
+        report.warnings = std::mem::take(&mut staged.warnings);
+        history.record(warehouse, &table, (report.run, span.last), &staged.columns)?;
+        history.arrange(&mut table);
+
+        let changes = self.compare(&table, span, &staged, report)?;
+        if changes.differences == 0
+            && !span.in_order
+            && let Some(earlier) = self.loaded_before(&table, attempt)?
+        {
+            let RunReport { unchanged, .. } = attempt.report;
+            attempt.report = RunReport {
+                run: earlier,
+                status: Status::Skipped,
+                unchanged,
+                rejected: 0,
+                warnings: vec![],
+                ..attempt.report.clone()
+            };
+            return Ok(());
+        }
+        self.store(table, (span, &changes), &staged, attempt)
+    }
+
+    /// Finds the changes, and lets the guards judge them.
+    fn compare(&self, table: &Table, span: Span, staged: &Staged, report: &mut RunReport) -> Result<Changes> {
+        let Self { session: Session { warehouse, permits, .. }, observing, .. } = *self;
+        if staged.rejected > 0 {
+            notes::release_read_keys(warehouse, table)?;
+        }
+        if matches!(observing, Observing::Poll { .. }) && table.newest.is_some() && staged.rows > 0 {
+            classify::date_polled_rows(warehouse, table, observing.time())?;
+        }
+        let mut outdated = 0;
+        if table.strategy() == Strategy::Overwrite && !span.in_order {
+            outdated = overwrite::drop_outdated(warehouse, table, span)?;
+        }
+        if outdated > 0 {
+            report.warnings.push(format!(
+                "{}: left out {} older than what the table holds",
+                report.input,
+                counted(outdated, "row")
+            ));
+        }
+        let changes = classify::classify(warehouse, table, observing, span, staged)?;
+        (report.inserted, report.updated, report.deleted) = (changes.inserted, changes.updated, changes.deleted);
+        report.unchanged = changes.unchanged + outdated;
+        if !span.in_order && !permits.replace && changes.differences > 0 {
+            guards::refuse_contradiction(warehouse, table, span, &report.input)?;
+        }
+        if !permits.mass_delete && table.newest.is_some() {
+            guards::refuse_mass_delete(warehouse, table, &self.target.plan, (observing, staged), &report.input)?;
+        }
+        Ok(changes)
+    }
+
+    /// The run in force, if any, that has said all that this one would.
+    fn loaded_before(&self, table: &Table, Attempt { entry, report }: &Attempt) -> Result<Option<i64>> {
+        let same_file = format!(
+            "file_digest = {} AND scoped = {}",
+            entry.file.as_ref().map(|file| &file.digest).sql(),
+            entry.scoped
+        );
+        let same = match self.observing {
+            Observing::Snapshot(_) => format!("kind = 'snapshot' AND ({same_file} OR (NOT scoped AND rejected = 0))"),
+            _ => format!("kind = 'delta' AND {same_file}"),
+        };
+        let earlier =
+            ledger::last(self.session.warehouse, table, &format!("as_of = {} AND {same}", report.as_of.sql()))?;
+        Ok(earlier.map(|earlier| earlier.run))
+    }
+
+    fn store(
+        &self,
+        mut table: Table,
+        (span, changes): (Span, &Changes),
+        staged: &Staged,
+        attempt: &mut Attempt,
+    ) -> Result<()> {
+        let Self { session: Session { warehouse, .. }, target: Target { stored, .. }, observing, .. } = *self;
+        let Attempt { entry, report } = attempt;
+        let run = report.run;
+        report.warnings.extend(self.remarks(&table, span, entry.scoped, &report.input)?);
+        ledger::record(warehouse, entry, report)?;
+        if entry.scoped {
+            notes::keep_scope(warehouse, &table, run, observing)?;
+        }
+        if staged.rejected > 0 {
+            notes::keep_rejects(warehouse, &table, report, observing)?;
+        }
+        if changes.differences > 0 || matches!(observing, Observing::Delta(_)) {
+            match span.in_order && !changes.several_a_key {
+                true => append(warehouse, &mut table, run, observing, staged)?,
+                false => drop(splice(warehouse, &mut table, run, Edit::Add { snapshot: observing.is_snapshot() })?),
+            }
+        }
+        table.newest = table.newest.max(Some(span.last));
+        table.undoable_run = Some(run);
+        finish(warehouse, &mut table, stored.as_ref(), report)
+    }
+
+    fn remarks(&self, table: &Table, span: Span, scoped: bool, label: &str) -> Result<Vec<String>> {
+        let mut remarks = Vec::new();
+        if span.last > time::now() + TimeDelta::days(1) {
+            remarks.push(format!(
+                "{label} is dated {}, in the future; `annals undo` takes it back",
+                time::display(span.last)
+            ));
+        }
+        if self.observing.is_snapshot() && !scoped && table.scope().next().is_some() {
+            let previous = ledger::last(self.session.warehouse, table, "kind = 'snapshot'")?;
+            if previous.is_some_and(|previous| previous.scoped) {
+                remarks.push(format!("{label} was taken as complete, and the snapshot before it had a --scope"));
+            }
+        }
+        Ok(remarks)
+    }
+}
+
+/// What follows every change to storage: versions redrawn if a column's role has changed, the views, the catalogue.
+pub(super) fn finish(
+    warehouse: &Warehouse,
+    table: &mut Table,
+    before: Option<&Table>,
+    report: &mut RunReport,
+) -> Result<()> {
+    if before.is_some_and(|before| before.newest.is_some() && table.versions_differently_from(before)) {
+        let redrawn = splice(warehouse, table, report.run, Edit::Regroup)?;
+        if redrawn.added + redrawn.removed > 0 {
+            report.warnings.push(format!(
+                "which columns are tracked has changed, so the past gained {} and lost {}",
+                counted(redrawn.added, "version"),
+                redrawn.removed
+            ));
+        }
+    }
+    report.warnings.extend(views::refresh(warehouse, table, before)?);
+    table.save(warehouse, before)
+}

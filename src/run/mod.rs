@@ -1,0 +1,123 @@
+//! The jobs that write: each extracts, compares and loads in one transaction a run.
+
+mod files;
+mod folder;
+mod ingest;
+mod options;
+pub(crate) mod pair;
+mod session;
+mod source;
+mod undo;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use itertools::Itertools;
+
+pub use options::{LoadOptions, Options, RunOptions, UndoOptions};
+use session::{Permits, Session};
+
+use crate::config::{Config, Location, Settings, same_name};
+use crate::error::{Error, Result, nearest};
+use crate::progress::{Progress, Silent};
+use crate::report::RunReport;
+use crate::warehouse::{Access, Warehouse};
+
+/// A project: a config, if there is one, and a warehouse. The warehouse is held only during a call.
+///
+/// A call fails as a whole only if it cannot start. After that, each table or file has its own [`RunReport`],
+/// with its own error.
+pub struct Annals {
+    pub(crate) config: Config,
+    pub(crate) path: PathBuf,
+    wait: Duration,
+    progress: Box<dyn Progress + Send + Sync>,
+}
+
+impl Annals {
+    /// Reads and checks the config.
+    pub fn open(options: &Options) -> Result<Self> {
+        let config = Config::read(options.config.as_deref())?;
+        let path = options.warehouse.clone().map_or_else(|| config.warehouse(), Ok)?;
+        Ok(Self { config, path, wait: options.wait, progress: Box::new(Silent) })
+    }
+
+    /// The nightly job: reads each configured table from its source.
+    pub fn run(&self, options: &RunOptions) -> Result<Vec<RunReport>> {
+        let tables: Vec<_> =
+            self.chosen(&options.tables)?.into_iter().map(|name| self.source_of(name)).try_collect()?;
+        let warehouse = self.writable(options.dry_run)?;
+        let permits = Permits { replace: options.replace, mass_delete: options.allow_mass_delete };
+        let session = Session { warehouse: &warehouse, progress: &*self.progress, permits, dry_run: options.dry_run };
+        let mut connections = source::Connections::default();
+        let reports = tables.iter().flat_map(|(name, settings, location)| match location {
+            Location::Folder(folder) => folder::run(&session, name, settings, folder),
+            _ => source::run(&session, (name, settings), (&mut connections, location), options.full),
+        });
+        Ok(reports.collect())
+    }
+
+    /// Loads files into a table, oldest first. One that is refused does not stop the others.
+    pub fn load(&self, table: &str, files: &[impl AsRef<Path>], options: &LoadOptions) -> Result<Vec<RunReport>> {
+        let configured = self.config.table(table)?;
+        let settings =
+            configured.as_ref().map_or_else(|| options.settings.clone(), |config| options.settings.or(config));
+        let files = files::named(table, &settings, files, options.as_of)?;
+        let warehouse = self.writable(options.dry_run)?;
+        let permits = Permits { replace: options.replace, mass_delete: options.allow_mass_delete };
+        let session = Session { warehouse: &warehouse, progress: &*self.progress, permits, dry_run: options.dry_run };
+        Ok(files::load(&session, (table, &settings, configured.is_some()), files))
+    }
+
+    /// Withdraws one run: history becomes what the other runs alone would have made it.
+    pub fn undo(&self, run: i64, options: &UndoOptions) -> Result<RunReport> {
+        if !self.path.exists() {
+            self.readable()?;
+        }
+        undo::undo(&self.writable(options.dry_run)?, run, options.dry_run)
+    }
+
+    pub(crate) fn with_progress(self, progress: impl Progress + Send + Sync + 'static) -> Self {
+        Self { progress: Box::new(progress), ..self }
+    }
+
+    pub(crate) fn readable(&self) -> Result<Warehouse> {
+        Warehouse::open(&self.path, Access::Read, self.wait, self.config.threads)
+    }
+
+    fn writable(&self, dry_run: bool) -> Result<Warehouse> {
+        match dry_run && !self.path.exists() {
+            true => Warehouse::in_memory(self.config.threads),
+            false => Warehouse::open(&self.path, Access::Write, self.wait, self.config.threads),
+        }
+    }
+
+    fn chosen(&self, wanted: &[String]) -> Result<Vec<&str>> {
+        let listed = || self.config.tables.keys().map(String::as_str);
+        if listed().next().is_none() {
+            return Err(Error::usage("no table is configured")
+                .with_hint("list sources and tables in annals.toml, or name the file with --config. `annals demo` writes an example"));
+        }
+        let find = |name: &String| {
+            listed().find(|listed| same_name(listed, name)).ok_or_else(|| {
+                Error::usage(format!("the config has no table {name:?}"))
+                    .with_hint(format!("did you mean {}?", nearest(name, listed()).unwrap_or_default()))
+            })
+        };
+        let found: Vec<_> =
+            if wanted.is_empty() { listed().collect() } else { wanted.iter().map(find).try_collect()? };
+        Ok(found.into_iter().unique().collect())
+    }
+
+    fn source_of<'a>(&self, name: &'a str) -> Result<(&'a str, Settings, Location)> {
+        let mut settings = self.config.table(name)?.unwrap_or_default();
+        // Taking `strategy` out of the config must not quietly keep the old one.
+        settings.strategy.get_or_insert_default();
+        let source = settings.source.as_ref().ok_or_else(|| {
+            Error::usage(format!("{name}: no source is set"))
+                .with_hint("add source = \"<name>\", naming an entry of [sources]")
+        })?;
+        let location = self.config.locate(source)?;
+        Ok((name, settings, location))
+    }
+}

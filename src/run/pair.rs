@@ -1,0 +1,56 @@
+//! Two files as two snapshots in a scratch warehouse, so that `diff` reads and compares just as `load` does.
+
+use std::path::Path;
+
+use super::files::{self, DatedFile};
+use super::session::{Permits, Session};
+use crate::config::Settings;
+use crate::error::Result;
+use crate::progress::Silent;
+use crate::report::RunReport;
+use crate::time;
+use crate::value::ColumnType;
+use crate::warehouse::{Table, Warehouse};
+
+pub(crate) const TABLE: &str = "diff";
+
+/// Returns the warehouse and the second file's report, with the warnings of both.
+pub(crate) fn load_pair(paths: [&Path; 2], settings: &Settings) -> Result<(Warehouse, RunReport)> {
+    load(&paths, settings).or_else(|refusal| {
+        // Stored history cannot always turn into text without loss. Here both files are at hand, so it can.
+        let (Ok(old), Ok(new)) = (table_of(paths[0], settings), table_of(paths[1], settings)) else {
+            return Err(refusal);
+        };
+        let mut settings = settings.clone();
+        for column in &old.columns {
+            if new
+                .column(&column.name)
+                .is_some_and(|other| other.column_type.join(column.column_type) == ColumnType::Text)
+            {
+                settings.types.entry(column.name.clone()).or_insert_with(|| "text".into());
+            }
+        }
+        load(&paths, &settings)
+    })
+}
+
+fn table_of(path: &Path, settings: &Settings) -> Result<Table> {
+    Table::named(&load(&[path], settings)?.0, TABLE)
+}
+
+fn load(paths: &[&Path], settings: &Settings) -> Result<(Warehouse, RunReport)> {
+    let mut dated: Vec<DatedFile> = Vec::new();
+    for (at, path) in (0..).zip(paths) {
+        dated.extend(files::named(TABLE, settings, &[path], Some(time::from_micros(at)))?);
+    }
+    let warehouse = Warehouse::in_memory(None)?;
+    let permits = Permits { replace: false, mass_delete: true };
+    let session = Session { warehouse: &warehouse, progress: &Silent, permits, dry_run: false };
+    let mut last = RunReport::default();
+    for mut report in files::load(&session, (TABLE, settings, false), dated) {
+        report.error.take().map_or(Ok(()), Err)?;
+        report.warnings.splice(..0, last.warnings);
+        last = report;
+    }
+    Ok((warehouse, last))
+}

@@ -1,0 +1,92 @@
+//! The transaction around each run: commit it, or roll it back and record why.
+
+use crate::error::{ErrorKind, Result};
+use crate::progress::Progress;
+use crate::report::{RunReport, Status};
+use crate::warehouse::Warehouse;
+use crate::warehouse::ledger::{self, Entry, Kind};
+
+/// The guards that the user has lifted.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Permits {
+    pub(super) replace: bool,
+    pub(super) mass_delete: bool,
+}
+
+pub(super) struct Session<'a> {
+    pub(super) warehouse: &'a Warehouse,
+    pub(super) progress: &'a dyn Progress,
+    pub(super) permits: Permits,
+    pub(super) dry_run: bool,
+}
+
+/// A run in the making.
+pub(super) struct Attempt {
+    pub(super) entry: Entry,
+    pub(super) report: RunReport,
+}
+
+impl Attempt {
+    pub(super) fn new(table: &str, input: &str, kind: Kind) -> Self {
+        Self {
+            entry: Entry::new(kind),
+            report: RunReport { table: table.trim().into(), input: input.into(), ..RunReport::default() },
+        }
+    }
+}
+
+impl Session<'_> {
+    /// Makes one run of each of a table's inputs. Wrong usage ends the series, since the rest would fail alike.
+    pub(super) fn each<T>(
+        &self,
+        inputs: &[T],
+        start: impl Fn(&T) -> Attempt,
+        mut work: impl FnMut(&T, &mut Attempt) -> Result<()>,
+    ) -> Vec<RunReport> {
+        let mut reports = Vec::new();
+        // A dry run keeps one transaction open, so that each input meets the history that those before it would leave.
+        let mut rehearsed: Vec<&T> = Vec::new();
+        let mut open = false;
+        for input in inputs {
+            let mut attempt = start(input);
+            let mut perform = |input, attempt: &mut Attempt| {
+                attempt.report.run = ledger::next_run(self.warehouse)?;
+                work(input, attempt)
+            };
+            let mut outcome = Ok(());
+            if !open {
+                let replay = |()| rehearsed.iter().try_for_each(|&earlier| perform(earlier, &mut start(earlier)));
+                outcome = self.warehouse.begin().and_then(replay);
+            }
+            outcome = outcome.and_then(|()| perform(input, &mut attempt));
+            let stored = outcome.is_ok() && attempt.report.status == Status::Loaded;
+            open = stored && self.dry_run;
+            if open {
+                rehearsed.push(input);
+                attempt.report.status = Status::DryRun;
+            } else if stored {
+                outcome = self.warehouse.commit();
+            }
+            if !stored || outcome.is_err() {
+                self.warehouse.roll_back();
+            }
+            let misused = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Usage);
+            if let Err(error) = outcome {
+                attempt.report = attempt.report.stopped(error);
+                if !self.dry_run && !misused {
+                    // The run's own error says more than a failure to record it would.
+                    let _ = ledger::record(self.warehouse, &attempt.entry, &attempt.report);
+                }
+            }
+            self.progress.finished(&attempt.report);
+            reports.push(attempt.report);
+            if misused {
+                break;
+            }
+        }
+        if open {
+            self.warehouse.roll_back();
+        }
+        reports
+    }
+}

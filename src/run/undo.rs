@@ -1,0 +1,78 @@
+//! Withdrawing a run: the same fold, with its observations left out.
+
+use super::ingest::finish;
+use crate::config::{Plan, Strategy};
+use crate::error::{Error, Result};
+use crate::load::splice::{Edit, splice};
+use crate::report::{RunReport, Status};
+use crate::warehouse::ledger::{self, Entry, Kind, Recorded};
+use crate::warehouse::position::Position;
+use crate::warehouse::schema::History;
+use crate::warehouse::{Table, Warehouse};
+
+pub(super) fn undo(warehouse: &Warehouse, run: i64, dry_run: bool) -> Result<RunReport> {
+    if !dry_run {
+        return warehouse.transaction(|| withdraw(warehouse, run));
+    }
+    warehouse.begin()?;
+    let report = withdraw(warehouse, run);
+    warehouse.roll_back();
+    Ok(RunReport { status: Status::DryRun, ..report? })
+}
+
+fn withdraw(warehouse: &Warehouse, run: i64) -> Result<RunReport> {
+    let entry = Entry::new(Kind::Undo);
+    let (recorded, before) = undoable(warehouse, run)?;
+    let mut table = before.clone();
+    let mut report = RunReport {
+        run: ledger::next_run(warehouse)?,
+        table: table.name.clone(),
+        input: format!("run {run} ({})", recorded.input),
+        as_of: recorded.as_of,
+        ..RunReport::default()
+    };
+    ledger::mark_undone(warehouse, run, report.run)?;
+    let snapshot = recorded.as_of.filter(|_| recorded.kind == Kind::Snapshot);
+    let versions = splice(warehouse, &mut table, report.run, Edit::Withdraw { run, snapshot })?;
+    (report.inserted, report.updated, report.deleted) = (versions.added, versions.altered, versions.removed);
+    warehouse.execute(&format!("DELETE FROM {} WHERE run = {run}", table.notes()))?;
+
+    let history = History::read(warehouse, &table, None)?;
+    let zone = Plan::new(&table.name, table.settings.clone())?.zone;
+    history.shrink(warehouse, &mut table, zone)?;
+    history.arrange(&mut table);
+    table.newest = ledger::newest(warehouse, &table)?;
+    table.undoable_run = None;
+    Position::forget(warehouse, &table.name)?;
+    finish(warehouse, &mut table, Some(&before), &mut report)?;
+    ledger::record(warehouse, &entry, &report)?;
+    Ok(report)
+}
+
+fn undoable(warehouse: &Warehouse, run: i64) -> Result<(Recorded, Table)> {
+    let listed = "`annals runs` lists the runs";
+    let recorded = ledger::find(warehouse, run)?
+        .ok_or_else(|| Error::usage(format!("there is no run {run}")).with_hint(listed))?;
+    if recorded.kind == Kind::Undo {
+        return Err(
+            Error::usage(format!("run {run} is itself an undo")).with_hint("to bring a file back, load it again")
+        );
+    }
+    if recorded.status != "loaded" {
+        return Err(Error::usage(format!("run {run} has no part in history: its status is {}", recorded.status))
+            .with_hint(listed));
+    }
+    let table = Table::named(warehouse, &recorded.table)?;
+    if table.strategy() == Strategy::Overwrite && table.undoable_run != Some(run) {
+        let hint = match table.undoable_run {
+            Some(last) => format!("only its last run, {last}, can be undone. To correct older values, load them again"),
+            None => "its last run is undone already. To correct older values, load them again".into(),
+        };
+        return Err(Error::refused(format!(
+            "{}: the overwrite strategy no longer has what run {run} replaced",
+            table.name
+        ))
+        .with_hint(hint));
+    }
+    Ok((recorded, table))
+}

@@ -1,0 +1,73 @@
+//! Instants, at the warehouse's precision of one microsecond.
+
+use chrono::{DateTime, NaiveDateTime, Offset, SubsecRound, TimeDelta, TimeZone, Utc};
+use chrono_tz::Tz;
+
+use crate::value::{Scalar, Spelling, parse_datetime};
+
+pub(crate) type Time = DateTime<Utc>;
+
+/// The smallest step between two instants.
+pub(crate) const TICK: TimeDelta = TimeDelta::microseconds(1);
+
+pub(crate) const MICROS_PER_DAY: i64 = 86_400_000_000;
+
+pub(crate) fn now() -> Time {
+    whole_micros(Utc::now())
+}
+
+pub(crate) fn whole_micros(time: Time) -> Time {
+    time.trunc_subsecs(6)
+}
+
+pub(crate) fn from_micros(micros: i64) -> Time {
+    Time::from_timestamp_micros(micros).unwrap_or(if micros < 0 { Time::MIN_UTC } else { Time::MAX_UTC })
+}
+
+/// A time as a user types it. Without a zone it is UTC.
+pub(crate) fn parse(text: &str) -> Result<Time, String> {
+    let text = text.trim();
+    if text.eq_ignore_ascii_case("now") {
+        return Ok(now());
+    }
+    parse_datetime(text, &Spelling::default())
+        .and_then(|parsed| micros_of(parsed.value, Tz::UTC))
+        .map(from_micros)
+        .ok_or_else(|| "write a time as 2024-01-31, \"2024-01-31 18:30:00\" or 2024-01-31T18:30:00+01:00".into())
+}
+
+/// The instant that a date or timestamp stands for, where zone-less ones are in `zone`.
+pub(crate) fn micros_of(value: Scalar, zone: Tz) -> Option<i64> {
+    match value {
+        Scalar::Date(days) => local_to_utc(i64::from(days) * MICROS_PER_DAY, zone),
+        Scalar::Timestamp { micros, .. } => local_to_utc(micros, zone),
+        Scalar::Instant { micros, .. } => Some(micros),
+        _ => None,
+    }
+}
+
+/// Settles repeated and skipped local times as DuckDB does, so that Rust and SQL agree on every value.
+pub(crate) fn local_to_utc(micros: i64, zone: Tz) -> Option<i64> {
+    let local = Time::from_timestamp_micros(micros)?.naive_utc();
+    if zone == Tz::UTC {
+        return Some(micros);
+    }
+    match zone.from_local_datetime(&local).latest() {
+        Some(instant) => Some(instant.timestamp_micros()),
+        None => Some(micros - offset_seconds(local.checked_sub_signed(TimeDelta::days(1))?, zone) * 1_000_000),
+    }
+}
+
+pub(crate) fn offset_seconds(utc: NaiveDateTime, zone: Tz) -> i64 {
+    zone.offset_from_utc_datetime(&utc).fix().local_minus_utc().into()
+}
+
+/// A time for a message.
+pub(crate) fn display(time: Time) -> String {
+    time.format("%Y-%m-%d %H:%M:%S%.f UTC").to_string()
+}
+
+/// Whether history can be dated at this time: the years 1 to 9999, which every client and format can write.
+pub(crate) fn is_storable(micros: i64) -> bool {
+    (-62_135_596_800_000_000..253_402_300_800_000_000).contains(&micros)
+}

@@ -1,0 +1,86 @@
+//! Arrow's many types, mapped to the few that are stored.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, StringArray, make_array, new_null_array};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Field, TimeUnit, TimestampNanosecondType};
+use arrow::error::ArrowError;
+use arrow::json::writer::{EncoderOptions, make_encoder};
+
+use super::{ColumnType, to_text};
+use crate::error::{OrFail, Result};
+
+pub(crate) fn type_of(data_type: &DataType) -> ColumnType {
+    use DataType::*;
+    let integer = |bits, signed| ColumnType::Integer { bits, signed };
+    match data_type {
+        Null => ColumnType::Unknown,
+        Boolean => ColumnType::Boolean,
+        Int8 => integer(8, true),
+        Int16 => integer(16, true),
+        Int32 => integer(32, true),
+        Int64 => integer(64, true),
+        UInt8 => integer(8, false),
+        UInt16 => integer(16, false),
+        UInt32 => integer(32, false),
+        UInt64 => integer(64, false),
+        Float16 | Float32 => ColumnType::Float,
+        Float64 => ColumnType::Double,
+        Decimal32(precision, scale @ 0..)
+        | Decimal64(precision, scale @ 0..)
+        | Decimal128(precision, scale @ 0..)
+        | Decimal256(precision @ ..=38, scale @ 0..) => {
+            ColumnType::Decimal { precision: *precision, scale: scale.unsigned_abs() }
+        }
+        Date32 | Date64 => ColumnType::Date,
+        Time32(_) | Time64(TimeUnit::Microsecond) => ColumnType::Time,
+        Timestamp(_, Some(_)) => ColumnType::TimestampTz,
+        Timestamp(TimeUnit::Nanosecond, None) => ColumnType::TimestampNs,
+        Timestamp(_, None) => ColumnType::Timestamp,
+        Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => ColumnType::Blob,
+        Dictionary(_, values) => type_of(values),
+        nested if nested.is_nested() => ColumnType::Json,
+        _ => ColumnType::Text,
+    }
+}
+
+/// The same values in the one Arrow layout that `column_type` has.
+pub(crate) fn normalize(array: &ArrayRef, column_type: ColumnType) -> Result<ArrayRef> {
+    let doing = "converting a column";
+    let wanted = column_type.arrow();
+    match (array.data_type(), column_type) {
+        (found, _) if *found == wanted => Ok(array.clone()),
+        (DataType::Null, _) => Ok(new_null_array(&wanted, array.len())),
+        (DataType::FixedSizeBinary(16), ColumnType::Uuid) => {
+            let uuids = array.as_fixed_size_binary().iter().map(|bytes| uuid::Uuid::from_slice(bytes?).ok());
+            Ok(Arc::new(uuids.map(|uuid| Some(uuid?.to_string())).collect::<StringArray>()))
+        }
+        (found, ColumnType::Json) if found.is_nested() => json_text(array).or_fail(doing),
+        (DataType::Timestamp(TimeUnit::Microsecond, Some(_)), _) => {
+            array.to_data().into_builder().data_type(wanted).build().map(make_array).or_fail(doing)
+        }
+        // Left for the conversion, which names each row whose nanoseconds have no place in a TIMESTAMPTZ.
+        (DataType::Timestamp(TimeUnit::Nanosecond, Some(_)), _)
+            if array.as_primitive::<TimestampNanosecondType>().iter().flatten().any(|nanos| nanos % 1000 != 0) =>
+        {
+            Ok(array.clone())
+        }
+        (DataType::Duration(_) | DataType::Interval(_), _) => Ok(Arc::new(to_text(array)?)),
+        _ => cast_with_options(array, &wanted, &CastOptions { safe: false, ..CastOptions::default() }).or_fail(doing),
+    }
+}
+
+fn json_text(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    let field = Arc::new(Field::new("", array.data_type().clone(), true));
+    let options = EncoderOptions::default().with_explicit_nulls(true);
+    let mut encoder = make_encoder(&field, array, &options)?;
+    let texts = (0..array.len()).map(|row| {
+        array.is_valid(row).then(|| {
+            let mut json = Vec::new();
+            encoder.encode(row, &mut json);
+            String::from_utf8_lossy(&json).into_owned()
+        })
+    });
+    Ok(Arc::new(texts.collect::<StringArray>()))
+}

@@ -1,0 +1,109 @@
+//! Column types, and the ways between text and typed values that lose nothing.
+
+mod arrow_types;
+mod convert;
+mod datetime;
+mod number;
+mod profile;
+mod text;
+mod types;
+
+pub(crate) use arrow_types::{normalize, type_of};
+pub(crate) use convert::Conversion;
+pub(crate) use datetime::parse_datetime;
+pub(crate) use profile::{Profile, settle_spellings};
+pub(crate) use text::{canonical_sql, float_text, to_text};
+pub(crate) use types::ColumnType;
+
+/// What a piece of text stands for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Scalar {
+    Boolean(bool),
+    /// `digits` times ten to the power of minus `scale`.
+    Number {
+        digits: i128,
+        scale: u8,
+    },
+    /// A number too large or small for 38 digits.
+    Double(f64),
+    Date(i32),
+    Time(i64),
+    Timestamp {
+        micros: i64,
+        nanos: u16,
+    },
+    Instant {
+        micros: i64,
+        nanos: u16,
+    },
+    /// `1,234` or `03/04/2024`, until a setting or another value settles it.
+    Ambiguous(Ambiguity),
+    Text,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Ambiguity {
+    Number,
+    Date,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Parsed {
+    pub(crate) value: Scalar,
+    /// The text is just what annals would write for the value.
+    canonical: bool,
+    evidence: Evidence,
+}
+
+impl Parsed {
+    fn new(value: Scalar, canonical: bool) -> Self {
+        Self { value, canonical, evidence: Evidence::default() }
+    }
+}
+
+/// What unambiguous values give away about their neighbours.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+struct Evidence {
+    point: bool,
+    comma: bool,
+    day_first: bool,
+    month_first: bool,
+}
+
+impl Evidence {
+    fn or(self, other: Self) -> Self {
+        Self {
+            point: self.point | other.point,
+            comma: self.comma | other.comma,
+            day_first: self.day_first | other.day_first,
+            month_first: self.month_first | other.month_first,
+        }
+    }
+}
+
+/// How one column of an input writes its numbers and dates.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Spelling {
+    pub(crate) decimal: DecimalMark,
+    pub(crate) dates: DateOrder,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum DecimalMark {
+    /// A semicolon file, where either is common.
+    Unknown,
+    /// `1.234` has a decimal point unless a neighbour shows otherwise.
+    #[default]
+    LikelyPoint,
+    Point,
+    Comma,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) enum DateOrder {
+    #[default]
+    Unknown,
+    DayFirst,
+    MonthFirst,
+    Format(String),
+}

@@ -1,0 +1,145 @@
+//! The record of every run.
+
+use super::{Table, Warehouse, time_at};
+use crate::error::Result;
+use crate::report::{RunReport, Status};
+use crate::sql::Literal;
+use crate::time::{self, Time};
+
+/// What a run observes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kind {
+    Snapshot,
+    Delta,
+    Poll,
+    Undo,
+}
+
+impl Kind {
+    const ALL: [Self; 4] = [Self::Snapshot, Self::Delta, Self::Poll, Self::Undo];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Snapshot => "snapshot",
+            Self::Delta => "delta",
+            Self::Poll => "poll",
+            Self::Undo => "undo",
+        }
+    }
+}
+
+/// How a file is known again.
+#[derive(Clone, Debug)]
+pub(crate) struct FileMark {
+    pub(crate) name: String,
+    /// Size and time of the last write. While they stand, the file is not read again to find its digest.
+    pub(crate) stat: String,
+    pub(crate) digest: String,
+}
+
+/// What the ledger keeps of a run beside its report.
+pub(crate) struct Entry {
+    pub(crate) kind: Kind,
+    pub(crate) started_at: Time,
+    pub(crate) scoped: bool,
+    pub(crate) file: Option<FileMark>,
+}
+
+impl Entry {
+    pub(crate) fn new(kind: Kind) -> Self {
+        Self { kind, started_at: time::now(), scoped: false, file: None }
+    }
+}
+
+pub(crate) struct Recorded {
+    pub(crate) run: i64,
+    pub(crate) table: String,
+    pub(crate) kind: Kind,
+    pub(crate) status: String,
+    pub(crate) input: String,
+    pub(crate) as_of: Option<Time>,
+    pub(crate) scoped: bool,
+    pub(crate) file: Option<FileMark>,
+}
+
+pub(crate) fn next_run(warehouse: &Warehouse) -> Result<i64> {
+    warehouse.one("SELECT coalesce(max(run), 0) + 1 FROM _annals.runs", |row| row.get(0))
+}
+
+pub(crate) fn record(warehouse: &Warehouse, entry: &Entry, report: &RunReport) -> Result<()> {
+    let RunReport { run, read, inserted, updated, deleted, unchanged, rejected, .. } = report;
+    let file = entry.file.as_ref();
+    warehouse.execute(&format!(
+        "INSERT INTO _annals.runs VALUES ({run}, {table}, '{kind}', '{status}', {input}, {as_of}, {started}, {finished},
+             {read}, {inserted}, {updated}, {deleted}, {unchanged}, {rejected}, NULL, {error}, {scoped},
+             {name}, {stat}, {digest})",
+        table = report.table.sql(),
+        kind = entry.kind.name(),
+        status = if report.error.is_some() { report.status } else { Status::Loaded },
+        input = report.input.sql(),
+        as_of = report.as_of.sql(),
+        started = entry.started_at.sql(),
+        finished = time::now().sql(),
+        error = report.error.as_ref().map(ToString::to_string).sql(),
+        scoped = entry.scoped,
+        name = file.map(|file| &file.name).sql(),
+        stat = file.map(|file| &file.stat).sql(),
+        digest = file.map(|file| &file.digest).sql(),
+    ))
+}
+
+pub(crate) fn mark_undone(warehouse: &Warehouse, run: i64, by: i64) -> Result<()> {
+    warehouse.execute(&format!("UPDATE _annals.runs SET status = 'undone', undone_by = {by} WHERE run = {run}"))
+}
+
+pub(crate) fn find(warehouse: &Warehouse, run: i64) -> Result<Option<Recorded>> {
+    Ok(select(warehouse, &format!("run = {run}"))?.pop())
+}
+
+/// The time of the table's latest observation.
+pub(crate) fn newest(warehouse: &Warehouse, table: &Table) -> Result<Option<Time>> {
+    warehouse.one(&format!("SELECT epoch_us(max(as_of)) FROM _annals.runs WHERE {}", in_force(&table.name)), |row| {
+        time_at(row, 0)
+    })
+}
+
+/// The runs that loaded a file into the table, undone ones too.
+pub(crate) fn files(warehouse: &Warehouse, table: &str) -> Result<Vec<Recorded>> {
+    let of_table = format!("lower(table_name) = lower({})", table.sql());
+    select(warehouse, &format!("{of_table} AND status IN ('loaded', 'undone') AND file_name IS NOT NULL"))
+}
+
+/// The table's newest run in force that meets `condition`.
+pub(crate) fn last(warehouse: &Warehouse, table: &Table, condition: &str) -> Result<Option<Recorded>> {
+    let newest = format!("SELECT max(run) FROM _annals.runs WHERE {} AND {condition}", in_force(&table.name));
+    Ok(select(warehouse, &format!("run = ({newest})"))?.pop())
+}
+
+/// A condition on `_annals.runs`: the runs whose observations make up the table's history.
+pub(crate) fn in_force(table: &str) -> String {
+    format!("table_name = {} AND status = 'loaded' AND kind <> 'undo'", table.sql())
+}
+
+fn select(warehouse: &Warehouse, condition: &str) -> Result<Vec<Recorded>> {
+    let sql = format!(
+        "SELECT run, table_name, kind, status, input, epoch_us(as_of), scoped, file_name, file_stat, file_digest
+         FROM _annals.runs WHERE {condition} ORDER BY run"
+    );
+    warehouse.rows(&sql, |row| {
+        let kind: String = row.get(2)?;
+        let file = match row.get::<_, Option<String>>(7)? {
+            Some(name) => Some(FileMark { name, stat: row.get(8)?, digest: row.get(9)? }),
+            None => None,
+        };
+        Ok(Recorded {
+            run: row.get(0)?,
+            table: row.get(1)?,
+            kind: Kind::ALL.into_iter().find(|known| known.name() == kind).unwrap_or(Kind::Undo),
+            status: row.get(3)?,
+            input: row.get(4)?,
+            as_of: time_at(row, 5)?,
+            scoped: row.get(6)?,
+            file,
+        })
+    })
+}

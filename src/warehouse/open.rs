@@ -1,0 +1,155 @@
+//! Opening the file: creating it whole, waiting for other processes, and checking its format.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
+
+use duckdb::{Config, Connection};
+
+use super::Warehouse;
+use crate::error::{Error, ErrorKind, OrFail, Result};
+use crate::sql::Literal;
+
+const FORMAT_VERSION: u64 = 1;
+const BOOKKEEPING: &str = include_str!("../../schemas/warehouse.sql");
+/// DuckDB 1.4 cannot open a file in a later version's default format.
+const STORAGE: &str = "STORAGE_VERSION 'v1.4.0'";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Access {
+    Read,
+    Write,
+}
+
+/// File locks belong to a process, so they do not keep its own threads apart.
+pub(super) struct Claim(PathBuf);
+
+static CLAIMED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+static RELEASED: Condvar = Condvar::new();
+
+impl Claim {
+    fn wait_for(path: &Path, wait: Duration) -> Result<Self> {
+        let file = path.canonicalize().or_fail(format_args!("cannot open {}", path.display()))?;
+        let claimed = CLAIMED.lock().unwrap_or_else(PoisonError::into_inner);
+        let waited = RELEASED.wait_timeout_while(claimed, wait, |claimed| claimed.contains(&file));
+        let (mut claimed, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        if claimed.contains(&file) {
+            return Err(busy(path, "another call in this process"));
+        }
+        claimed.push(file.clone());
+        Ok(Self(file))
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        CLAIMED.lock().unwrap_or_else(PoisonError::into_inner).retain(|file| *file != self.0);
+        RELEASED.notify_all();
+    }
+}
+
+impl Warehouse {
+    pub(crate) fn open(path: &Path, access: Access, wait: Duration, threads: Option<NonZeroUsize>) -> Result<Self> {
+        if !path.exists() {
+            if access == Access::Read {
+                return Err(Error::usage(format!("there is no warehouse at {}", path.display()))
+                    .with_hint("`annals load` or `annals run` creates one, and --warehouse names another"));
+            }
+            create(path).map_err(|error| error.about(format!("cannot create {}", path.display())))?;
+        }
+        let mut warehouse = Self::connect(threads)?;
+        let started = Instant::now();
+        warehouse.claim = Some(Claim::wait_for(path, wait)?);
+        while let Err(error) = warehouse.attach(path, if access == Access::Read { "READ_ONLY" } else { STORAGE }) {
+            let message = error.to_string();
+            let Some((_, holder)) = message.split_once("Conflicting lock is held") else {
+                return Err(Error::failed(format!("cannot open {}: {message}", path.display()))
+                    .with_hint("--warehouse names a DuckDB file that this user may open"));
+            };
+            if started.elapsed() >= wait {
+                return Err(busy(path, holder));
+            }
+            thread::sleep(Duration::from_millis(50));
+        }
+        warehouse.check_format(path, access)?;
+        Ok(warehouse)
+    }
+
+    /// A warehouse that is gone when it is dropped.
+    pub(crate) fn in_memory(threads: Option<NonZeroUsize>) -> Result<Self> {
+        let warehouse = Self::connect(threads)?;
+        let spill = std::env::temp_dir().join(format!("annals-{}", uuid::Uuid::new_v4()));
+        warehouse.execute(&format!(
+            "SET temp_directory = {}; ATTACH ':memory:' AS warehouse; USE warehouse; {BOOKKEEPING}",
+            spill.to_string_lossy().as_ref().sql()
+        ))?;
+        Ok(warehouse)
+    }
+
+    fn connect(threads: Option<NonZeroUsize>) -> Result<Self> {
+        let threads = threads.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
+        let config = Config::default()
+            .with("autoinstall_known_extensions", "false")
+            .and_then(|config| config.with("autoload_known_extensions", "false"))
+            .and_then(|config| config.with("threads", threads.to_string()));
+        let connection = config.and_then(Connection::open_in_memory_with_flags).or_fail("cannot start DuckDB")?;
+        let warehouse = Self { connection, threads, scratch_tables: Default::default(), claim: None };
+        warehouse.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'")?;
+        Ok(warehouse)
+    }
+
+    /// Attached under a fixed name, because a catalog named after the file could hide a schema.
+    fn attach(&self, path: &Path, option: &str) -> Result<()> {
+        // An absolute path cannot be taken for a URL or an extension's prefix.
+        let path = std::path::absolute(path).or_fail("cannot find the current folder")?;
+        let path = path.to_str().ok_or_else(|| Error::usage("the warehouse's path is not valid UTF-8"))?;
+        let (file, spill) = (path.sql(), format!("{path}.tmp").sql());
+        let attach =
+            format!("ATTACH {file} AS warehouse (TYPE duckdb, {option}); USE warehouse; SET temp_directory = {spill}");
+        self.connection.execute_batch(&attach).map_err(|error| Error::failed(error.to_string()))
+    }
+
+    fn check_format(&self, path: &Path, access: Access) -> Result<()> {
+        let Ok(version) = self.count("SELECT version FROM _annals.format") else {
+            // A DuckDB file of the user's own can take history beside its tables.
+            return match access {
+                Access::Write => self.transaction(|| self.execute(BOOKKEEPING)),
+                Access::Read => Err(Error::usage(format!("{} holds no history yet", path.display()))
+                    .with_hint("`annals load` or `annals run` starts it")),
+            };
+        };
+        if version > FORMAT_VERSION {
+            return Err(Error::failed(format!(
+                "{} is in format {version}, and this annals knows formats up to {FORMAT_VERSION}",
+                path.display()
+            ))
+            .with_hint("upgrade annals. The file was not changed."));
+        }
+        Ok(())
+    }
+}
+
+/// Built aside and moved into place, so that neither a crash nor a second process meets half a file.
+fn create(path: &Path) -> Result<()> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    fs::create_dir_all(folder).or_fail("making its folder")?;
+    let aside = tempfile::Builder::new().prefix(".annals-").tempdir_in(folder).or_fail("writing in its folder")?;
+    let fresh = aside.path().join("warehouse.duckdb");
+    let warehouse = Warehouse::connect(NonZeroUsize::new(1))?;
+    warehouse.attach(&fresh, STORAGE)?;
+    warehouse.execute(&format!("BEGIN; {BOOKKEEPING} COMMIT; CHECKPOINT warehouse"))?;
+    drop(warehouse);
+    let fresh = tempfile::TempPath::try_from_path(fresh).or_fail("moving it into place")?;
+    match fresh.persist_noclobber(path) {
+        Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(lost).or_fail("moving it into place"),
+        _ => Ok(()),
+    }
+}
+
+fn busy(path: &Path, holder: &str) -> Error {
+    let holder = holder.split_inclusive(')').next().unwrap_or(holder).trim().trim_start_matches("in ");
+    Error::new(ErrorKind::Busy, format!("{} is held by {holder}", path.display()))
+        .with_hint("close that process, or wait longer with --wait SECONDS")
+}

@@ -1,0 +1,44 @@
+//! Changing a stored column's type, only where every value survives.
+
+use chrono_tz::Tz;
+
+use super::{Table, Warehouse};
+use crate::error::Result;
+use crate::sql::Literal;
+use crate::value::{ColumnType, canonical_sql};
+
+/// Returns false, and changes nothing, if a stored value would not come back the same from the new type.
+pub(crate) fn retype(warehouse: &Warehouse, table: &mut Table, index: usize, to: ColumnType, zone: Tz) -> Result<bool> {
+    let (name, from) = (table.columns[index].stored(), table.columns[index].column_type);
+    let converted = conversion(&name, from, to, zone);
+    if from != ColumnType::Unknown {
+        let back = conversion(&converted, to, from, zone);
+        let lost =
+            table.storage().map(|storage| format!("SELECT 1 FROM {storage} WHERE {back} IS DISTINCT FROM {name}"));
+        if warehouse.first(&format!("{} LIMIT 1", lost.join(" UNION ALL ")), |_| Ok(()))?.is_some() {
+            return Ok(false);
+        }
+    }
+    if from.sql() != to.sql() {
+        for storage in table.storage() {
+            warehouse.execute(&format!("ALTER TABLE {storage} ALTER {name} TYPE {} USING {converted}", to.sql()))?;
+        }
+    }
+    table.columns[index].column_type = to;
+    Ok(true)
+}
+
+fn conversion(value: &str, from: ColumnType, to: ColumnType, zone: Tz) -> String {
+    let zone = zone.name().sql();
+    let source = match (from, to) {
+        (ColumnType::Unknown, _) | (_, ColumnType::Unknown) => "NULL".into(),
+        (_, ColumnType::Blob) => format!("encode({})", canonical_sql(value, from)),
+        (_, ColumnType::TimestampTz) if from.is_datetime() => format!("timezone({zone}, CAST({value} AS TIMESTAMP))"),
+        (ColumnType::TimestampTz, _) if to.is_datetime() => format!("timezone({zone}, {value})"),
+        _ if from.is_datetime() && to.is_datetime() => value.into(),
+        _ if from.is_exact_number() && to.is_exact_number() => value.into(),
+        // By way of the text, so that the float 1.1 becomes the double 1.1, as an incoming 1.1 does.
+        _ => canonical_sql(value, from),
+    };
+    format!("TRY_CAST({source} AS {})", to.sql())
+}

@@ -1,0 +1,290 @@
+//! A stored table's entry in the catalogue, and the pieces of SQL that follow from its columns.
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::{Warehouse, time_at};
+use crate::config::{Settings, Strategy, same_name};
+use crate::error::{Error, OrFail, Result, nearest};
+use crate::sql::{self, Literal, ident};
+use crate::time::Time;
+use crate::value::{ColumnType, canonical_sql};
+
+/// The end of an open segment, in queries that treat open and closed ones alike.
+pub(crate) const FOREVER: &str = "TIMESTAMPTZ 'infinity'";
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Role {
+    Key,
+    Tracked,
+    Overwrite,
+    PunchThrough,
+    /// Dates the rows. Kept in place like `Overwrite`, but a new stamp alone is not reported as a change.
+    Stamp,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Column {
+    pub(crate) id: i64,
+    pub(crate) name: String,
+    pub(crate) column_type: ColumnType,
+    pub(crate) role: Role,
+    pub(crate) in_scope: bool,
+    pub(crate) filled_at: Option<Time>,
+}
+
+impl Column {
+    /// The column in storage. Users' names appear only in views, so none can clash with the bookkeeping.
+    pub(crate) fn stored(&self) -> String {
+        format!("c{}", self.id)
+    }
+
+    pub(crate) fn of(&self, alias: &str) -> String {
+        format!("{alias}.c{}", self.id)
+    }
+
+    /// The value as text that a person reads.
+    pub(crate) fn text_of(&self, alias: &str) -> String {
+        self.as_text(&self.of(alias))
+    }
+
+    /// `value` is an expression of this column's type.
+    pub(crate) fn as_text(&self, value: &str) -> String {
+        match self.column_type {
+            ColumnType::Blob => format!(r"'\x' || lower(hex({value}))"),
+            other => canonical_sql(value, other),
+        }
+    }
+
+    pub(crate) fn differs(&self, a: &str, b: &str) -> String {
+        format!("({} IS DISTINCT FROM {})", self.of(a), self.of(b))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Table {
+    pub(crate) id: i64,
+    pub(crate) name: String,
+    pub(crate) settings: Settings,
+    /// In the order that users see.
+    pub(crate) columns: Vec<Column>,
+    pub(crate) source_columns: Vec<String>,
+    pub(crate) next_version_id: i64,
+    pub(crate) newest: Option<Time>,
+    pub(crate) undoable_run: Option<i64>,
+    pub(crate) views_digest: Option<String>,
+}
+
+impl Table {
+    pub(crate) fn names(warehouse: &Warehouse) -> Result<Vec<String>> {
+        warehouse.rows("SELECT table_name FROM _annals.tables ORDER BY table_name", |row| row.get(0))
+    }
+
+    /// The entry of a table that is not stored yet.
+    pub(crate) fn fresh(warehouse: &Warehouse, name: &str) -> Result<Self> {
+        let id = warehouse.one("SELECT coalesce(max(table_id), 0) + 1 FROM _annals.tables", |row| row.get(0))?;
+        Ok(Self { id, name: name.into(), next_version_id: 1, ..Self::default() })
+    }
+
+    /// The table, or an error that suggests another.
+    pub(crate) fn named(warehouse: &Warehouse, name: &str) -> Result<Self> {
+        if let Some(table) = Self::find(warehouse, name)? {
+            return Ok(table);
+        }
+        let hint = match nearest(name, Self::names(warehouse)?.iter().map(String::as_str)) {
+            Some(known) => format!("did you mean {known}? `annals status` lists the tables"),
+            None => "nothing has been loaded yet".into(),
+        };
+        Err(Error::usage(format!("the warehouse has no table {name:?}")).with_hint(hint))
+    }
+
+    pub(crate) fn find(warehouse: &Warehouse, name: &str) -> Result<Option<Self>> {
+        let sql = format!(
+            "SELECT table_id, table_name, next_version_id, epoch_us(newest), undoable_run, views_digest,
+                    settings, source_columns
+             FROM _annals.tables WHERE lower(table_name) = lower({})",
+            name.trim().sql()
+        );
+        let found = warehouse.first(&sql, |row| {
+            let table = Self {
+                id: row.get(0)?,
+                name: row.get(1)?,
+                next_version_id: row.get(2)?,
+                newest: time_at(row, 3)?,
+                undoable_run: row.get(4)?,
+                views_digest: row.get(5)?,
+                ..Self::default()
+            };
+            Ok((table, row.get::<_, String>(6)?, row.get::<_, String>(7)?))
+        })?;
+        let Some((mut table, settings, source_columns)) = found else { return Ok(None) };
+        table.settings = serde_json::from_str(&settings).or_fail("reading a table's settings")?;
+        table.source_columns = serde_json::from_str(&source_columns).or_fail("reading a table's columns")?;
+        table.columns = read_columns(warehouse, table.id)?;
+        Ok(Some(table))
+    }
+
+    /// Writes the entry. `before` is the entry as it was read.
+    pub(crate) fn save(&self, warehouse: &Warehouse, before: Option<&Self>) -> Result<()> {
+        let id = self.id;
+        if before.is_none_or(|before| before.columns != self.columns) {
+            let rows = self.columns.iter().enumerate().map(|(position, column)| {
+                let role = serde_json::json!(column.role);
+                format!(
+                    "({id}, {}, {position}, {}, '{}', {}, {}, {})",
+                    column.id,
+                    column.name.sql(),
+                    column.column_type,
+                    role.as_str().sql(),
+                    column.in_scope,
+                    column.filled_at.sql()
+                )
+            });
+            warehouse.execute(&format!(
+                "DELETE FROM _annals.stored_columns WHERE table_id = {id};
+                 INSERT INTO _annals.stored_columns VALUES {}",
+                rows.format(", ")
+            ))?;
+        }
+        warehouse.execute(&format!(
+            "DELETE FROM _annals.tables WHERE table_id = {id};
+             INSERT INTO _annals.tables VALUES ({id}, {}, '{}', {}, {}, {}, {}, {}, {})",
+            self.name.sql(),
+            self.strategy(),
+            serde_json::Value::from(self.settings.to_json()).to_string().sql(),
+            serde_json::json!(self.source_columns).to_string().sql(),
+            self.next_version_id,
+            self.newest.sql(),
+            self.undoable_run.sql(),
+            self.views_digest.sql()
+        ))
+    }
+
+    pub(crate) fn strategy(&self) -> Strategy {
+        self.settings.strategy.unwrap_or_default()
+    }
+
+    pub(crate) fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| same_name(&column.name, name))
+    }
+
+    /// In the order in which the key was given.
+    pub(crate) fn key(&self) -> Vec<&Column> {
+        self.settings.key.iter().filter_map(|name| self.column(name)).collect()
+    }
+
+    pub(crate) fn scope(&self) -> impl Iterator<Item = &Column> {
+        self.columns.iter().filter(|column| column.in_scope)
+    }
+
+    pub(crate) fn tracked(&self) -> impl Iterator<Item = &Column> {
+        self.columns.iter().filter(|column| column.role == Role::Tracked)
+    }
+
+    pub(crate) fn open(&self) -> String {
+        format!("_annals.t{}_open", self.id)
+    }
+
+    pub(crate) fn closed(&self) -> String {
+        format!("_annals.t{}_closed", self.id)
+    }
+
+    pub(crate) fn notes(&self) -> String {
+        format!("_annals.t{}_notes", self.id)
+    }
+
+    pub(crate) fn storage(&self) -> [String; 3] {
+        [self.open(), self.closed(), self.notes()]
+    }
+
+    /// Open segments, and closed ones that reach `since`, as one relation.
+    pub(crate) fn segments(&self, since: Option<Time>) -> String {
+        let shared =
+            format!("rowid AS row_id, {}, observed_at, valid_from, version_id, run, fingerprint", self.all("s"));
+        let recent = since.map_or_else(|| "true".into(), |since| format!("valid_to >= {}", since.sql()));
+        format!(
+            "(SELECT {shared}, {FOREVER} AS valid_to, NULL::BIGINT AS end_run, false AS superseded FROM {open} s
+              UNION ALL
+              SELECT {shared}, valid_to, end_run, superseded FROM {closed} s WHERE {recent})",
+            open = self.open(),
+            closed = self.closed()
+        )
+    }
+
+    /// `alias.c1, alias.c2, ...`
+    pub(crate) fn all(&self, alias: &str) -> String {
+        self.columns.iter().map(|column| column.of(alias)).join(", ")
+    }
+
+    /// `alias.c1 AS "id", ...`
+    pub(crate) fn all_named(&self, alias: &str) -> String {
+        self.columns.iter().map(|column| format!("{} AS {}", column.of(alias), ident(&column.name))).join(", ")
+    }
+
+    pub(crate) fn keys(&self, alias: &str) -> String {
+        self.key().iter().map(|column| column.of(alias)).join(", ")
+    }
+
+    /// `id=17`, for a message.
+    pub(crate) fn key_text(&self, alias: &str) -> String {
+        let part =
+            |column: &&Column| format!("{} || '=' || coalesce({}, '')", column.name.sql(), column.text_of(alias));
+        self.key().iter().map(part).join(" || ', ' || ")
+    }
+
+    /// In part of a compound key, NULL is a value.
+    pub(crate) fn same_key(&self, a: &str, b: &str) -> String {
+        let key = self.key();
+        let equals = if key.len() == 1 { "=" } else { "IS NOT DISTINCT FROM" };
+        key.iter().map(|column| format!("({} {equals} {})", column.of(a), column.of(b))).join(" AND ")
+    }
+
+    /// Whether the rows differ in a column with one of the roles that `counts` accepts.
+    pub(crate) fn differs(&self, a: &str, b: &str, counts: impl Fn(Role) -> bool) -> String {
+        let compared = self.columns.iter().filter(|column| column.role != Role::Key && counts(column.role));
+        sql::any(compared.map(|column| column.differs(a, b)))
+    }
+
+    /// Whether the same segments would make other versions now than they did `before`.
+    pub(crate) fn versions_differently_from(&self, before: &Self) -> bool {
+        let rule = |column: &Column| (column.role == Role::Tracked).then_some(column.filled_at);
+        let changed = |now: &Column| before.columns.iter().any(|was| was.id == now.id && rule(was) != rule(now));
+        self.strategy() != Strategy::Overwrite && self.columns.iter().any(changed)
+    }
+
+    /// Whether `new`, observed right after `old`, starts a version.
+    pub(crate) fn starts_version(&self, new: &str, old: &str) -> String {
+        sql::any(self.tracked().map(|column| match column.filled_at {
+            None => column.differs(new, old),
+            Some(at) => format!(
+                "({} AND NOT ({} IS NULL AND {new}.observed_at <= {}))",
+                column.differs(new, old),
+                column.of(old),
+                at.sql()
+            ),
+        }))
+    }
+}
+
+fn read_columns(warehouse: &Warehouse, table_id: i64) -> Result<Vec<Column>> {
+    let sql = format!(
+        "SELECT column_id, column_name, type, role, in_scope, epoch_us(filled_at)
+         FROM _annals.stored_columns WHERE table_id = {table_id} ORDER BY position"
+    );
+    let rows = warehouse.rows(&sql, |row| {
+        Ok((
+            row.get(0)?,
+            row.get(1)?,
+            row.get::<_, String>(2)?,
+            row.get::<_, String>(3)?,
+            row.get(4)?,
+            time_at(row, 5)?,
+        ))
+    })?;
+    let columns = rows.into_iter().map(|(id, name, column_type, role, in_scope, filled_at)| {
+        let role = serde_json::from_value(role.into()).or_fail("reading a column's role")?;
+        Ok(Column { id, name, column_type: column_type.parse()?, role, in_scope, filled_at })
+    });
+    columns.collect()
+}
