@@ -1,0 +1,112 @@
+//! A throwaway project folder, driven through the built binary as a user would drive it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{AssertSqlSafe, Connection, SqliteConnection};
+use tempfile::TempDir;
+
+pub(crate) struct Project(TempDir);
+
+#[derive(Debug)]
+pub(crate) struct Outcome {
+    pub(crate) code: Option<i32>,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+impl Outcome {
+    pub(crate) fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+
+    #[track_caller]
+    pub(crate) fn expect(self, code: i32, said: &str) -> Self {
+        assert!(
+            self.code == Some(code) && self.stderr.contains(said),
+            "wanted exit {code} and {said:?}, got {self:#?}"
+        );
+        self
+    }
+}
+
+impl Project {
+    pub(crate) fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub(crate) fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+        self
+    }
+
+    /// `line` is split as a shell would split it, and may start with NAME=value.
+    pub(crate) fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_annals"));
+        let mut words = shlex::split(line).unwrap().into_iter().peekable();
+        while let Some(setting) = words.next_if(|word| word.contains('=')) {
+            command.envs(setting.split_once('='));
+        }
+        command.args(words).current_dir(self.0.path()).stdin(Stdio::null());
+        command
+    }
+
+    pub(crate) fn run(&self, line: &str) -> Outcome {
+        Outcome::of(&mut self.command(line))
+    }
+
+    #[track_caller]
+    pub(crate) fn ok(&self, line: &str) -> Outcome {
+        self.run(line).expect(0, "")
+    }
+
+    #[track_caller]
+    pub(crate) fn csv(&self, line: &str) -> String {
+        self.ok(&format!("{line} --output csv")).stdout
+    }
+
+    #[track_caller]
+    pub(crate) fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.ok(&format!("{line} --output json")).stdout).unwrap()
+    }
+
+    /// A query's rows as CSV, without the header.
+    #[track_caller]
+    pub(crate) fn query(&self, sql: &str) -> String {
+        let text = self.csv(&format!("sql {}", shlex::try_quote(sql).unwrap()));
+        text.split_once('\n').unwrap().1.trim_end().to_owned()
+    }
+
+    /// Runs statements in `source.db`.
+    pub(crate) fn sqlite(&self, statements: &str) -> &Self {
+        let options = SqliteConnectOptions::new().filename(self.path("source.db")).create_if_missing(true);
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+            let mut source = SqliteConnection::connect_with(&options).await.unwrap();
+            sqlx::raw_sql(AssertSqlSafe(statements)).execute(&mut source).await.unwrap();
+            source.close().await.unwrap();
+        });
+        self
+    }
+}
+
+pub(crate) fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// The entries of a folder, by name.
+pub(crate) fn listed(folder: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    paths.sort();
+    paths
+}

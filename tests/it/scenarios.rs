@@ -1,0 +1,97 @@
+//! Plays each folder of fixtures/scenarios, whose README describes the format.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+use std::{fs, thread};
+
+use itertools::Itertools;
+
+use crate::project::{Project, in_repository, listed};
+
+const HISTORY: &str = "SELECT * EXCLUDE (is_current, version_id) FROM t ORDER BY id, valid_from, COLUMNS(*)";
+
+#[test]
+fn scenarios_give_their_expected_history() {
+    let only = std::env::var("SCENARIO").unwrap_or_default();
+    let folders = listed(&in_repository("fixtures/scenarios"));
+    let chosen =
+        folders.iter().filter(|folder| folder.is_dir() && folder.to_string_lossy().contains(&only)).collect_vec();
+    assert!(!chosen.is_empty());
+    let failed = chosen.iter().filter(|folder| std::panic::catch_unwind(|| play(folder)).is_err()).collect_vec();
+    assert!(failed.is_empty(), "failed: {failed:#?}");
+}
+
+fn play(folder: &Path) {
+    let read = |name: &str| fs::read_to_string(folder.join(name));
+    let script = read("steps.txt").unwrap();
+    let lines = script.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).collect_vec();
+    let orders = match lines.split_first() {
+        Some((&"any order", steps)) => steps.iter().copied().permutations(steps.len()).collect(),
+        _ => vec![lines],
+    };
+    for steps in orders {
+        let project = Project::new();
+        for file in listed(folder) {
+            project.write(file.file_name().unwrap().to_str().unwrap(), fs::read(&file).unwrap());
+        }
+        steps.iter().for_each(|step| perform(&project, step));
+        project.ok("check");
+        let query = read("query.sql").unwrap_or_else(|_| HISTORY.into());
+        let mut found = project.csv(&format!("sql {}", shlex::try_quote(&query).unwrap()));
+        for row in project.query("SELECT as_of, run FROM _annals.runs WHERE as_of > now() - INTERVAL 1 HOUR").lines() {
+            let (time, run) = row.split_once(',').unwrap();
+            found = found.replace(time, &format!("run {run}"));
+        }
+        assert_eq!(
+            found.replace(" 00:00:00+00", ""),
+            read("expected.csv").unwrap(),
+            "{} after {steps:?}",
+            folder.display()
+        );
+    }
+}
+
+fn perform(project: &Project, step: &str) {
+    let statements = |file: &str| fs::read_to_string(project.path(file)).unwrap();
+    match step.split_once(' ').unwrap_or((step, "")) {
+        ("source", file) => drop(project.sqlite(&statements(file))),
+        ("together", commands) => thread::scope(|scope| {
+            for command in commands.split(" & ") {
+                scope.spawn(move || project.ok(command));
+            }
+        }),
+        ("during", rest) => {
+            let (file, command) = rest.split_once(' ').unwrap();
+            let done = AtomicBool::new(false);
+            thread::scope(|scope| {
+                scope.spawn(|| {
+                    while !done.load(Relaxed) {
+                        project.sqlite(&statements(file));
+                    }
+                });
+                let outcome = project.run(command);
+                done.store(true, Relaxed);
+                outcome.expect(0, "");
+            });
+        }
+        ("killed", command) => kill_ever_later(project, command),
+        _ => {
+            let (command, outcome) = step.split_once(" => ").unwrap_or((step, "0"));
+            let (code, said) = outcome.split_once(' ').unwrap_or((outcome, ""));
+            project.run(command).expect(code.parse().unwrap(), said);
+        }
+    }
+}
+
+fn kill_ever_later(project: &Project, command: &str) {
+    for delay in (0..).map(|step| Duration::from_millis(step * 7)) {
+        let mut child = project.command(command).stdout(Stdio::null()).spawn().unwrap();
+        thread::sleep(delay);
+        child.kill().unwrap();
+        if let Some(code) = child.wait().unwrap().code() {
+            return assert_eq!(code, 0);
+        }
+    }
+}
