@@ -30,6 +30,8 @@ mod progress;
 mod query;
 mod report;
 mod run;
+#[cfg(test)]
+mod schemas;
 mod sql;
 mod time;
 mod value;

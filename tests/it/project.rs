@@ -1,6 +1,7 @@
 //! A throwaway project folder, driven through the built binary as a user would drive it.
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -109,4 +110,10 @@ pub(crate) fn listed(folder: &Path) -> Vec<PathBuf> {
     let mut paths: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.sort();
     paths
+}
+
+/// Says that a test lacks what it needs, past the harness's capture. In CI that is a failure.
+pub(crate) fn left_out(what: &str) {
+    assert!(std::env::var_os("ANNALS_TEST_ALL").is_none() || what.contains("data set"), "cannot test {what}");
+    writeln!(std::io::stderr(), "left out: {what}").unwrap();
 }
