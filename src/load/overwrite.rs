@@ -56,7 +56,12 @@ pub(crate) fn drop_outdated(warehouse: &Warehouse, table: &Table, span: Span) ->
              WHERE NOT s.scoped AND {could_read}
              UNION
              SELECT seq, line FROM incoming i JOIN {open} o ON {same_key}
-             JOIN snapshots s ON s.scoped AND i.observed_at < s.taken_at WHERE {speaks}",
+             JOIN snapshots s ON s.scoped AND i.observed_at < s.taken_at WHERE {speaks}
+             UNION
+             -- The key's last sighting, given again: what ended it then would end it now.
+             SELECT seq, line FROM incoming i JOIN {notes} o ON {same_key} AND kind = 'horizon' AND o.observed_at = i.observed_at
+             JOIN snapshots s ON s.scoped AND i.observed_at < s.taken_at WHERE NOT i.gone AND {speaks_for_new}",
+            speaks_for_new = snapshots.speaks_for("i"),
             open = table.open(),
             notes = table.notes(),
             could_read = snapshots.could_read("i"),

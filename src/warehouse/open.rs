@@ -97,6 +97,9 @@ impl Warehouse {
         let connection = config.and_then(Connection::open_in_memory_with_flags).or_fail("cannot start DuckDB")?;
         let warehouse = Self { connection, threads, scratch_tables: Default::default(), claim: None };
         warehouse.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'")?;
+        // In DuckDB 2.0.0, a Bloom filter that a join pushes into a scan writes past its buffer (valgrind shows it in
+        // BloomFilterExecutor::FilterSelection), and that has put garbage into stored rows.
+        warehouse.execute("SET disabled_optimizers = 'join_filter_pushdown'")?;
         Ok(warehouse)
     }
 

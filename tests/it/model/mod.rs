@@ -149,7 +149,7 @@ impl Trial {
     fn compare(&mut self) {
         let config = Config::default().access_mode(AccessMode::ReadOnly).unwrap();
         let warehouse = Connection::open_with_flags(self.project.path("warehouse.duckdb"), config).unwrap();
-        warehouse.execute_batch("SET TimeZone = 'UTC'").unwrap();
+        warehouse.execute_batch("SET TimeZone = 'UTC'; SET disabled_optimizers = 'join_filter_pushdown'").unwrap();
         let probe = self.world.rng.u8(..self.model.days);
         let mut found = BTreeMap::new();
         for key in 0..self.keys {
