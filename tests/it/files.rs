@@ -35,7 +35,8 @@ fn another_spelling_of_the_same_file_is_no_change() {
         .encode_utf16()
         .flat_map(u16::to_le_bytes)
         .collect();
-    let spellings: [&[u8]; 4] = [
+    let spellings: [&[u8]; 5] = [
+"id, price, day, note\n1, 1.5, 2024-01-31, \"café\"\n2, 1200.25, 2024-02-03, \n".as_bytes(),
         "\u{feff}Price list\r\n\r\n ID ;Note;Day;PRICE\r\n2;\"\";03.02.2024;1.200,25\r\n;;;\r\n1;café;31.01.2024;1,50\r\n".as_bytes(),
         "\"id\",\"price\",\"day\",\"note\"\n\"1\",\"1.500\",\"1/31/2024\",\"café\"\n\"2\",\"1,200.25\",\"2/3/2024\"\n".as_bytes(),
         "id|price|day|note\n1|1.5|2024-01-31|café\n1|1.5|2024-01-31|café\n2|1200.25|2024-02-03|".as_bytes(),

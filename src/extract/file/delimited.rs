@@ -57,16 +57,30 @@ impl Header {
         Ok(widest)
     }
 
+    /// Typed by hand as `a, b, c`. The space after each delimiter is then no part of a value.
+    fn is_spaced(&self) -> bool {
+        self.width() > 1
+            && self.fields[1..self.width()].iter().all(|name| name.starts_with(' '))
+            && !self.fields[0].starts_with(' ')
+    }
+
     /// Without the empty columns that spreadsheets leave at the right.
     fn width(&self) -> usize {
         self.fields.iter().rposition(|field| !field.trim().is_empty()).map_or(0, |last| last + 1)
     }
 }
 
-/// After `, ` a quote is part of the field as far as the parser knows.
 fn unpadded(name: &str) -> &str {
-    let quoted = name.trim().strip_prefix('"').and_then(|name| name.strip_suffix('"'));
-    quoted.filter(|_| name.starts_with(' ')).unwrap_or(name).trim()
+    if name.starts_with(' ') { unquoted(name.trim()) } else { name }.trim()
+}
+
+/// After `, ` a quote is part of the field as far as the parser knows.
+fn unquoted(field: &str) -> &str {
+    field
+        .strip_prefix('"')
+        .and_then(|field| field.strip_suffix('"'))
+        .filter(|inner| !inner.contains('"'))
+        .unwrap_or(field)
 }
 
 impl Delimited {
@@ -123,8 +137,11 @@ impl Delimited {
         }
         let column = |&position: &usize| {
             let mut values = StringBuilder::with_capacity(rows.len(), text.len() / width);
+            let spaced = position > 0 && self.header.is_spaced();
             for record in &rows {
                 let field = (position < record.width()).then(|| &text[chunk.span(record, position)]);
+                let field =
+                    if spaced { field.map(|field| unquoted(field.strip_prefix(' ').unwrap_or(field))) } else { field };
                 values.append_option(field.filter(|field| !field.is_empty()));
             }
             Arc::new(values.finish()) as ArrayRef

@@ -1,0 +1,55 @@
+"""A year of nightly snapshots, in each of which 1% of the rows change."""
+
+from datetime import date, timedelta
+from pathlib import Path
+
+from measure import ANNALS, Cost, compare, fresh, medians, report, require, run
+from workload import connect, customers, digest
+
+HELD_BACK = 180
+
+
+def day(night: int) -> date:
+    return date(2024, 1, 1) + timedelta(night)
+
+
+def bench(root: Path, rows: int, repeats: int) -> None:
+    db = connect()
+    db.sql(f"CREATE TABLE customers AS {customers(rows)}")
+    files = fresh(root / "night-files")
+
+    def export(night: int) -> Path:
+        path = files / f"{day(night)}.parquet"
+        balance = f"CAST(balance + (fate % 100 + {night}) // 100 AS DECIMAL(12, 2)) AS balance"
+        db.sql(f"COPY (SELECT * EXCLUDE (fate) REPLACE ({balance}) FROM customers) TO '{path}'")
+        return path
+
+    def load(file: Path, folder: Path) -> Cost:
+        return run([ANNALS, "load", "t", file, "--key", "id"], folder)
+
+    year, young, trial = fresh(root / "year"), root / "young", root / "trial"
+    for night in range(1, 366):
+        if night != HELD_BACK:
+            file = export(night)
+            load(file, year)
+            file.unlink()
+        if night == 1:
+            fresh(young, like=year)
+    second, late, following = export(2), export(HELD_BACK), export(366)
+    night_2, in_order, spliced = medians(
+        repeats,
+        lambda: load(second, fresh(trial, like=young)),
+        lambda: load(following, fresh(trial, like=year)),
+        lambda: load(late, fresh(trial, like=year)),
+    )
+    with connect(trial / "warehouse.duckdb") as warehouse:
+        stored = digest(warehouse, f"t_as_of('{day(HELD_BACK)}')")
+        require(stored == digest(warehouse, f"'{late}'"), "the late snapshot")
+    compare("A late snapshot into a year of them, against the next night's", spliced, in_order, 3)
+    compare("The night after a year, against night 2", in_order, night_2, 1.5)
+
+    copy = fresh(trial) / "copy.duckdb"
+    db.sql(f"ATTACH '{year / 'warehouse.duckdb'}' AS year (READ_ONLY)")
+    db.sql(f"ATTACH '{copy}' AS copy (STORAGE_VERSION 'v1.4.0'); COPY FROM DATABASE year TO copy; DETACH copy")
+    used, needed = ((path.stat().st_size >> 20) for path in (year / "warehouse.duckdb", copy))
+    report("The file after a year, against a fresh copy", f"{used} MiB against {needed} MiB", used / needed, 1.5)
