@@ -63,7 +63,9 @@ CREATE TABLE _annals.positions (
     table_name   VARCHAR NOT NULL,
     last_load    TIMESTAMPTZ NOT NULL, -- the next window starts here, less the overlap
     current_load TIMESTAMPTZ NOT NULL, -- the source's clock at the start of the last run that committed
-    origin       VARCHAR NOT NULL      -- a digest of what was read; when it differs, the next run reads everything
+    held_by      VARCHAR,              -- what kept last_load behind that clock
+    origin       VARCHAR NOT NULL,     -- a digest of what was read; when it differs, the next run reads everything
+    cursor       VARCHAR NOT NULL      -- JSON: open transactions, sequence numbers and consumed log entries
 );
 
 CREATE TABLE _annals.rejects (

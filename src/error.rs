@@ -34,6 +34,7 @@ pub struct Error {
     kind: ErrorKind,
     cause: String,
     hint: Option<String>,
+    may_pass: bool,
 }
 
 /// The result of every operation.
@@ -51,7 +52,7 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
-        Self { kind, cause: cause.into(), hint: None }
+        Self { kind, cause: cause.into(), hint: None, may_pass: false }
     }
 
     pub(crate) fn failed(cause: impl Into<String>) -> Self {
@@ -69,6 +70,20 @@ impl Error {
     pub(crate) fn with_hint(mut self, hint: impl Into<String>) -> Self {
         self.hint = Some(hint.into());
         self
+    }
+
+    /// Marks a fault that is worth another try.
+    pub(crate) fn passing(self) -> Self {
+        Self { may_pass: true, ..self }
+    }
+
+    /// Marks one that has had its tries.
+    pub(crate) fn lasting(self) -> Self {
+        Self { may_pass: false, ..self }
+    }
+
+    pub(crate) fn may_pass(&self) -> bool {
+        self.may_pass
     }
 
     /// Puts the table or file that the error concerns in front of its cause.

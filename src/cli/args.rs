@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::table_flags::{ReadingFlags, StoringFlags};
+use crate::run::capture::Action;
 use crate::time::{self, Time};
 
 /// Keeps the history of changing tables in DuckDB.
@@ -53,6 +54,11 @@ pub(super) enum Command {
         /// A new or empty folder, in which the project stays
         #[arg(default_value = "annals-demo")]
         dir: PathBuf,
+    },
+    /// Write annals.toml from a database's catalogue
+    Init {
+        /// postgres://user@host/db, mysql://user@host/db or sqlite://file.db. In single quotes, ${NAME} stays in the file
+        url: String,
     },
     /// Read the configured tables from their sources: the nightly job
     Run {
@@ -131,6 +137,16 @@ pub(super) enum Command {
     /// Verify that every history is sound; exit 3 if one is not
     Check {
         /// The tables to verify [default: all]
+        tables: Vec<String>,
+        /// Also read each polled table whole, and report the changes that an ordinary run would miss
+        #[arg(long)]
+        source: bool,
+    },
+    /// Set up what trigger capture needs in the source
+    Capture {
+        /// What to do
+        action: Action,
+        /// The tables [default: all under trigger capture]
         tables: Vec<String>,
     },
 }

@@ -11,12 +11,13 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use self::args::{Cli, Command, Global, GuardFlags, Load, Output};
+use crate::config::DEFAULT_FILE;
 use crate::demo::{self, Step};
 use crate::error::{Error, ErrorKind, OrFail, Result, counted};
 use crate::query::changes::{Period, changes};
 use crate::query::{Rows, check, diff, ledger, versions};
 use crate::report::RunReport;
-use crate::run::{Annals, LoadOptions, Options, RunOptions, UndoOptions, pair};
+use crate::run::{Annals, LoadOptions, Options, RunOptions, UndoOptions, init, pair};
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
@@ -77,8 +78,14 @@ fn execute(command: Command, global: &Global) -> Result<Option<ErrorKind>> {
             print(ledger::status(annals.readable()?, annals.config.tables.keys())?)
         }
         Command::Runs { table } => print(ledger::runs(open()?.readable()?, table.as_deref())?),
-        Command::Check { tables } => {
-            let (rows, broken) = check::check(open()?.readable()?, &tables)?;
+        Command::Init { url } => {
+            output::say(&init::init(&url, global.config.as_deref().unwrap_or(Path::new(DEFAULT_FILE)))?).map(|()| None)
+        }
+        Command::Capture { action, tables } => open()?.capture(action, &tables, output::say).map(|()| None),
+        Command::Check { tables, source } => {
+            let annals = open()?;
+            let drift = if source { annals.drift(&tables)? } else { vec![] };
+            let (rows, broken) = check::check(annals.readable()?, &tables, drift)?;
             print(rows)?;
             broken.map_or(Ok(None), Err)
         }

@@ -4,9 +4,9 @@
 
 use super::{Observing, Staged};
 use crate::error::Result;
-use crate::sql::Literal;
+
 use crate::time::Time;
-use crate::warehouse::{FOREVER, Role, Table, Warehouse, ledger, time_at};
+use crate::warehouse::{FOREVER, Role, Table, Warehouse, time_at};
 
 #[derive(Default)]
 pub(crate) struct Changes {
@@ -32,34 +32,16 @@ pub(crate) struct Span {
 pub(crate) fn span(warehouse: &Warehouse, table: &Table, observing: Observing) -> Result<Span> {
     let at = observing.time();
     let (first, last) = match observing {
-        Observing::Poll { .. } => return Ok(Span { first: at, last: at, in_order: true }),
-        Observing::Snapshot(_) => (at, at),
-        Observing::Delta(_) => {
+        Observing::Snapshot(_) | Observing::Poll { logged: false, .. } => (at, at),
+        _ => {
             let sql = "SELECT epoch_us(min(observed_at)), epoch_us(max(observed_at)) FROM incoming";
             warehouse.one(sql, |row| Ok((time_at(row, 0)?.unwrap_or(at), time_at(row, 1)?.unwrap_or(at))))?
         }
     };
-    Ok(Span { first, last, in_order: Some(first) > table.newest })
-}
-
-/// A polled row is the newest truth. Where its stamp is not after all that is known of its key, the poll dates it.
-pub(crate) fn date_polled_rows(warehouse: &Warehouse, table: &Table, read_at: Time) -> Result<()> {
-    let [open, closed, notes] = table.storage();
-    let keys = table.keys("b");
-    warehouse.execute(&format!(
-        "UPDATE incoming SET observed_at = {read_at}
-         WHERE observed_at <= (SELECT max(as_of) FROM _annals.runs WHERE {in_force} AND kind = 'snapshot')
-            OR seq IN (
-                SELECT i.seq
-                FROM incoming i
-                JOIN (SELECT {keys}, observed_at AS boundary FROM {open} b
-                      UNION ALL SELECT {keys}, valid_to FROM {closed} b
-                      UNION ALL SELECT {keys}, observed_at FROM {notes} b WHERE kind <> 'scope') b
-                  ON {same_key} AND i.observed_at <= b.boundary)",
-        read_at = read_at.sql(),
-        in_force = ledger::in_force(&table.name),
-        same_key = table.same_key("i", "b")
-    ))
+    Ok(match observing {
+        Observing::Poll { .. } => Span { first, last: last.max(at), in_order: true },
+        _ => Span { first, last, in_order: Some(first) > table.newest },
+    })
 }
 
 pub(crate) fn classify(
@@ -88,9 +70,11 @@ pub(crate) fn classify(
         ),
     )?;
     let mut changes = count(warehouse)?;
-    match observing {
-        Observing::Delta(_) => recount_delta(warehouse, table, &mut changes)?,
-        _ => drop_known(warehouse, table, &changes)?,
+    if matches!(observing, Observing::Delta(_) | Observing::Poll { logged: true, .. }) {
+        recount(warehouse, table, &mut changes)?;
+    }
+    if !matches!(observing, Observing::Delta(_)) && changes.unchanged > 0 {
+        drop_known(warehouse, table, &changes)?;
     }
     changes.unchanged += staged.unchanged;
     Ok(changes)
@@ -106,8 +90,8 @@ fn count(warehouse: &Warehouse) -> Result<Changes> {
     Ok(Changes { inserted, updated, deleted, unchanged, differences: inserted + differing, several_a_key: false })
 }
 
-/// A key's later rows in one delta count against the row before, unless history has something newer than that.
-fn recount_delta(warehouse: &Warehouse, table: &Table, changes: &mut Changes) -> Result<()> {
+/// A key's later rows in one input count against the row before, unless history has something newer than that.
+fn recount(warehouse: &Warehouse, table: &Table, changes: &mut Changes) -> Result<()> {
     let keys = table.keys("i");
     let repeated = format!("SELECT 1 FROM incoming i GROUP BY {keys} HAVING count(*) > 1 LIMIT 1");
     changes.several_a_key = warehouse.first(&repeated, |_| Ok(()))?.is_some();
@@ -132,15 +116,17 @@ fn recount_delta(warehouse: &Warehouse, table: &Table, changes: &mut Changes) ->
 
 /// Outside a delta, a row that says nothing new is not kept. Its fingerprint is, so that the next run can skip it.
 fn drop_known(warehouse: &Warehouse, table: &Table, changes: &Changes) -> Result<()> {
-    if changes.unchanged == 0 {
-        return Ok(());
-    }
+    // A key's row that equals history may still undo an earlier row of the same input.
+    let alone = match changes.several_a_key {
+        true => format!("seq IN (SELECT min(seq) FROM incoming i GROUP BY {} HAVING count(*) = 1)", table.keys("i")),
+        false => "true".into(),
+    };
     warehouse.execute(&format!(
         "UPDATE {open} o SET fingerprint = p.new_fingerprint FROM prior p
-         WHERE o.rowid = p.row_id AND p.valid_to = {FOREVER} AND NOT p.differs
+         WHERE o.rowid = p.row_id AND p.valid_to = {FOREVER} AND NOT p.differs AND {alone}
            AND p.fingerprint IS DISTINCT FROM p.new_fingerprint;
          DELETE FROM incoming
-         WHERE seq IN (SELECT seq FROM prior WHERE NOT differs) OR (gone AND seq NOT IN (SELECT seq FROM prior));
+         WHERE {alone} AND (seq IN (SELECT seq FROM prior WHERE NOT differs) OR (gone AND seq NOT IN (SELECT seq FROM prior)));
          DELETE FROM prior WHERE NOT differs",
         open = table.open()
     ))

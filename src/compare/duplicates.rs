@@ -26,7 +26,14 @@ pub(super) fn resolve(
     observing: Observing,
 ) -> Result<Resolved> {
     let dated = matches!(observing, Observing::Delta(_));
-    let group = format!("{}{}", table.keys("i"), if dated { ", i.observed_at" } else { "" });
+    let group = match observing {
+        Observing::Delta(_) => format!("{}, i.observed_at", table.keys("i")),
+        // Each of a log's entries stands alone. Only the rows read beside them can clash.
+        Observing::Poll { at, logged: true, .. } => {
+            format!("{}, if(i.observed_at < {}, i.seq, NULL)", table.keys("i"), at.sql())
+        }
+        _ => table.keys("i"),
+    };
     let any = format!("SELECT 1 FROM incoming i GROUP BY {group} HAVING count(*) > 1 LIMIT 1");
     if warehouse.first(&any, |_| Ok(()))?.is_none() {
         return Ok(Resolved::default());

@@ -12,6 +12,7 @@ pub(crate) mod guards;
 mod index;
 mod key_scan;
 mod parallel;
+pub(crate) mod polled;
 mod rejects;
 mod sift;
 mod stage;
@@ -39,8 +40,8 @@ pub(crate) enum Observing {
     Snapshot(Time),
     /// Only its rows, each at its own time or else this one.
     Delta(Time),
-    /// The newest truth about its rows, read at this time.
-    Poll { at: Time, finds_deletes: bool },
+    /// The newest truth about its rows, read at this time. If `logged`, a key may have many rows, in order.
+    Poll { at: Time, finds_deletes: bool, logged: bool },
 }
 
 impl Observing {
@@ -170,8 +171,8 @@ fn remarks(input: &Description, pass: &Pass, key_scan: &KeyScan, repeats: u64, r
         (rejected > 0).then(|| format!("{label}: {} kept in _annals.rejects", counted(rejected, "bad row")));
     let missed = (key_scan.missed > rejected + repeats).then(|| {
         format!(
-            "{label}: the key scan fetched {} stamped before the window. Updates stamped that early are missed \
-             until `run --full`; check overlap and timezone",
+            "{label}: the key scan fetched {} that the poll did not reach. An update like that is missed until \
+             `run --full`; check the capture settings",
             counted(key_scan.missed, "row")
         )
     });

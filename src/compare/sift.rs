@@ -95,7 +95,11 @@ impl Sifter<'_> {
                 bad.entry(row).or_insert_with(|| BadRow::null_key(&self.table.settings.key));
             }
         }
-        let gone = self.gone(&batch, &mut bad)?;
+        let mut gone = self.gone(&batch, &mut bad)?;
+        batch
+            .events
+            .iter()
+            .for_each(|events| gone.iter_mut().zip(&events.gone).for_each(|(gone, logged)| *gone |= logged));
         let observed_at = self.observed_at(&batch, &mut bad)?;
         let good = (0..rows).filter(|row| bad.is_empty() || !bad.contains_key(row)).collect_vec();
 
@@ -203,6 +207,9 @@ impl Sifter<'_> {
         let mut observed_at = vec![read_at; batch.lines.len()];
         let times =
             |slot: usize, epochs| times(&batch.columns[slot], &self.typing.spellings[slot], self.plan.zone, epochs);
+        if let Some(events) = &batch.events {
+            return Ok(events.at.iter().map(|at| at.map_or(read_at, |at| at.min(read_at - 1))).collect());
+        }
         match (self.observing, self.binding.stamps.first()) {
             (Observing::Poll { .. }, _) => {
                 for slot in self.binding.stamps.iter().rev() {

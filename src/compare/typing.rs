@@ -180,7 +180,9 @@ impl<'a> Typing<'a> {
                     stored
                 },
                 canonical: !shown.profile.respelled && (narrower || found == stored || found.is_number()),
-                stamp: self.plan.lists(settings.time.iter().chain(&settings.updated), &column.name),
+                stamp: self
+                    .plan
+                    .lists(settings.time.iter().chain(&settings.updated).chain(&settings.sequence), &column.name),
             })
         });
         columns.collect()

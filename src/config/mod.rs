@@ -2,6 +2,7 @@
 
 mod plan;
 mod settings;
+mod source;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -14,13 +15,14 @@ use serde::Deserialize;
 
 pub(crate) use plan::{Plan, same_name};
 pub use settings::{Capture, Deletes, Format, Layout, OnBadRow, OnNewColumn, OnSchemaChange, Settings, Strategy};
+pub(crate) use source::{Address, Location, Server, SourceConfig};
 
 use crate::error::{Error, Result, nearest};
 
 pub(crate) const DEFAULT_FILE: &str = "annals.toml";
 
 /// The settings of an annals project. Paths are relative to this file, and `${NAME}` reads the environment.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(title = "annals.toml")]
 pub(crate) struct Config {
@@ -34,23 +36,6 @@ pub(crate) struct Config {
     pub(crate) tables: BTreeMap<String, Settings>,
     #[serde(skip)]
     folder: PathBuf,
-}
-
-#[derive(Debug, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-struct SourceConfig {
-    /// A database, such as "sqlite://shop.db".
-    url: Option<String>,
-    /// A folder of files.
-    path: Option<String>,
-    /// The zone of the source's zone-less timestamps. The default is UTC.
-    timezone: Option<String>,
-}
-
-/// Where a source is.
-pub(crate) enum Location {
-    Folder(PathBuf),
-    Sqlite(PathBuf),
 }
 
 impl Config {
@@ -115,18 +100,8 @@ impl Config {
         })
     }
 
-    /// The environment is read only here, so that a command that needs no source needs no password.
     pub(crate) fn locate(&self, name: &str) -> Result<Location> {
-        let source = self.source(name)?;
-        let Some(url) = &source.url else {
-            return Ok(Location::Folder(self.folder.join(expand(source.path.as_deref().unwrap_or_default())?)));
-        };
-        let url = expand(url)?;
-        match url.strip_prefix("sqlite://").or_else(|| url.strip_prefix("sqlite:")) {
-            Some(path) => Ok(Location::Sqlite(self.folder.join(path))),
-            None => Err(Error::usage(format!("the url of source {name:?} is not one that annals reads"))
-                .with_hint("start it with sqlite://, or set path for a folder of files")),
-        }
+        self.source(name)?.locate(name, &self.folder)
     }
 }
 

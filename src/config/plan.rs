@@ -25,6 +25,7 @@ pub(crate) struct Plan {
     pub(crate) settings: Settings,
     pub(crate) zone: Tz,
     pub(crate) overlap: TimeDelta,
+    pub(crate) full_every: Option<TimeDelta>,
     pub(crate) encoding: Option<&'static Encoding>,
     pub(crate) decimal: Option<DecimalMark>,
     pub(crate) dates: DateOrder,
@@ -32,17 +33,21 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    pub(crate) fn new(table: &str, settings: Settings) -> Result<Self> {
+    pub(crate) fn new(table: &str, mut settings: Settings) -> Result<Self> {
         if table.trim().is_empty() || table.to_lowercase().starts_with("_annals") || table.contains('\0') {
             return Err(Error::usage(format!("{table:?} cannot be a table's name"))
                 .with_hint("give a name that is not empty and does not start with _annals"));
         }
         check_combinations(&settings)?;
+        let unlisted_flag =
+            settings.flag.clone().filter(|flag| !settings.ignore.iter().any(|ignored| same_name(ignored, flag)));
+        settings.ignore.extend(unlisted_flag);
         let types = settings.types.iter().map(|(column, name)| Ok((column.clone(), name.parse()?)));
         let plan = Self {
             table: table.trim().to_owned(),
             zone: settings.timezone.as_deref().map_or(Ok(Tz::UTC), zone)?,
             overlap: settings.overlap.as_deref().map_or(Ok(DEFAULT_OVERLAP), |text| duration("overlap", text))?,
+            full_every: settings.full_every.as_deref().map(|text| duration("full_every", text)).transpose()?,
             encoding: settings.encoding.as_deref().map(encoding).transpose()?,
             decimal: settings.decimal.map(decimal_mark).transpose()?,
             dates: settings.date_format.as_deref().map_or(Ok(DateOrder::Unknown), date_format)?,
@@ -105,12 +110,23 @@ impl Plan {
 }
 
 fn check_combinations(settings: &Settings) -> Result<()> {
-    let polled = settings.capture == Some(Capture::Timestamp);
+    let capture = settings.capture.unwrap_or_default();
+    let polled = capture != Capture::Snapshot;
     let stamped = settings.updated.is_some() || settings.created.is_some();
     let delta = settings.delta == Some(true);
     let new_column = settings.strategy.is_none_or(|strategy| strategy == Strategy::NewColumn);
     let faults = [
-        (polled && !stamped, "timestamp capture has no column to go by", "set updated = \"<column>\""),
+        (
+            capture.by_sequence() && settings.sequence.is_none(),
+            "sequence capture has no column to go by",
+            "set sequence = \"<column>\"",
+        ),
+        (
+            capture == Capture::Flag && settings.flag.is_none(),
+            "flag capture has no column to go by",
+            "set flag = \"<column>\"",
+        ),
+        (capture.by_time() && !stamped, "timestamp capture has no column to go by", "set updated = \"<column>\""),
         (settings.from.is_some() && settings.query.is_some(), "both from and query are set", "keep one of them"),
         (settings.time.is_some() && !delta, "a time column dates the rows of a delta", "add --delta (delta = true)"),
         (delta && !settings.scope.is_empty(), "a delta ends no keys, so it has no scope", "drop one of the two"),

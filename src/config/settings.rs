@@ -33,6 +33,12 @@ pub struct Settings {
     pub updated: Option<String>,
     /// The column that the source stamps on insert.
     pub created: Option<String>,
+    /// A column whose numbers only go up, such as an id or a row version.
+    pub sequence: Option<String>,
+    /// The column in which the source marks the rows that it writes. It is not stored.
+    pub flag: Option<String>,
+    /// How often a polled table is read whole, such as "7d".
+    pub full_every: Option<String>,
     /// How far before `last_load` a poll starts, such as "5m", the default.
     pub overlap: Option<String>,
     /// Whether a poll looks for hard deletes.
@@ -137,6 +143,25 @@ choice! {
         Snapshot,
         /// Read the rows stamped since the last run.
         Timestamp,
+        /// Read the rows numbered above the last run's.
+        Sequence,
+        /// Read both.
+        #[serde(rename = "timestamp+sequence")]
+        TimestampAndSequence,
+        /// Read the marked rows, and clear their marks.
+        Flag,
+        /// Read the change log that `annals capture install` sets up.
+        Trigger,
+    }
+}
+
+impl Capture {
+    pub(crate) fn by_time(self) -> bool {
+        matches!(self, Self::Timestamp | Self::TimestampAndSequence)
+    }
+
+    pub(crate) fn by_sequence(self) -> bool {
+        matches!(self, Self::Sequence | Self::TimestampAndSequence)
     }
 }
 

@@ -2,7 +2,6 @@
 
 pub(crate) mod database;
 pub(crate) mod file;
-mod sqlite;
 
 use arrow::array::ArrayRef;
 
@@ -51,6 +50,14 @@ pub(crate) struct Batch {
     pub(crate) padded: Vec<i64>,
     /// This batch's share of the input, for the progress bar.
     pub(crate) weight: u64,
+    /// What a change log says of each row. An entry's line is then its place in the log.
+    pub(crate) events: Option<Events>,
+}
+
+pub(crate) struct Events {
+    /// In microseconds. `None` for a row that is not from the log.
+    pub(crate) at: Vec<Option<i64>>,
+    pub(crate) gone: Vec<bool>,
 }
 
 pub(crate) struct Malformed {

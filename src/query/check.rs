@@ -6,37 +6,70 @@ use super::Rows;
 use crate::config::Strategy;
 use crate::error::{Error, Result, counted};
 use crate::load::views::steps;
+use crate::report::RunReport;
 use crate::sql::Literal;
 use crate::warehouse::{Role, Table, Warehouse};
 
+const NO_DRIFT: &str = "an ordinary run sees every change at the source";
+
+/// One invariant of one table.
+pub(crate) struct Finding {
+    table: String,
+    invariant: &'static str,
+    violations: u64,
+    example: Option<String>,
+}
+
+impl Finding {
+    /// `missed` is the report of a full run whose rows are still in `incoming`.
+    pub(crate) fn of_drift(warehouse: &Warehouse, missed: &RunReport) -> Result<Self> {
+        let table = Table::named(warehouse, &missed.table)?;
+        let offenders = "FROM incoming ANTI JOIN (FROM prior WHERE NOT matters) USING (seq)";
+        Self::of(warehouse, &table, NO_DRIFT, offenders)
+    }
+
+    fn of(warehouse: &Warehouse, table: &Table, invariant: &'static str, offenders: &str) -> Result<Self> {
+        let sql = format!("SELECT count(*), min({}) FROM ({offenders}) v", table.key_text("v"));
+        let (violations, example) = warehouse.one(&sql, |row| row.try_into())?;
+        Ok(Self { table: table.name.clone(), invariant, violations, example })
+    }
+}
+
 /// One row a table and invariant, and an error if any is broken. No names means every table.
-pub(crate) fn check(warehouse: Warehouse, names: &[String]) -> Result<(Rows, Option<Error>)> {
+pub(crate) fn check(warehouse: Warehouse, names: &[String], drift: Vec<Finding>) -> Result<(Rows, Option<Error>)> {
     let names = if names.is_empty() { Table::names(&warehouse)? } else { names.to_vec() };
-    let (mut rows, mut broken) = (Vec::new(), Vec::new());
+    let mut findings = Vec::new();
     for name in names {
         let table = Table::named(&warehouse, &name)?;
         for (invariant, offenders) in invariants(&table) {
-            let sql = format!("SELECT count(*), min({}) FROM ({offenders}) v", table.key_text("v"));
-            let (count, example): (u64, Option<String>) = warehouse.one(&sql, |row| row.try_into())?;
-            let status = if count == 0 { "ok" } else { "broken" };
-            rows.push(format!(
-                "({}, '{invariant}', '{status}', {count}, CAST({} AS VARCHAR))",
-                table.name.sql(),
-                example.sql()
-            ));
-            broken.extend(example.map(|key| {
-                format!("{}: \"{invariant}\" is broken {}, first at key {key}", table.name, counted(count, "time"))
-            }));
+            findings.push(Finding::of(&warehouse, &table, invariant, &offenders)?);
         }
     }
-    let sql = format!(
-        "FROM (VALUES {} (NULL, NULL, NULL, NULL, NULL)) t(\"table\", invariant, status, violations, example) WHERE status IS NOT NULL",
-        rows.iter().map(|row| format!("{row},")).join(" ")
-    );
-    let error = (!broken.is_empty()).then(|| {
-        Error::refused(broken.join("; "))
-            .with_hint("annals never writes this. If something else wrote to the warehouse, restore a backup")
+    let damaged = findings.iter().any(|finding| finding.violations > 0);
+    findings.extend(drift);
+    let rows = findings.iter().map(|Finding { table, invariant, violations, example }| {
+        let status = if *violations == 0 { "ok" } else { "broken" };
+        format!("({}, '{invariant}', '{status}', {violations}, CAST({} AS VARCHAR)),", table.sql(), example.sql())
     });
+    let sql = format!(
+        "FROM (VALUES {} (NULL, NULL, NULL, NULL, NULL)) t(\"table\", invariant, status, violations, example)
+         WHERE status IS NOT NULL",
+        rows.format(" ")
+    );
+    let broken = findings.iter().filter_map(|Finding { table, invariant, violations, example }| {
+        Some(format!(
+            "{table}: \"{invariant}\" is broken {}, first at key {}",
+            counted(*violations, "time"),
+            example.as_ref()?
+        ))
+    });
+    let hint = match damaged {
+        true => "annals never writes this. If something else wrote to the warehouse, restore a backup",
+        false => "`annals run --full` repairs the drift, and full_every = \"7d\" does so regularly",
+    };
+    let error = Some(broken.format("; ").to_string())
+        .filter(|cause| !cause.is_empty())
+        .map(|cause| Error::refused(cause).with_hint(hint));
     Ok((Rows::new(warehouse, sql), error))
 }
 

@@ -47,7 +47,7 @@ pub(crate) fn status<'a>(warehouse: Warehouse, configured: impl Iterator<Item = 
              FROM _annals.runs GROUP BY folded
          )
          SELECT coalesce(t.table_name, n.name) AS \"table\", t.strategy, s.rows, s.versions, t.newest AS as_of,
-                l.loaded_at, l.last_run, coalesce(l.last_status, 'never run') AS last_status, p.last_load, p.current_load
+                l.loaded_at, l.last_run, coalesce(l.last_status, 'never run') AS last_status, p.last_load, p.current_load, p.held_by
          FROM names n
          LEFT JOIN _annals.tables t ON lower(t.table_name) = n.folded
          LEFT JOIN ({sizes}) s ON s.table_id = t.table_id

@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 
 use super::session::{Attempt, Session};
 use crate::compare::classify::{self, Changes, Span};
-use crate::compare::{Comparison, Observing, Staged, guards};
+use crate::compare::{Comparison, Observing, Staged, guards, polled};
 use crate::config::{Plan, Settings, Strategy};
 use crate::error::{Error, Result, counted};
 use crate::extract::Input;
@@ -70,6 +70,13 @@ impl Ingest<'_> {
         let mut history = History::read(warehouse, &table, report.as_of)?;
         let comparison = Comparison { warehouse, plan, history: &history, observing, elsewhere, progress: *progress };
         let mut staged = comparison.stage(&mut table, input)?;
+        match observing {
+            Observing::Poll { at, logged: true, .. } if staged.rows > 0 => polled::date_entries(warehouse, &table, at)?,
+            Observing::Poll { at, .. } if staged.rows > 0 && table.newest.is_some() => {
+                polled::date_rows(warehouse, &table, at)?
+            }
+            _ => {}
+        }
         let span = classify::span(warehouse, &table, observing)?;
         (report.as_of, report.read, report.rejected) = (Some(span.last), staged.read, staged.rejected);
         report.warnings = std::mem::take(&mut staged.warnings);
@@ -100,9 +107,6 @@ impl Ingest<'_> {
         let Self { session: Session { warehouse, permits, .. }, observing, .. } = *self;
         if staged.rejected > 0 {
             notes::release_read_keys(warehouse, table)?;
-        }
-        if matches!(observing, Observing::Poll { .. }) && table.newest.is_some() && staged.rows > 0 {
-            classify::date_polled_rows(warehouse, table, observing.time())?;
         }
         let mut outdated = 0;
         if table.strategy() == Strategy::Overwrite && !span.in_order {

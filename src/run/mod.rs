@@ -1,10 +1,15 @@
 //! The jobs that write: each extracts, compares and loads in one transaction a run.
 
+pub(crate) mod capture;
+mod cursor;
+mod drift;
 mod files;
 mod folder;
 mod ingest;
+pub(crate) mod init;
 mod options;
 pub(crate) mod pair;
+mod poll;
 mod session;
 mod source;
 mod undo;
@@ -52,7 +57,9 @@ impl Annals {
         let mut connections = source::Connections::default();
         let reports = tables.iter().flat_map(|(name, settings, location)| match location {
             Location::Folder(folder) => folder::run(&session, name, settings, folder),
-            _ => source::run(&session, (name, settings), (&mut connections, location), options.full),
+            Location::Database(server) => {
+                source::run(&session, (name, settings), (&mut connections, server), options.full)
+            }
         });
         Ok(reports.collect())
     }

@@ -41,7 +41,18 @@ impl Session<'_> {
         &self,
         inputs: &[T],
         start: impl Fn(&T) -> Attempt,
+        work: impl FnMut(&T, &mut Attempt) -> Result<()>,
+    ) -> Vec<RunReport> {
+        self.each_then(inputs, start, work, |_| {})
+    }
+
+    /// `committed` follows each run that was stored.
+    pub(super) fn each_then<T>(
+        &self,
+        inputs: &[T],
+        start: impl Fn(&T) -> Attempt,
         mut work: impl FnMut(&T, &mut Attempt) -> Result<()>,
+        committed: impl Fn(&mut RunReport),
     ) -> Vec<RunReport> {
         let mut reports = Vec::new();
         // A dry run keeps one transaction open, so that each input meets the history that those before it would leave.
@@ -65,7 +76,7 @@ impl Session<'_> {
                 rehearsed.push(input);
                 attempt.report.status = Status::DryRun;
             } else if stored {
-                outcome = self.warehouse.commit();
+                outcome = self.warehouse.commit().map(|()| committed(&mut attempt.report));
             }
             if !stored || outcome.is_err() {
                 self.warehouse.roll_back();

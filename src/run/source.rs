@@ -1,77 +1,111 @@
-//! Runs that read a database: a snapshot, or a poll of the window since the last run.
+//! Runs that read a database: connecting, trying again, and telling the source what was stored.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
+use std::time::{Duration, Instant};
 
-use xxhash_rust::xxh3::xxh3_128;
+use chrono_tz::Tz;
 
-use super::ingest::{Ingest, Target};
+use super::ingest::Target;
+use super::poll::{self, Consumed, Reading};
 use super::session::{Attempt, Session};
-use crate::compare::Observing;
-use crate::config::{Capture, Deletes, Location, Plan, Settings};
+use crate::config::{Capture, Server, Settings};
 use crate::error::{Error, Result};
-use crate::extract::Input;
-use crate::extract::database::{self, Database, TableRead};
+use crate::extract::database::catalogue::{self, Listed};
+use crate::extract::database::watermark::Activity;
+use crate::extract::database::{self, Database, patiently};
 use crate::report::RunReport;
-use crate::time::TICK;
+use crate::warehouse::Access;
 use crate::warehouse::ledger::Kind;
-use crate::warehouse::position::Position;
 
-/// One connection a source, shared by its tables.
+/// An earlier look at the open transactions is as safe as a new one, and on MySQL a new one costs 0.1 s.
+const ACTIVITY_KEEPS: Duration = Duration::from_secs(5);
+
+/// One source, as its tables share it during a command.
+pub(super) struct Connection {
+    pub(super) database: Box<dyn Database>,
+    pub(super) tables: Vec<Listed>,
+    pub(super) zone: Option<Tz>,
+    activity: Option<(Instant, Activity)>,
+    /// The warnings about the whole source that have been given.
+    said: Vec<String>,
+}
+
+impl Connection {
+    pub(super) fn open(server: &Server, access: Access) -> Result<Self> {
+        let mut database = database::connect(server, access)?;
+        let (tables, zone) = (catalogue::tables(&mut *database)?, database.zone()?);
+        Ok(Self { database, tables, zone, activity: None, said: vec![] })
+    }
+
+    /// Also returns the source's clock now.
+    pub(super) fn activity(&mut self, fresh: bool) -> Result<(Activity, crate::time::Time)> {
+        if let Some((_, activity)) = self.activity.as_ref().filter(|(at, _)| !fresh && at.elapsed() < ACTIVITY_KEEPS) {
+            return Ok((activity.clone(), self.database.clock()?));
+        }
+        let activity = Activity::sample(&mut *self.database)?;
+        self.activity = Some((Instant::now(), activity.clone()));
+        let clock = activity.clock;
+        Ok((activity, clock))
+    }
+
+    pub(super) fn once(&mut self, warning: Option<String>) -> Option<String> {
+        warning.filter(|warning| !self.said.contains(warning)).inspect(|warning| self.said.push(warning.clone()))
+    }
+}
+
+/// By source. One that could not be reached is not tried again for each of its tables.
 #[derive(Default)]
-pub(super) struct Connections(HashMap<Option<String>, Box<dyn Database>>);
+pub(super) struct Connections(HashMap<String, Result<Connection>>);
 
 impl Connections {
-    fn to(&mut self, source: &Option<String>, location: &Location) -> Result<&mut dyn Database> {
-        Ok(match self.0.entry(source.clone()) {
-            Entry::Occupied(known) => known.into_mut().as_mut(),
-            Entry::Vacant(unknown) => unknown.insert(database::connect(location)?).as_mut(),
-        })
+    /// A failure leaves the connection in a state that nobody knows, so it is dropped.
+    pub(super) fn with<T>(&mut self, server: &Server, work: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
+        let connection = self
+            .0
+            .entry(server.name.clone())
+            .or_insert_with(|| Connection::open(server, Access::Read).map_err(Error::lasting));
+        let outcome = work(connection.as_mut().map_err(|error| error.clone())?);
+        if outcome.is_err() {
+            self.0.remove(&server.name);
+        }
+        outcome
     }
+}
+
+pub(super) fn start(table: &str, settings: &Settings) -> Attempt {
+    let polled = settings.capture.is_some_and(|capture| capture != Capture::Snapshot);
+    Attempt::new(table, settings.from.as_deref().unwrap_or(table), if polled { Kind::Poll } else { Kind::Snapshot })
 }
 
 pub(super) fn run(
     session: &Session,
     (table, settings): (&str, &Settings),
-    (connections, location): (&mut Connections, &Location),
+    (connections, server): (&mut Connections, &Server),
     full: bool,
 ) -> Vec<RunReport> {
-    let polled = settings.capture.is_some_and(|capture| capture != Capture::Snapshot);
-    let label = settings.from.as_deref().unwrap_or(table);
-    let start = |(): &()| Attempt::new(table, label, if polled { Kind::Poll } else { Kind::Snapshot });
-    session.each(&[()], start, |(), attempt| {
-        if settings.delta == Some(true) {
-            return Err(Error::usage("delta is for files, and its source is a database")
-                .with_hint("use capture = \"timestamp\""));
+    let (warehouse, consumed) = (session.warehouse, RefCell::new(Consumed::Nothing));
+    let work = |(): &(), attempt: &mut Attempt| {
+        let (fresh, mut tried) = (attempt.report.clone(), false);
+        *consumed.borrow_mut() = patiently(server.retries, || {
+            if std::mem::replace(&mut tried, true) {
+                warehouse.roll_back();
+                warehouse.begin()?;
+                attempt.report = fresh.clone();
+            }
+            let target = Target::resolve(warehouse, table, settings, true)?;
+            let reading = if full { Reading::Everything } else { Reading::WhatIsNew };
+            connections.with(server, |connection| poll::read(session, (connection, server), &target, reading, attempt))
+        })?;
+        Ok(())
+    };
+    // Only now, because a mark that is cleared cannot be read again.
+    let acknowledge = |report: &mut RunReport| {
+        if let Err(error) = consumed.borrow().clear(server) {
+            report.warnings.push(format!(
+                "the changes are stored, but the source still lists them, and the next run clears them: {error}"
+            ));
         }
-        let target = Target::resolve(session.warehouse, table, settings, true)?;
-        let mut read = TableRead::begin(connections.to(&settings.source, location)?, &target.plan)?;
-        attempt.report.input.clone_from(&read.description().label);
-        // Two runs within one tick of the source's clock, or a clock set back, must still follow each other.
-        let at = target
-            .stored
-            .as_ref()
-            .and_then(|table| table.newest)
-            .map_or(read.clock, |newest| read.clock.max(newest + TICK));
-        let ingest = |observing| Ingest { session, target: &target, observing, elsewhere: &[] };
-        if !polled {
-            return ingest(Observing::Snapshot(at)).run(&mut read, attempt);
-        }
-        let origin = origin(&target.plan, &read);
-        let position = Position::read(session.warehouse, table)?.filter(|position| !full && position.origin == origin);
-        if let Some(position) = position {
-            read.restrict(position.last_load.min(read.clock) - target.plan.overlap, &target.plan);
-        }
-        let finds_deletes = full || settings.deletes != Some(Deletes::Ignore);
-        ingest(Observing::Poll { at, finds_deletes }).run(&mut read, attempt)?;
-        Position { last_load: read.clock, current_load: read.clock, origin }.save(session.warehouse, &target.plan.table)
-    })
-}
-
-/// A digest of all that decides which rows and values a poll sees. When it changes, the old position is worthless.
-fn origin(plan: &Plan, read: &TableRead) -> String {
-    let Settings { source, from, query, updated, created, deleted, ignore, timezone, .. } = &plan.settings;
-    let columns: Vec<_> = read.description().columns.iter().map(|column| &column.name).collect();
-    let all = serde_json::json!([source, from, query, updated, created, deleted, ignore, timezone, columns]);
-    format!("{:032x}", xxh3_128(all.to_string().as_bytes()))
+    };
+    session.each_then(&[()], |()| start(table, settings), work, acknowledge)
 }

@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::load::splice::{Edit, splice};
 use crate::report::{RunReport, Status};
 use crate::warehouse::ledger::{self, Entry, Kind, Recorded};
-use crate::warehouse::position::Position;
+use crate::warehouse::position;
 use crate::warehouse::schema::History;
 use crate::warehouse::{Table, Warehouse};
 
@@ -43,7 +43,7 @@ fn withdraw(warehouse: &Warehouse, run: i64) -> Result<RunReport> {
     history.arrange(&mut table);
     table.newest = ledger::newest(warehouse, &table)?;
     table.undoable_run = None;
-    Position::forget(warehouse, &table.name)?;
+    position::forget(warehouse, &table.name)?;
     finish(warehouse, &mut table, Some(&before), &mut report)?;
     ledger::record(warehouse, &entry, &report)?;
     Ok(report)

@@ -1,45 +1,57 @@
 //! How far each polled table has been read.
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
 use super::{Warehouse, time_at};
-use crate::error::Result;
+use crate::error::{OrFail, Result};
 use crate::sql::Literal;
 use crate::time::Time;
 
-pub(crate) struct Position {
+pub(crate) struct Position<Cursor> {
+    /// Every row stamped before this had been committed when the table was last read.
     pub(crate) last_load: Time,
     pub(crate) current_load: Time,
+    /// What kept `last_load` behind the source's clock.
+    pub(crate) held_by: Option<String>,
     /// A digest of what was read. A position in one thing says nothing about another.
     pub(crate) origin: String,
+    /// Whatever else the capture mode keeps.
+    pub(crate) cursor: Cursor,
 }
 
-impl Position {
+impl<Cursor: Serialize + DeserializeOwned> Position<Cursor> {
     pub(crate) fn read(warehouse: &Warehouse, table: &str) -> Result<Option<Self>> {
         let sql = format!(
-            "SELECT epoch_us(last_load), epoch_us(current_load), origin FROM _annals.positions WHERE {}",
+            "SELECT epoch_us(last_load), epoch_us(current_load), held_by, origin, cursor FROM _annals.positions WHERE {}",
             of_table(table)
         );
-        warehouse.first(&sql, |row| {
+        let found = warehouse.first(&sql, |row| {
             let (last_load, current_load) =
                 (time_at(row, 0)?.unwrap_or_default(), time_at(row, 1)?.unwrap_or_default());
-            Ok(Self { last_load, current_load, origin: row.get(2)? })
-        })
+            let (held_by, origin, cursor) = (row.get(2)?, row.get(3)?, row.get::<_, String>(4)?);
+            Ok(serde_json::from_str(&cursor).map(|cursor| Self { last_load, current_load, held_by, origin, cursor }))
+        })?;
+        found.transpose().or_fail("reading a table's position")
     }
 
     pub(crate) fn save(&self, warehouse: &Warehouse, table: &str) -> Result<()> {
-        Self::forget(warehouse, table)?;
+        forget(warehouse, table)?;
         warehouse.execute(&format!(
-            "INSERT INTO _annals.positions VALUES ({}, {}, {}, {})",
+            "INSERT INTO _annals.positions VALUES ({}, {}, {}, {}, {}, {})",
             table.sql(),
             self.last_load.sql(),
             self.current_load.sql(),
-            self.origin.sql()
+            self.held_by.sql(),
+            self.origin.sql(),
+            serde_json::to_string(&self.cursor).or_fail("saving a table's position")?.sql()
         ))
     }
+}
 
-    /// Makes the table's next run read everything.
-    pub(crate) fn forget(warehouse: &Warehouse, table: &str) -> Result<()> {
-        warehouse.execute(&format!("DELETE FROM _annals.positions WHERE {}", of_table(table)))
-    }
+/// Makes the table's next run read everything.
+pub(crate) fn forget(warehouse: &Warehouse, table: &str) -> Result<()> {
+    warehouse.execute(&format!("DELETE FROM _annals.positions WHERE {}", of_table(table)))
 }
 
 fn of_table(table: &str) -> String {

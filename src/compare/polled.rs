@@ -1,0 +1,49 @@
+//! Dating polled rows. Each is the newest truth, so it must come after all that is known of its key.
+
+use crate::error::Result;
+use crate::sql::Literal;
+use crate::time::Time;
+use crate::warehouse::{Table, Warehouse, ledger};
+
+/// `incoming` with `boundary`: the last time at which anything is known of the row's key, if that is not before it.
+fn bounded(table: &Table) -> String {
+    let ([open, closed, notes], keys) = (table.storage(), table.keys("b"));
+    let recent = "(SELECT min(observed_at) FROM incoming)";
+    format!(
+        "(SELECT i.*, greatest(b.boundary, (SELECT max(as_of) FROM _annals.runs WHERE {in_force} AND kind = 'snapshot')) AS boundary
+          FROM incoming i
+          LEFT JOIN (
+              SELECT {keys}, max(observed_at) AS boundary
+              FROM (SELECT {keys}, observed_at FROM {open} b
+                    UNION ALL SELECT {keys}, valid_to FROM {closed} b
+                    UNION ALL SELECT {keys}, observed_at FROM {notes} b WHERE kind <> 'scope') b
+              SEMI JOIN incoming i ON {same_key}
+              WHERE observed_at >= {recent}
+              GROUP BY {keys}
+          ) b ON {same_key})",
+        in_force = ledger::in_force(&table.name),
+        same_key = table.same_key("i", "b")
+    )
+}
+
+/// Where a row's stamp is too early, the poll dates it.
+pub(crate) fn date_rows(warehouse: &Warehouse, table: &Table, read_at: Time) -> Result<()> {
+    let too_early = format!("SELECT seq FROM {} WHERE observed_at <= boundary", bounded(table));
+    warehouse.execute(&format!("UPDATE incoming SET observed_at = {} WHERE seq IN ({too_early})", read_at.sql()))
+}
+
+/// A log's entries keep their order: one that would tie or run backwards comes 1 µs after the one before.
+/// The rows that were read beside them, which have the poll's time, come last.
+pub(crate) fn date_entries(warehouse: &Warehouse, table: &Table, read_at: Time) -> Result<()> {
+    warehouse.execute(&format!(
+        "UPDATE incoming SET observed_at = make_timestamptz(micros)
+         FROM (
+             SELECT seq AS dated, n + max(greatest(epoch_us(observed_at), epoch_us(boundary) + 1) - n) OVER (PARTITION BY {keys} ORDER BY n) AS micros
+             FROM (SELECT *, row_number() OVER (PARTITION BY {keys} ORDER BY observed_at = {read_at}, line) AS n FROM {bounded} i) i
+         )
+         WHERE seq = dated AND epoch_us(observed_at) <> micros",
+        keys = table.keys("i"),
+        read_at = read_at.sql(),
+        bounded = bounded(table)
+    ))
+}

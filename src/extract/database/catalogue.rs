@@ -1,0 +1,70 @@
+//! A source's tables and their keys.
+
+use itertools::Itertools;
+
+use super::Database;
+use crate::config::same_name;
+use crate::error::{Error, Result, nearest};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Listed {
+    pub(crate) schema: String,
+    pub(crate) name: String,
+    /// Its name alone finds it.
+    pub(crate) in_reach: bool,
+    pub(crate) is_view: bool,
+}
+
+impl Listed {
+    /// What `from` would be for it.
+    pub(crate) fn path(&self) -> String {
+        if self.in_reach { self.name.clone() } else { self.whole_name() }
+    }
+
+    fn whole_name(&self) -> String {
+        format!("{}.{}", self.schema, self.name)
+    }
+}
+
+pub(crate) struct Key {
+    pub(crate) columns: Vec<String>,
+    pub(crate) primary: bool,
+}
+
+pub(crate) fn tables(database: &mut dyn Database) -> Result<Vec<Listed>> {
+    let rows = database.texts(database.tables_sql())?;
+    let listed = rows.iter().map(|row| Listed {
+        schema: row.text(0).into(),
+        name: row.text(1).into(),
+        in_reach: row.is_true(2),
+        is_view: row.is_true(3),
+    });
+    Ok(listed.sorted_by_key(|table| (!table.in_reach, table.path())).collect())
+}
+
+/// The table that `from` names: by its exact name, else whatever the case.
+pub(crate) fn find<'a>(tables: &'a [Listed], from: &str) -> Result<&'a Listed> {
+    let named = |same: fn(&str, &str) -> bool| {
+        tables
+            .iter()
+            .filter(move |table| (table.in_reach && same(&table.name, from)) || same(&table.whole_name(), from))
+    };
+    if let Some(table) = named(|a, b| a == b).next().or_else(|| named(same_name).exactly_one().ok()) {
+        return Ok(table);
+    }
+    let paths = tables.iter().map(Listed::path).collect_vec();
+    let hint = match nearest(from, paths.iter().map(String::as_str)) {
+        Some(known) => format!("set from = {known:?} if that is the one"),
+        None => "this user sees no tables there at all; check the url and the user's grants".into(),
+    };
+    Err(Error::failed(format!("the source has no table {from:?}")).with_hint(hint))
+}
+
+/// The primary key, else a unique key without NULLs.
+pub(crate) fn best_key(database: &mut dyn Database, table: &Listed) -> Result<Option<Key>> {
+    let rows = database.texts(&database.keys_sql(table))?;
+    Ok(rows.first().map(|first| Key {
+        columns: rows.iter().filter(|row| row.text(0) == first.text(0)).map(|row| row.text(1).into()).collect(),
+        primary: first.is_true(2),
+    }))
+}

@@ -1,0 +1,93 @@
+//! Waiting for a database: time-outs, and trying again after a fault that may pass.
+
+use std::time::Duration;
+
+use sqlx::{ColumnIndex, Decode, Row};
+use tokio::runtime::{Builder, Runtime};
+use tokio::time::timeout;
+
+use super::TextRow;
+use crate::config::Server;
+use crate::error::{Error, OrFail, Result};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+pub(super) struct Link {
+    runtime: Runtime,
+    pub(super) patience: Duration,
+}
+
+impl Link {
+    /// `place` names the server without its password.
+    pub(super) fn open<T>(
+        server: &Server,
+        place: &str,
+        connect: impl Future<Output = sqlx::Result<T>>,
+    ) -> Result<(Self, T)> {
+        let runtime = Builder::new_current_thread().enable_all().build().or_fail("cannot start the database client")?;
+        let connection = match runtime.block_on(async { timeout(server.connect_timeout, connect).await }) {
+            Ok(connected) => connected.map_err(|error| fault(&error)),
+            Err(_) => {
+                Err(Error::failed(format!("no answer within connect_timeout, {:?}", server.connect_timeout)).passing())
+            }
+        };
+        let explained = |error: Error| {
+            error
+                .about(format!("cannot connect to {place}"))
+                .with_hint("check the source's url, and that the database is there")
+        };
+        Ok((Self { runtime, patience: server.statement_timeout }, connection.map_err(explained)?))
+    }
+
+    pub(super) fn wait<T>(&self, answer: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+        match self.runtime.block_on(async { timeout(self.patience, answer).await }) {
+            Ok(answer) => answer.map_err(|error| fault(&error).about("the source failed")),
+            Err(_) => {
+                Err(Error::failed(format!("the source gave no answer within statement_timeout, {:?}", self.patience))
+                    .with_hint("look for a lock on the table, or raise statement_timeout"))
+            }
+        }
+    }
+
+    pub(super) fn texts<R: Row>(&self, answer: impl Future<Output = sqlx::Result<Vec<R>>>) -> Result<Vec<TextRow>>
+    where
+        usize: ColumnIndex<R>,
+        for<'r> Option<String>: Decode<'r, R::Database>,
+    {
+        let texts =
+            |row: &R| (0..row.len()).map(|at| row.try_get_unchecked(at)).collect::<sqlx::Result<_>>().map(TextRow);
+        self.wait(async { answer.await?.iter().map(texts).collect() })
+    }
+}
+
+fn fault(error: &sqlx::Error) -> Error {
+    let (cause, may_pass) = match error {
+        sqlx::Error::Io(error) => {
+            (error.to_string(), !matches!(error.kind(), std::io::ErrorKind::InvalidData | std::io::ErrorKind::NotFound))
+        }
+        sqlx::Error::Database(error) => {
+            // SQLSTATEs: lost connections, deadlocks, too many clients, a server going down or up, a killed session.
+            let passing = ["08", "40", "53300", "57P0", "70100"];
+            (
+                error.message().into(),
+                error.code().is_some_and(|code| code.len() == 5 && passing.iter().any(|known| code.starts_with(known))),
+            )
+        }
+        other => (other.to_string(), false),
+    };
+    if may_pass { Error::failed(cause).passing() } else { Error::failed(cause) }
+}
+
+/// Tries again, after ever longer pauses, while the fault is one that may pass.
+pub(crate) fn patiently<T>(retries: u8, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let mut pause = FIRST_PAUSE;
+    for _ in 0..retries {
+        match attempt() {
+            Err(error) if error.may_pass() => std::thread::sleep(pause),
+            outcome => return outcome,
+        }
+        pause = LONGEST_PAUSE.min(pause * 2);
+    }
+    attempt().map_err(Error::lasting)
+}

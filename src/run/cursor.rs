@@ -1,0 +1,63 @@
+//! What a polled table's position holds beside its times.
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Plan;
+use crate::extract::database::change_log::Entries;
+use crate::extract::database::watermark::Watermark;
+use crate::time::Time;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Cursor {
+    pub(super) watermark: Option<Watermark>,
+    /// The highest sequence number at each of some times, oldest first. Work that starts later draws a higher one.
+    samples: Vec<(Time, i128)>,
+    /// Open transactions could not all be seen, so the overlap stands in for them.
+    blind: bool,
+    /// When every row was last read.
+    last_full: Option<Time>,
+    /// Which change log `consumed` is of.
+    pub(super) installation: String,
+    /// The log's entries that are stored.
+    pub(super) consumed: Entries,
+}
+
+impl Cursor {
+    pub(super) fn new(watermark: Watermark, (at, highest): (Time, Option<i128>), blind: bool) -> Self {
+        Self {
+            watermark: Some(watermark),
+            samples: highest.map(|highest| (at, highest)).into_iter().collect(),
+            blind,
+            ..Self::default()
+        }
+    }
+
+    /// `full` is the time of this run, if it reads everything.
+    pub(super) fn carry_on(&mut self, previous: Option<&Self>, full: Option<Time>) {
+        self.last_full = full.or(previous.and_then(|previous| previous.last_full));
+        // A sequence that has gone down was reset, and its earlier numbers mean nothing.
+        let still_holds = |(_, number): &&(Time, i128)| self.samples.first().is_some_and(|(_, now)| number <= now);
+        let earlier: Vec<_> =
+            previous.iter().flat_map(|previous| &previous.samples).filter(still_holds).copied().collect();
+        self.samples.splice(..0, earlier);
+    }
+
+    pub(super) fn full_is_due(&self, plan: &Plan, now: Time) -> bool {
+        plan.full_every.is_some_and(|every| self.last_full.is_none_or(|last| now - last >= every))
+    }
+
+    /// A number up to which every row had been committed by `safe`.
+    pub(super) fn settled_number(&self, safe: Time, plan: &Plan) -> Option<i128> {
+        self.settled(safe, plan).map(|at| self.samples[at].1)
+    }
+
+    pub(super) fn forget_samples_before(&mut self, safe: Time, plan: &Plan) {
+        self.samples.drain(..self.settled(safe, plan).unwrap_or(0));
+    }
+
+    fn settled(&self, safe: Time, plan: &Plan) -> Option<usize> {
+        let safe = if self.blind { safe - plan.overlap } else { safe };
+        self.samples.iter().rposition(|(at, _)| *at <= safe)
+    }
+}

@@ -1,0 +1,44 @@
+//! `check --source`: the changes that an ordinary run would miss, found by rehearsing one and then a full one.
+
+use super::Annals;
+use super::ingest::Target;
+use super::poll::{self, Reading};
+use super::session::{Permits, Session};
+use super::source::{self, Connections};
+use crate::config::{Capture, Location};
+use crate::error::Result;
+use crate::progress::Silent;
+use crate::query::check::Finding;
+use crate::report::RunReport;
+use crate::warehouse::{Table, ledger};
+
+impl Annals {
+    /// One finding for each polled table that has been loaded. No names means every configured table.
+    pub(crate) fn drift(&self, names: &[String]) -> Result<Vec<Finding>> {
+        let warehouse = self.writable(true)?;
+        let session = Session {
+            warehouse: &warehouse,
+            progress: &Silent,
+            permits: Permits { replace: false, mass_delete: true },
+            dry_run: true,
+        };
+        let (mut connections, mut findings) = (Connections::default(), Vec::new());
+        for name in self.chosen(names)? {
+            let (_, settings, Location::Database(server)) = self.source_of(name)? else { continue };
+            if settings.capture.unwrap_or_default() == Capture::Snapshot || Table::find(&warehouse, name)?.is_none() {
+                continue;
+            }
+            warehouse.begin()?;
+            let (mut attempt, mut missed) = (source::start(name, &settings), RunReport::default());
+            attempt.report.run = ledger::next_run(&warehouse)?;
+            let target = Target::resolve(&warehouse, name, &settings, true)?;
+            let rehearse = |connection: &mut _| {
+                poll::read(&session, (connection, &server), &target, Reading::Both(&mut missed), &mut attempt)
+            };
+            connections.with(&server, rehearse).map_err(|error| error.about(name))?;
+            findings.push(Finding::of_drift(&warehouse, &missed)?);
+            warehouse.roll_back();
+        }
+        Ok(findings)
+    }
+}
