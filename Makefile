@@ -17,7 +17,7 @@ endif
 beside = ln -f "$(or $(PREBUILT),$(TARGET)/$(1)/deps/$(LIBRARY))" "$(TARGET)/$(1)/" 2>/dev/null \
 	|| cp -p "$(or $(PREBUILT),$(TARGET)/$(1)/deps/$(LIBRARY))" "$(TARGET)/$(1)/"
 
-.PHONY: build debug demo test lint
+.PHONY: build debug demo test test-all lint
 
 build: $(PREBUILT)
 	cargo build $(FLAGS) --release
@@ -34,6 +34,10 @@ demo: debug
 # `make test ONLY=scenarios` runs the tests whose names contain that word.
 test: debug
 	cargo test $(FLAGS) $(ONLY)
+
+# The same, with throwaway Postgres and MariaDB servers.
+test-all: debug
+	scripts/with-servers.sh $(MAKE) test
 
 lint: $(PREBUILT)
 	cargo fmt --check

@@ -5,8 +5,7 @@ use std::process::Stdio;
 
 use serde_json::json;
 
-use crate::polling::counts;
-use crate::project::Project;
+use crate::project::{Project, counts};
 
 fn shop() -> Project {
     let project = Project::new();

@@ -2,8 +2,7 @@
 
 use serde_json::json;
 
-use crate::polling::counts;
-use crate::project::Project;
+use crate::project::{Project, counts};
 
 fn write_parquet(project: &Project, name: &str, query: &str) {
     let copy = format!("COPY ({query}) TO '{}'", project.path(name).display());

@@ -3,10 +3,11 @@
 #![expect(clippy::unwrap_used, clippy::panic, reason = "in a test, these are how it fails")]
 
 mod commands;
+mod database;
 mod files;
 mod model;
-mod polling;
 mod project;
 mod real_data;
 mod scenarios;
+mod sources;
 mod stock_duckdb;

@@ -1,13 +1,14 @@
 //! A throwaway project folder, driven through the built binary as a user would drive it.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Mutex;
 
 use serde_json::Value;
-use sqlx::sqlite::SqliteConnectOptions;
-use sqlx::{AssertSqlSafe, Connection, SqliteConnection};
+
 use tempfile::TempDir;
 
 pub(crate) struct Project(TempDir);
@@ -89,16 +90,17 @@ impl Project {
         text.split_once('\n').unwrap().1.trim_end().to_owned()
     }
 
-    /// Runs statements in `source.db`.
-    pub(crate) fn sqlite(&self, statements: &str) -> &Self {
-        let options = SqliteConnectOptions::new().filename(self.path("source.db")).create_if_missing(true);
-        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-            let mut source = SqliteConnection::connect_with(&options).await.unwrap();
-            sqlx::raw_sql(AssertSqlSafe(statements)).execute(&mut source).await.unwrap();
-            source.close().await.unwrap();
-        });
-        self
+    /// The flag and the first two columns of each of the last run's changes.
+    pub(crate) fn flagged(&self, table: &str) -> Vec<String> {
+        let changes = self.csv(&format!("changes {table}"));
+        changes.lines().map(|line| line.split(',').take(3).collect::<Vec<_>>().join(",")).collect()
     }
+}
+
+/// The first run's inserted, updated and deleted.
+pub(crate) fn counts(report: &Value) -> Value {
+    let run = &report["runs"][0];
+    serde_json::json!([run["inserted"], run["updated"], run["deleted"]])
 }
 
 impl Drop for Project {
@@ -124,5 +126,8 @@ pub(crate) fn listed(folder: &Path) -> Vec<PathBuf> {
 /// Says that a test lacks what it needs, past the harness's capture. In CI that is a failure.
 pub(crate) fn left_out(what: &str) {
     assert!(std::env::var_os("ANNALS_TEST_ALL").is_none() || what.contains("data set"), "cannot test {what}");
-    writeln!(std::io::stderr(), "left out: {what}").unwrap();
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if SAID.lock().unwrap().insert(what.into()) {
+        writeln!(std::io::stderr(), "left out: {what}").unwrap();
+    }
 }

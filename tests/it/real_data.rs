@@ -4,9 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
-use serde_json::json;
 
-use crate::polling::{counts, flagged};
 use crate::project::{Project, in_repository, left_out, listed};
 
 pub(crate) fn data(name: &str) -> Option<PathBuf> {
@@ -99,26 +97,4 @@ fn dlts_published_examples_give_their_tables() {
             assert_eq!(found.replace("+00", ""), expected.lines().skip(1).join("\n"));
         }
     }
-}
-
-#[test]
-fn chinook_loads_whole_and_its_edits_become_history() {
-    let Some(file) = data("chinook/Chinook_Sqlite.sqlite") else { return };
-    let tables = "Album Artist Customer Employee Genre Invoice InvoiceLine MediaType Playlist PlaylistTrack Track";
-    let config: String = tables.split(' ').map(|table| format!("[tables.{table}]\n")).collect();
-    let project = Project::new();
-    project
-        .write("source.db", std::fs::read(file).unwrap())
-        .write("annals.toml", format!("[sources.db]\nurl = 'sqlite://source.db'\n{config}"))
-        .ok("run");
-    assert_eq!(
-        project.query("SELECT sum(inserted), (SELECT sum(Total) FROM Invoice) FROM _annals.runs"),
-        "15607,2328.6"
-    );
-    project
-        .sqlite("UPDATE Genre SET Name = 'Stone' WHERE GenreId = 1; DELETE FROM PlaylistTrack WHERE PlaylistId = 18");
-    assert_eq!(counts(&project.json("run playlisttrack")), json!([0, 0, 1]));
-    project.ok("run");
-    assert_eq!(flagged(&project, "Genre"), ["change,GenreId,Name", "changed,1,Stone"]);
-    assert_eq!(project.query("SELECT sum(inserted + updated + deleted) FROM _annals.runs WHERE run > 11"), "2");
 }

@@ -8,8 +8,10 @@ use std::{fs, thread};
 
 use itertools::Itertools;
 
+use crate::database::Source;
 use crate::project::{Project, in_repository, listed};
 
+const SQLITE: &str = "sqlite://source.db";
 const HISTORY: &str = "SELECT * EXCLUDE (is_current, version_id) FROM t ORDER BY id, valid_from, COLUMNS(*)";
 
 #[test]
@@ -31,11 +33,13 @@ fn play(folder: &Path) {
         Some((&"any order", steps)) => steps.iter().copied().permutations(steps.len()).collect(),
         _ => vec![lines],
     };
-    for steps in orders {
-        let project = Project::new();
+    let config = read("annals.toml").unwrap();
+    let sources = || Source::all().take(if config.contains(SQLITE) { usize::MAX } else { 1 });
+    for (steps, project) in orders.iter().flat_map(|steps| sources().map(move |source| (steps, source))) {
         for file in listed(folder) {
             project.write(file.file_name().unwrap().to_str().unwrap(), fs::read(&file).unwrap());
         }
+        project.write("annals.toml", config.replace(SQLITE, &project.url));
         steps.iter().for_each(|step| perform(&project, step));
         project.ok("check");
         let query = read("query.sql").unwrap_or_else(|_| HISTORY.into());
@@ -53,10 +57,12 @@ fn play(folder: &Path) {
     }
 }
 
-fn perform(project: &Project, step: &str) {
+fn perform(project: &Source, step: &str) {
     let statements = |file: &str| fs::read_to_string(project.path(file)).unwrap();
     match step.split_once(' ').unwrap_or((step, "")) {
-        ("source", file) => drop(project.sqlite(&statements(file))),
+        ("source", file) => {
+            project.execute(&statements(file));
+        }
         ("together", commands) => thread::scope(|scope| {
             for command in commands.split(" & ") {
                 scope.spawn(move || project.ok(command));
@@ -68,7 +74,7 @@ fn perform(project: &Project, step: &str) {
             thread::scope(|scope| {
                 scope.spawn(|| {
                     while !done.load(Relaxed) {
-                        project.sqlite(&statements(file));
+                        project.execute(&statements(file));
                     }
                 });
                 let outcome = project.run(command);

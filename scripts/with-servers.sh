@@ -1,0 +1,63 @@
+#!/usr/bin/env bash
+# Runs a command with throwaway Postgres and MariaDB servers on loopback, whose URLs are in ANNALS_TEST_SERVERS.
+# If MYSQLD names a MySQL server's binary, that one runs too. None is in UTC, so that no test can depend on it.
+set -euo pipefail
+
+PATH=$PATH:/usr/sbin:$(find /usr/lib/postgresql -maxdepth 2 -name bin 2>/dev/null | sort -V | tail -n 1)
+for program in initdb postgres mariadb-install-db mariadbd openssl; do
+  command -v "$program" >/dev/null || { echo "error: $program is missing; install postgresql, mariadb-server and openssl" >&2; exit 1; }
+done
+
+folder=$(mktemp -d)
+servers=()
+stop() {
+  # Nothing in them is worth a clean shutdown.
+  for server in "${servers[@]}"; do pkill -KILL -P "$server" || true; kill -KILL "$server" 2>/dev/null || true; done
+  wait 2>/dev/null || true
+  rm -rf "$folder"
+}
+trap stop EXIT
+
+openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=localhost -addext subjectAltName=DNS:localhost \
+  -addext basicConstraints=CA:FALSE -keyout "$folder/key.pem" -out "$folder/cert.pem" 2>/dev/null
+owner=()
+if [ "$(id -u)" = 0 ]; then # The servers refuse to run as root.
+  chown -R nobody "$folder"
+  owner=(setpriv --reuid=nobody --regid=nogroup --clear-groups)
+fi
+port=$((20000 + RANDOM % 10000))
+
+# serve NAME WORDS COMMAND...: starts a server, and waits until its log has the words.
+serve() {
+  local log=$folder/$1.log ready=$2
+  shift 2
+  "${owner[@]}" env -C "$folder" "$@" >"$log" 2>&1 &
+  servers+=($!)
+  until grep -qs "$ready" "$log"; do
+    kill -0 $! 2>/dev/null || { cat "$log" >&2; exit 1; }
+    sleep 0.1
+  done
+}
+
+quietly() { "${owner[@]}" env -C "$folder" "$@" >"$folder/setup.log" 2>&1 || { cat "$folder/setup.log" >&2; exit 1; }; }
+
+quietly TZ=America/Los_Angeles initdb --no-sync --auth=trust --username=postgres --encoding=UTF8 --locale=C postgres
+serve postgres "ready to accept connections" postgres -D postgres -h 127.0.0.1 -p "$port" -k "$folder" -F \
+  -c max_prepared_transactions=4 -c ssl=on -c ssl_cert_file="$folder/cert.pem" -c ssl_key_file="$folder/key.pem"
+urls="postgres://postgres@127.0.0.1:$port"
+
+mysql_options=(--bind-address=127.0.0.1 --default-time-zone=-08:00 --innodb-flush-log-at-trx-commit=0
+  --ssl-cert="$folder/cert.pem" --ssl-key="$folder/key.pem" --character-set-server=utf8mb4)
+quietly mariadb-install-db --no-defaults --datadir="$folder/mariadb" --auth-root-authentication-method=normal --skip-test-db
+serve mariadb "ready for connections" mariadbd --no-defaults --datadir="$folder/mariadb" --port=$((port + 1)) \
+  --socket="$folder/mariadb.sock" "${mysql_options[@]}"
+urls+=" mariadb://root@127.0.0.1:$((port + 1))"
+
+if [ -n "${MYSQLD:-}" ]; then
+  quietly "$MYSQLD" --no-defaults --initialize-insecure --datadir="$folder/mysql"
+  serve mysql "mysqld: ready for connections" "$MYSQLD" --no-defaults --datadir="$folder/mysql" --port=$((port + 2)) \
+    --socket="$folder/mysql.sock" --mysqlx=OFF --sync-binlog=0 "${mysql_options[@]}"
+  urls+=" mysql://root@127.0.0.1:$((port + 2))"
+fi
+
+ANNALS_TEST_SERVERS=$urls ANNALS_TEST_CERTIFICATE=$folder/cert.pem "$@"

@@ -1,0 +1,181 @@
+//! A fresh source database of each kind: SQLite, and one on each server in `ANNALS_TEST_SERVERS`.
+
+use std::ops::Deref;
+
+use sqlx::{AssertSqlSafe, ColumnIndex, Connection, Decode, MySqlConnection, PgConnection, Row, SqliteConnection};
+use tokio::runtime::{Builder, Runtime};
+
+use crate::project::{Project, left_out};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kind {
+    Sqlite,
+    Postgres,
+    MariaDb,
+    MySql,
+}
+
+/// A project whose source is a new, empty database.
+pub(crate) struct Source {
+    project: Project,
+    pub(crate) kind: Kind,
+    pub(crate) name: String,
+    pub(crate) url: String,
+}
+
+impl Deref for Source {
+    type Target = Project;
+
+    fn deref(&self) -> &Project {
+        &self.project
+    }
+}
+
+impl Source {
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        std::iter::once_with(Self::sqlite).chain(Self::on_servers())
+    }
+
+    pub(crate) fn sqlite() -> Self {
+        let project = Project::new();
+        project.write("source.db", "");
+        Self {
+            url: format!("sqlite://{}", project.path("source.db").display()),
+            project,
+            kind: Kind::Sqlite,
+            name: "main".into(),
+        }
+    }
+
+    pub(crate) fn on_servers() -> impl Iterator<Item = Self> {
+        let servers = std::env::var("ANNALS_TEST_SERVERS").unwrap_or_default();
+        if servers.is_empty() {
+            left_out("Postgres and MariaDB, which `make test-all` starts");
+        }
+        let servers: Vec<String> = servers.split_whitespace().map(Into::into).collect();
+        servers.into_iter().map(|server| {
+            let kind = [("postgres", Kind::Postgres), ("mariadb", Kind::MariaDb), ("mysql", Kind::MySql)];
+            let (_, kind) = kind.into_iter().find(|(scheme, _)| server.starts_with(scheme)).unwrap();
+            let name = format!("test_{:x}", fastrand::u64(..));
+            Session::open(&server, kind).execute(&format!("CREATE DATABASE {name}"));
+            eprintln!("on {server}/{name}");
+            Self { project: Project::new(), kind, url: format!("{server}/{name}"), name }
+        })
+    }
+
+    pub(crate) fn is_mysql(&self) -> bool {
+        matches!(self.kind, Kind::MariaDb | Kind::MySql)
+    }
+
+    /// Writes the config. `tables` may start with more settings of the source.
+    pub(crate) fn configure(&self, tables: &str) -> &Self {
+        self.write("annals.toml", format!("[sources.db]\nurl = '{}'\ntimezone = 'UTC'\n{tables}\n", self.url));
+        self
+    }
+
+    pub(crate) fn session(&self) -> Session {
+        Session::open(&self.url, self.kind)
+    }
+
+    pub(crate) fn execute(&self, statements: &str) -> &Self {
+        self.session().execute(statements);
+        self
+    }
+
+    /// A query's rows as CSV, in the form of `Project::query`.
+    pub(crate) fn select(&self, query: &str) -> String {
+        self.session().select(query)
+    }
+}
+
+enum Client {
+    Sqlite(SqliteConnection),
+    Postgres(PgConnection),
+    MySql(MySqlConnection),
+}
+
+/// One connection, in UTC. It takes SQL in SQLite's spelling, with `NOW` and `SERIAL` for what they suggest.
+pub(crate) struct Session {
+    client: Option<Client>,
+    runtime: Runtime,
+}
+
+impl Session {
+    fn open(url: &str, kind: Kind) -> Self {
+        let runtime = Builder::new_current_thread().enable_all().build().unwrap();
+        let client = match kind {
+            Kind::Sqlite => Client::Sqlite(runtime.block_on(SqliteConnection::connect(url)).unwrap()),
+            Kind::Postgres => Client::Postgres(runtime.block_on(PgConnection::connect(url)).unwrap()),
+            _ => Client::MySql(runtime.block_on(MySqlConnection::connect(url)).unwrap()),
+        };
+        Self { client: Some(client), runtime }
+    }
+
+    #[track_caller]
+    pub(crate) fn execute(&mut self, statements: &str) {
+        self.select(statements);
+    }
+
+    #[track_caller]
+    pub(crate) fn select(&mut self, sql: &str) -> String {
+        self.attempt(sql)
+            .unwrap_or_else(|error| panic!("{error} in {sql:.300}"))
+            .iter()
+            .map(|row| row.join(","))
+            .collect::<Vec<_>>()
+            .join("\n")
+    }
+
+    #[track_caller]
+    pub(crate) fn execute_as_it_is(&mut self, statements: &str) {
+        self.send(statements.into()).unwrap();
+    }
+
+    /// NULL is empty text.
+    pub(crate) fn attempt(&mut self, sql: &str) -> sqlx::Result<Vec<Vec<String>>> {
+        let no_pragma = ("PRAGMA journal_mode = WAL;", "");
+        let words: &[_] = match self.client.as_ref().unwrap() {
+            Client::Sqlite(_) => &[
+                (" NOW", " (strftime('%Y-%m-%d %H:%M:%f'))"),
+                ("SERIAL PRIMARY KEY", "INTEGER PRIMARY KEY AUTOINCREMENT"),
+            ],
+            Client::Postgres(_) => &[no_pragma, (" NOW", " now()"), ("COLLATE NOCASE", "COLLATE \"und-x-icu\"")],
+            Client::MySql(_) => &[
+                no_pragma,
+                (" NOW", " now(6)"),
+                (" TIMESTAMP ", " DATETIME(6) "),
+                (" TIMESTAMP)", " DATETIME(6))"),
+                (" TIMESTAMP,", " DATETIME(6),"),
+                ("TEXT COLLATE NOCASE", "VARCHAR(20)"),
+            ],
+        };
+        self.send(words.iter().fold(sql.to_owned(), |sql, (from, to)| sql.replace(from, to)))
+    }
+
+    fn send(&mut self, sql: String) -> sqlx::Result<Vec<Vec<String>>> {
+        let sql = sqlx::raw_sql(AssertSqlSafe(sql));
+        match self.client.as_mut().unwrap() {
+            Client::Sqlite(client) => self.runtime.block_on(sql.fetch_all(client)).map(texts),
+            Client::Postgres(client) => self.runtime.block_on(sql.fetch_all(client)).map(texts),
+            Client::MySql(client) => self.runtime.block_on(sql.fetch_all(client)).map(texts),
+        }
+    }
+}
+
+impl Drop for Session {
+    /// SQLite would otherwise close later, on a thread of its own.
+    fn drop(&mut self) {
+        if let Some(Client::Sqlite(client)) = self.client.take() {
+            self.runtime.block_on(client.close()).unwrap();
+        }
+    }
+}
+
+fn texts<R: Row>(rows: Vec<R>) -> Vec<Vec<String>>
+where
+    usize: ColumnIndex<R>,
+    for<'r> Option<String>: Decode<'r, R::Database>,
+{
+    let text = |row: &R, at| row.try_get_unchecked::<Option<String>, _>(at).unwrap().unwrap_or_default();
+    rows.iter().map(|row| (0..row.len()).map(|at| text(row, at)).collect()).collect()
+}

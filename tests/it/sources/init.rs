@@ -1,0 +1,78 @@
+//! `annals init`, and then `run` with no editing.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+use serde_json::json;
+
+use super::{colors, repaint};
+use crate::database::{Kind, Source};
+use crate::project::counts;
+use crate::real_data::data;
+
+#[test]
+fn init_finds_keys_and_cursors_and_says_what_it_left_out() {
+    for source in Source::all() {
+        colors(&source, "trigger", "");
+        let odd = if source.is_mysql() { "`odd.\"name\"`" } else { "\"odd.\"\"name\"\"\"" };
+        source.execute(&format!(
+            "CREATE TABLE keyless (a INTEGER); CREATE VIEW a_view AS SELECT * FROM keyless;
+             CREATE TABLE by_unique (maybe INTEGER UNIQUE, a INTEGER NOT NULL, b INTEGER NOT NULL, valid_from DATE, UNIQUE (b, a));
+             CREATE TABLE t_color_current (id INTEGER PRIMARY KEY);
+             CREATE TABLE {odd} (id INTEGER PRIMARY KEY); INSERT INTO {odd} VALUES (1)"
+        ));
+        let init = format!("URL={} init '${{URL}}'", source.url);
+        source.run(&init).expect(2, "exists already");
+        std::fs::remove_file(source.path("annals.toml")).unwrap();
+        assert!(source.ok(&init).stdout.contains("4 tables, and 2 commented out"));
+        let config = std::fs::read_to_string(source.path("annals.toml")).unwrap();
+        for expected in [
+            "url = \"${URL}\"",
+            "updated = \"last_update\"",
+            "created = \"create_date\"",
+            "key = [\"b\", \"a\"]",
+            "# Left out: it has no primary key",
+        ] {
+            assert!(config.contains(expected), "{expected} in {config}");
+        }
+        let run = format!("URL={} run", source.url);
+        assert_eq!(source.ok(&run).stderr, "");
+        assert_eq!(source.query("SELECT sum(inserted) FROM _annals.runs"), "5");
+        assert_eq!(counts(&source.execute(&repaint(1, "Grey")).json(&format!("{run} t_color"))), json!([0, 1, 0]));
+    }
+}
+
+#[test]
+fn chinook_loads_with_init_and_run_and_every_value_equals_the_sources() {
+    let Some(folder) = data("chinook") else { return };
+    for source in Source::all() {
+        if source.kind == Kind::Sqlite {
+            source.write("source.db", std::fs::read(folder.join("Chinook_Sqlite.sqlite")).unwrap());
+        } else {
+            let script = std::fs::read_to_string(folder.join(if source.is_mysql() {
+                "Chinook_MySql.sql"
+            } else {
+                "Chinook_PostgreSql.sql"
+            }))
+            .unwrap();
+            source.session().execute_as_it_is(&script[script.find("CREATE TABLE").unwrap()..]);
+        }
+        source.ok(&format!("init {}", source.url));
+        let report = source.json("run");
+        let runs = report["runs"].as_array().unwrap();
+        assert_eq!((runs.len(), runs.iter().map(|run| run["inserted"].as_u64().unwrap()).sum()), (11, 15_607));
+        for table in runs.iter().map(|run| run["table"].as_str().unwrap()) {
+            let stored = source.csv(&format!("show {table}"));
+            let stored: BTreeSet<Vec<String>> =
+                csv::Reader::from_reader(stored.as_bytes()).deserialize().try_collect().unwrap();
+            let original: BTreeSet<_> =
+                source.session().attempt(&format!("SELECT * FROM {table}")).unwrap().into_iter().collect();
+            assert_eq!(stored.symmetric_difference(&original).collect_vec(), Vec::<&Vec<String>>::new(), "{table}");
+        }
+
+        let (genre, key) = if source.kind == Kind::Postgres { ("genre", "genre_id") } else { ("Genre", "GenreId") };
+        source.execute(&format!("UPDATE {genre} SET Name = 'Stone' WHERE {key} = 1")).ok("run");
+        assert_eq!(source.flagged(genre)[1..], ["changed,1,Stone"]);
+        assert_eq!(source.query("SELECT sum(inserted + updated + deleted) FROM _annals.runs WHERE run > 11"), "1");
+    }
+}

@@ -1,0 +1,71 @@
+//! Every ordinary column type arrives exact. fixtures/types has a line for each: its declaration, a value, the
+//! stored type, and the stored value as DuckDB prints it.
+
+use itertools::Itertools;
+use serde_json::json;
+
+use crate::database::{Kind, Source};
+use crate::project::{counts, in_repository};
+
+#[test]
+fn every_type_arrives_exact_from_a_table_a_query_and_a_change_log() {
+    for source in Source::on_servers() {
+        let files: &[&str] = match source.kind {
+            Kind::Postgres => &["postgres"],
+            Kind::MariaDb => &["mysql-and-mariadb", "mariadb"],
+            _ => &["mysql-and-mariadb", "mysql"],
+        };
+        let text = files
+            .iter()
+            .map(|name| std::fs::read_to_string(in_repository(&format!("fixtures/types/{name}.txt"))).unwrap())
+            .join("");
+        let (setup, lines): (Vec<_>, Vec<_>) = text.lines().partition(|line| line.ends_with(';'));
+        let types: Vec<[&str; 4]> =
+            lines.iter().map(|line| line.split(" | ").map(str::trim).collect_array().unwrap()).collect();
+        let columns = types.iter().enumerate().map(|(at, [declared, ..])| format!("c{at} {declared}")).join(", ");
+        let mut session = source.session();
+        session.execute_as_it_is(&format!(
+            "{} CREATE TABLE t (id INTEGER PRIMARY KEY, f INTEGER DEFAULT 1, {columns})",
+            setup.concat()
+        ));
+        source.configure("[tables.t]\ncapture = 'flag'\nflag = 'f'\n[tables.q]\nkey = ['id']\nquery = 'SELECT * FROM t;'\n[tables.logged]\nfrom = 't'\ncapture = 'trigger'");
+        source.ok("capture install");
+        source.ok("run");
+        session.execute_as_it_is(&format!(
+            "INSERT INTO t (id) VALUES (2); INSERT INTO t VALUES (1, 1, {})",
+            types.iter().map(|[_, value, ..]| value).join(", ")
+        ));
+        let warnings = source.ok("run").stderr;
+        assert_eq!(warnings.contains("zero dates in"), source.is_mysql(), "{warnings}");
+        assert_eq!(source.select("SELECT sum(f) FROM t"), "0");
+
+        for table in ["t", "q", "logged"] {
+            let as_text =
+                source.json(&format!("sql 'SELECT CAST(COLUMNS(*) AS VARCHAR) FROM {table}_current ORDER BY id'"));
+            let stored_types =
+                source.json(&format!("sql 'SELECT typeof(COLUMNS(\"^(c.*)\")) AS \"\\1\" FROM {table}_current'"));
+            for (at, [declared, _, stored_type, stored]) in types.iter().enumerate() {
+                let column = format!("c{at}");
+                assert_eq!(as_text[0][&column].as_str().unwrap_or("NULL"), *stored, "{declared} in {table}");
+                assert!(as_text[1][&column].is_null(), "{declared} in {table}");
+                assert!(
+                    table == "q" || stored_types[0][&column] == *stored_type,
+                    "{declared} in {table}: {}",
+                    stored_types[0][&column]
+                );
+            }
+            assert_eq!(counts(&source.json(&format!("run {table} --full"))), json!([0, 0, 0]));
+        }
+    }
+}
+
+#[test]
+fn a_value_without_a_place_is_a_bad_row_and_an_unknown_type_is_reported() {
+    for source in Source::on_servers().filter(|source| source.kind == Kind::Postgres) {
+        source.execute("CREATE TABLE t (id int PRIMARY KEY, n numeric(5,2), p point); INSERT INTO t VALUES (1, 1.5, '(1,2)'), (2, 'NaN', NULL)");
+        source.configure("[tables.t]").run("run").expect(3, "types = {");
+        source.configure("[tables.t]\non_bad_row = 'quarantine'").run("run").expect(0, "column p has the type point");
+        assert_eq!(counts(&source.configure("[tables.t]\ntypes = { n = 'text' }").json("run")), json!([1, 0, 0]));
+        assert_eq!(source.query("SELECT n FROM t ORDER BY id"), "1.5\nNaN");
+    }
+}
