@@ -17,7 +17,7 @@ endif
 beside = ln -f "$(or $(PREBUILT),$(TARGET)/$(1)/deps/$(LIBRARY))" "$(TARGET)/$(1)/" 2>/dev/null \
 	|| cp -p "$(or $(PREBUILT),$(TARGET)/$(1)/deps/$(LIBRARY))" "$(TARGET)/$(1)/"
 
-.PHONY: build debug demo test test-all lint
+.PHONY: build debug demo test test-all lint lint-scripts
 
 build: $(PREBUILT)
 	cargo build $(FLAGS) --release
@@ -42,6 +42,13 @@ test-all: debug
 lint: $(PREBUILT)
 	cargo fmt --check
 	cargo clippy $(FLAGS) --all-targets -- -D warnings
+
+# Needs shellcheck, and the packages of tests/requirements.txt.
+lint-scripts:
+	shellcheck .ci/run scripts/*.sh
+	ruff format --check --no-cache benches
+	ruff check --no-cache benches
+	mypy --strict --cache-dir=/dev/null benches
 
 $(PREBUILT):
 	scripts/fetch-duckdb.sh "$(DUCKDB_LIB_DIR)"

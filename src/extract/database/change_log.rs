@@ -165,7 +165,14 @@ impl ChangeLog {
     }
 
     pub(crate) fn installation(&self, database: &dyn Database) -> Vec<String> {
-        let mark = format!("INSERT INTO {} (_annals_op, _annals_at) VALUES ('i', {})", self.log, database.now_micros());
+        // MySQL's copy of a column without a default has none either, so each is given its NULL.
+        let mark = format!(
+            "INSERT INTO {} (_annals_op, _annals_at, {}) VALUES ('i', {}{})",
+            self.log,
+            self.columns.join(", "),
+            database.now_micros(),
+            ", NULL".repeat(self.columns.len())
+        );
         database.log_removal(self).into_iter().chain(database.log_creation(self)).chain([mark]).collect()
     }
 

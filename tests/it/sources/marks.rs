@@ -70,8 +70,8 @@ fn triggers_keep_every_update_delete_and_change_of_key() {
             source.ok("run");
             source.execute(&format!(
                 "BEGIN; {}; {}; {}; COMMIT;
-                 INSERT INTO t_color (id, color) VALUES (7, 'Brief'); DELETE FROM t_color WHERE id IN (7, 3);
-                 UPDATE t_color SET id = 9 WHERE id = 4;
+                 BEGIN; INSERT INTO t_color (id, color) VALUES (7, 'Brief'); DELETE FROM t_color WHERE id IN (7, 3);
+                 UPDATE t_color SET id = 9 WHERE id = 4; COMMIT;
                  BEGIN; {}; ROLLBACK",
                 repaint(1, "Grey"),
                 repaint(1, "White"),

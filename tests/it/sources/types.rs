@@ -28,7 +28,11 @@ fn every_type_arrives_exact_from_a_table_a_query_and_a_change_log() {
             "{} CREATE TABLE t (id INTEGER PRIMARY KEY, f INTEGER DEFAULT 1, {columns})",
             setup.concat()
         ));
-        source.configure("[tables.t]\ncapture = 'flag'\nflag = 'f'\n[tables.q]\nkey = ['id']\nquery = 'SELECT * FROM t;'\n[tables.logged]\nfrom = 't'\ncapture = 'trigger'");
+        source.configure(
+            "[tables.t]\ncapture = 'flag'\nflag = 'f'
+             [tables.q]\nkey = ['id']\nquery = 'SELECT * FROM t;'\nignore = ['f']
+             [tables.logged]\nfrom = 't'\ncapture = 'trigger'\nignore = ['f']",
+        );
         source.ok("capture install");
         source.ok("run");
         session.execute_as_it_is(&format!(
@@ -42,8 +46,7 @@ fn every_type_arrives_exact_from_a_table_a_query_and_a_change_log() {
         for table in ["t", "q", "logged"] {
             let as_text =
                 source.json(&format!("sql 'SELECT CAST(COLUMNS(*) AS VARCHAR) FROM {table}_current ORDER BY id'"));
-            let stored_types =
-                source.json(&format!("sql 'SELECT typeof(COLUMNS(\"^(c.*)\")) AS \"\\1\" FROM {table}_current'"));
+            let stored_types = source.json(&format!("sql 'SELECT typeof(COLUMNS(*)) AS \"\\0\" FROM {table}_current'"));
             for (at, [declared, _, stored_type, stored]) in types.iter().enumerate() {
                 let column = format!("c{at}");
                 assert_eq!(as_text[0][&column].as_str().unwrap_or("NULL"), *stored, "{declared} in {table}");

@@ -211,7 +211,8 @@ impl Database for MySql {
                 )
             },
         );
-        [table].into_iter().chain(triggers).collect()
+        // A trigger keeps the mode that it was made in. A strict one would fail a lenient writer's zero date.
+        ["SET SESSION sql_mode = 'ALLOW_INVALID_DATES'".into(), table].into_iter().chain(triggers).collect()
     }
 
     fn log_removal(&self, log: &ChangeLog) -> Vec<String> {
