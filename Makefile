@@ -17,7 +17,7 @@ endif
 beside = ln -f "$(or $(PREBUILT),$(TARGET)/$(1)/deps/$(LIBRARY))" "$(TARGET)/$(1)/" 2>/dev/null \
 	|| cp -p "$(or $(PREBUILT),$(TARGET)/$(1)/deps/$(LIBRARY))" "$(TARGET)/$(1)/"
 
-.PHONY: build debug demo test test-all lint lint-scripts
+.PHONY: build debug demo test test-all bench lint lint-scripts
 
 build: $(PREBUILT)
 	cargo build $(FLAGS) --release
@@ -39,6 +39,10 @@ test: debug
 test-all: debug
 	scripts/with-servers.sh $(MAKE) test
 
+# `make bench ONLY="plain peers"` runs those benchmarks. docs/performance.md says what they need.
+bench: build
+	ANNALS="$(TARGET)/release/annals" scripts/bench.sh $(ONLY)
+
 lint: $(PREBUILT)
 	cargo fmt --check
 	cargo clippy $(FLAGS) --all-targets -- -D warnings
@@ -48,7 +52,7 @@ lint-scripts:
 	shellcheck .ci/run scripts/*.sh
 	ruff format --check --no-cache benches
 	ruff check --no-cache benches
-	mypy --strict --cache-dir=/dev/null benches
+	mypy --strict --cache-dir=/dev/null --ignore-missing-imports benches
 
 $(PREBUILT):
 	scripts/fetch-duckdb.sh "$(DUCKDB_LIB_DIR)"

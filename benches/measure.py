@@ -10,6 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ANNALS = Path(os.environ.get("ANNALS", "target/release/annals")).resolve()
+ROOT = Path(os.environ["BENCH_DIR"]).resolve()
+ROWS = int(os.environ.get("BENCH_ROWS", 5_000_000))
+REPEATS = int(os.environ.get("BENCH_REPEATS", 5))
 
 Command = Sequence[str | Path]
 
@@ -58,7 +61,7 @@ def medians(repeats: int, *trials: Callable[[], Cost]) -> list[Cost]:
 
 def report(work: str, measured: str, figure: float, at_most: float) -> None:
     verdict = "met" if figure <= at_most else "MISSED"
-    print(f"| {work} | {measured} | {figure:.2f} | at most {at_most:g} | {verdict} |", flush=True)
+    print(f"| {work} | {measured} | {figure:.{0 if figure > 100 else 2}f} | at most {at_most:g} | {verdict} |", flush=True)
 
 
 def compare(work: str, ours: Cost, theirs: Cost, at_most: float) -> None:

@@ -3,7 +3,7 @@
 from datetime import date, timedelta
 from pathlib import Path
 
-from measure import ANNALS, Cost, compare, fresh, medians, report, require, run
+from measure import ANNALS, REPEATS, ROOT, ROWS, Cost, compare, fresh, medians, report, require, run
 from workload import connect, customers, digest
 
 HELD_BACK = 180
@@ -13,10 +13,10 @@ def day(night: int) -> date:
     return date(2024, 1, 1) + timedelta(night)
 
 
-def bench(root: Path, rows: int, repeats: int) -> None:
+def nights() -> None:
     db = connect()
-    db.sql(f"CREATE TABLE customers AS {customers(rows)}")
-    files = fresh(root / "night-files")
+    db.sql(f"CREATE TABLE customers AS {customers(ROWS // 5)}")
+    files = fresh(ROOT / "night-files")
 
     def export(night: int) -> Path:
         path = files / f"{day(night)}.parquet"
@@ -27,7 +27,7 @@ def bench(root: Path, rows: int, repeats: int) -> None:
     def load(file: Path, folder: Path) -> Cost:
         return run([ANNALS, "load", "t", file, "--key", "id"], folder)
 
-    year, young, trial = fresh(root / "year"), root / "young", root / "trial"
+    year, young, trial = fresh(ROOT / "year"), ROOT / "young", ROOT / "trial"
     for night in range(1, 366):
         if night != HELD_BACK:
             file = export(night)
@@ -37,7 +37,7 @@ def bench(root: Path, rows: int, repeats: int) -> None:
             fresh(young, like=year)
     second, late, following = export(2), export(HELD_BACK), export(366)
     night_2, in_order, spliced = medians(
-        repeats,
+        REPEATS,
         lambda: load(second, fresh(trial, like=young)),
         lambda: load(following, fresh(trial, like=year)),
         lambda: load(late, fresh(trial, like=year)),

@@ -1,8 +1,10 @@
 """The data: a customer table of 12 columns, made from hashes so that every machine gets the same one."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
+from measure import ROOT
 
 COLUMNS = {
     "id": "BIGINT",
@@ -50,3 +52,51 @@ def customers(rows: int) -> str:
 def digest(db: duckdb.DuckDBPyConnection, relation: str, columns: dict[str, str] = COLUMNS) -> object:
     values = ", ".join(f"CAST({name} AS {kind})" for name, kind in columns.items())
     return db.sql(f"SELECT count(*), sum(hash({values})) FROM {relation}").fetchall()
+
+
+@dataclass(frozen=True)
+class Days:
+    files: tuple[Path, Path]
+    key: list[str]
+    columns: dict[str, str]
+    # Digests of the rows that are current after day 2, and of those that it ends.
+    current: object
+    ended: object
+
+
+def two_days(
+    name: str,
+    rows: int,
+    *,
+    replace: str = "id AS id",
+    key: tuple[str, ...] = ("id",),
+    id_type: str = "BIGINT",
+    shuffled: bool = False,
+    suffix: str = "parquet",
+) -> Days:
+    """On day 2, 1% of the rows change and 0.2% are gone, all scattered, and 0.3% are new. The files are kept."""
+    db, columns = connect(), COLUMNS | {"id": id_type}
+    changed = """CAST(balance + (fate < 10)::INTEGER AS DECIMAL(12, 2)) AS balance,
+                 if(fate < 5, street || ', back door', street) AS street,
+                 if(fate < 10, TIMESTAMP '2024-01-02', updated_at) AS updated_at"""
+    all_rows = ROOT / "data" / f"customers-{rows}.parquet"
+    queries = {
+        "1": f"FROM '{all_rows}' WHERE id <= {rows}",
+        "2": f"SELECT * REPLACE ({changed}) FROM '{all_rows}' WHERE id > {rows} OR fate NOT IN (10, 11)",
+        "ended": f"FROM '{all_rows}' WHERE id <= {rows} AND fate < 12",
+    }
+    export(db, customers(rows + rows * 3 // 1000), all_rows)
+    first, second, ended = (all_rows.with_name(f"{name}-{rows}-{part}.{suffix}") for part in queries)
+    for path, query in zip((first, second, ended), queries.values(), strict=True):
+        order = f"ORDER BY md5(id || '{path.name}')" if shuffled else ""
+        export(db, f"SELECT * EXCLUDE (fate) REPLACE ({replace}) FROM ({query}) {order}", path)
+    current, gone = (digest(db, f"'{path}'", columns) for path in (second, ended))
+    return Days((first, second), list(key), columns, current, gone)
+
+
+def export(db: duckdb.DuckDBPyConnection, query: str, path: Path) -> None:
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_stem("partial")
+        db.sql(f"COPY ({query}) TO '{partial}'")
+        partial.rename(path)

@@ -1,0 +1,113 @@
+"""Reading from Postgres and MariaDB, whose URLs scripts/with-servers.sh gives."""
+
+import os
+import subprocess
+from functools import partial
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from loaders import annals
+from measure import ANNALS, REPEATS, ROOT, ROWS, Command, Cost, compare, fresh, medians, report, require, run
+from workload import COLUMNS, connect, digest, two_days
+
+DEFINITION = ", ".join(f"{name} {kind}" for name, kind in COLUMNS.items())
+SMALL_TABLES = 200
+
+
+def url(scheme: str) -> str:
+    return next(url for url in os.environ["ANNALS_TEST_SERVERS"].split() if url.startswith(scheme))
+
+
+def psql(*statements: str) -> Command:
+    options = ["-XqAt", "-v", "ON_ERROR_STOP=1", *(f"--command={statement}" for statement in statements)]
+    return ["psql", *options, url("postgres")]
+
+
+def mariadb(*options: str) -> Command:
+    port = urlsplit(url("mariadb")).port
+    return ["mariadb", "--no-defaults", "--host=127.0.0.1", f"--port={port}", "--user=root", *options]
+
+
+def execute(command: Command) -> None:
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
+
+def to_nowhere(command: Command) -> Command:
+    return ["sh", "-c", 'exec "$@" >/dev/null', "sh", *command]
+
+
+def fill_postgres(table: str, rows: int) -> Path:
+    file = two_days("csv", rows, suffix="csv").files[0]
+    create, copy = f"CREATE TABLE {table} ({DEFINITION})", f"\\copy {table} FROM '{file}' CSV HEADER"
+    execute(psql(create, copy, f"ALTER TABLE {table} ADD PRIMARY KEY (id)", f"VACUUM FREEZE ANALYZE {table}"))
+    return file
+
+
+def first_run(source: str, tables: str) -> Path:
+    folder = fresh(ROOT / "polled")
+    (folder / "annals.toml").write_text(f"[sources.db]\nurl = '{source}'\ntimezone = 'UTC'\n{tables}")
+    run([ANNALS, "run"], folder)
+    return folder
+
+
+def next_run(after: Path, table: str, read: int, changed: int) -> Cost:
+    folder = fresh(ROOT / "trial", like=after)
+    cost = run([ANNALS, "run"], folder)
+    with connect(folder / "warehouse.duckdb") as db:
+        last = f"FROM _annals.runs WHERE table_name = '{table}' ORDER BY run DESC LIMIT 1"
+        counts = db.sql(f"SELECT read, inserted + updated + deleted {last}").fetchall()
+    require(counts == [(read, changed)], f"{table} read and changed {counts}")
+    return cost
+
+
+def unchanged(work: str, source: str, file: Path, client: Command) -> None:
+    folder = first_run(source, "[tables.customers]")
+    with connect(folder / "warehouse.duckdb") as db:
+        require(digest(db, "customers") == digest(db, f"'{file}'"), work)
+    ours, theirs = medians(
+        REPEATS, partial(next_run, folder, "customers", ROWS // 5, 0), partial(run, to_nowhere(client), folder)
+    )
+    compare(work, ours, theirs, 1.5)
+
+
+def postgres() -> None:
+    file = fill_postgres("customers", ROWS // 5)
+    copy = psql("COPY customers TO STDOUT (FORMAT binary)")
+    unchanged("Postgres, an unchanged snapshot, against psql's binary COPY", url("postgres"), file, copy)
+
+
+def mysql() -> None:
+    file = two_days("csv", ROWS // 5, suffix="csv").files[0]
+    fields = ", ".join(COLUMNS).replace("active", "@active")
+    fill = f"""CREATE DATABASE shop; USE shop;
+        CREATE TABLE customers ({DEFINITION.replace("TIMESTAMP", "DATETIME")}, PRIMARY KEY (id));
+        LOAD DATA LOCAL INFILE '{file}' INTO TABLE customers FIELDS TERMINATED BY ',' IGNORE 1 LINES ({fields})
+        SET active = @active = 'true'"""
+    execute(mariadb("--local-infile", f"--execute={fill}"))
+    # Both use TLS, as annals does wherever the server offers it.
+    select = mariadb("--ssl", "--quick", "--execute=SELECT * FROM shop.customers")
+    unchanged("MariaDB, an unchanged snapshot, against `mysql --quick`", f"{url('mariadb')}/shop", file, select)
+
+
+def delta() -> None:
+    fill_postgres("polled", ROWS)
+    execute(psql("CREATE INDEX ON polled (updated_at)"))
+    folder = first_run(url("postgres"), "[tables.polled]\ncapture='timestamp'\nupdated='updated_at'\ndeletes='ignore'")
+    scattered = f"SELECT generate_series(1, {ROWS}, {ROWS // 1000})"
+    stamp = "updated_at = now() AT TIME ZONE 'UTC'"
+    execute(psql(f"UPDATE polled SET score = score + 1, {stamp} WHERE id IN ({scattered})"))
+    days = two_days("plain", ROWS)
+    annals().first(days)
+    poll, snapshot = medians(REPEATS, partial(next_run, folder, "polled", 1000, 1000), partial(annals().second, days))
+    compare("A poll of 1,000 scattered rows, against day 2", poll, snapshot, 0.25)
+
+
+def small() -> None:
+    names = [f"small_{number}" for number in range(SMALL_TABLES)]
+    rows = "SELECT id, md5(id::text) AS name, TIMESTAMP '2024-01-01' AS updated_at FROM generate_series(1, 100) id"
+    execute(psql(*(f"CREATE TABLE {name} AS {rows}; ALTER TABLE {name} ADD PRIMARY KEY (id)" for name in names)))
+    for mode, settings, read in (("timestamp", "updated = 'updated_at'", 0), ("snapshot", "", 100)):
+        sections = "".join(f"[tables.{name}]\ncapture = '{mode}'\n{settings}\n" for name in names)
+        (cost,) = medians(REPEATS, partial(next_run, first_run(url("postgres"), sections), names[-1], read, 0))
+        work = f"{SMALL_TABLES} small tables with nothing new, by `{mode}`, ms a table"
+        report(work, str(cost), 1000 * cost.seconds / SMALL_TABLES, 20)

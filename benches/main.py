@@ -1,0 +1,29 @@
+"""Runs the benchmarks that the arguments name, or all, and prints a Markdown table."""
+
+import sys
+
+import databases
+import nights
+import snapshots
+
+BENCHMARKS = {
+    bench.__name__: bench
+    for bench in (
+        snapshots.plain,
+        snapshots.peers,
+        snapshots.variants,
+        snapshots.large,
+        databases.delta,
+        databases.postgres,
+        databases.mysql,
+        databases.small,
+        nights.nights,
+    )
+}
+
+names = sys.argv[1:] or list(BENCHMARKS)
+if unknown := set(names) - set(BENCHMARKS):
+    sys.exit(f"there is no benchmark {unknown.pop()}; choose from: {' '.join(BENCHMARKS)}")
+print("| work | measured | figure | target | |\n|---|---|---|---|---|", flush=True)
+for name in names:
+    BENCHMARKS[name]()

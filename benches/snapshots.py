@@ -1,0 +1,52 @@
+"""Two nightly snapshots of one table, by annals and by its peers."""
+
+from functools import partial
+
+from loaders import BY_HAND, DBT, DLT, SQLMESH, Loader, annals
+from measure import REPEATS, ROWS, Cost, compare, medians, report
+from workload import Days, two_days
+
+UUID = "CAST(CAST(md5('key' || id) AS UUID) AS TEXT) AS id"
+
+
+def day_two(days: Days, *loaders: Loader) -> list[Cost]:
+    for loader in loaders:
+        loader.first(days)
+    return medians(REPEATS, *(partial(loader.second, days) for loader in loaders))
+
+
+def plain() -> None:
+    days = two_days("plain", ROWS)
+    first = medians(REPEATS, partial(annals().first, days), partial(BY_HAND.first, days))
+    ours, theirs = medians(REPEATS, partial(annals().second, days), partial(BY_HAND.second, days))
+    compare("Day 2, against hand-written SQL", ours, theirs, 0.8)
+    report("Day 2, peak MiB", str(ours), ours.mebibytes, 500)
+    compare("First load, against that SQL", first[0], first[1], 1.15)
+
+
+def peers() -> None:
+    others = (DBT, DLT, SQLMESH)
+    ours, *costs = day_two(two_days("plain", ROWS), annals(), *others)
+    for other, theirs in zip(others, costs, strict=True):
+        compare(f"Day 2, against {other.name}", ours, theirs, 1 / 8)
+
+
+def variants() -> None:
+    for work, days in (
+        ("shuffled rows", two_days("shuffled", ROWS, shuffled=True)),
+        ("a UUID text key", two_days("uuid", ROWS, replace=UUID, id_type="TEXT")),
+        ("a two-column key", two_days("pair", ROWS, replace="id // 10 AS id, id % 10 AS score", key=("id", "score"))),
+        ("CSV", two_days("csv", ROWS, suffix="csv")),
+    ):
+        ours, theirs = day_two(days, annals(), BY_HAND)
+        compare(f"Day 2 with {work}, against that SQL", ours, theirs, 1)
+
+
+def large() -> None:
+    (small,) = day_two(two_days("plain", ROWS), annals())
+    days, bounded = two_days("plain", 10 * ROWS), annals('memory_limit = "1GB"')
+    first = bounded.first(days)
+    (second,) = medians(min(REPEATS, 3), partial(bounded.second, days))
+    work = 'Ten times the rows with `memory_limit = "1GB"`'
+    compare(f"{work}, against day 2", second, small, 13)
+    report(f"{work}, peak MiB", f"first load {first}", max(first.mebibytes, second.mebibytes), 1536)
