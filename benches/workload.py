@@ -23,7 +23,8 @@ COLUMNS = {
 
 
 def connect(path: Path | str = ":memory:") -> duckdb.DuckDBPyConnection:
-    return duckdb.connect(str(path), config={"autoinstall_known_extensions": "false"})
+    db = duckdb.connect(str(path), config={"autoinstall_known_extensions": "false"})
+    return db.execute("SET enable_progress_bar = false")
 
 
 def customers(rows: int) -> str:

@@ -2,7 +2,7 @@
 
 use crate::report::RunReport;
 
-pub(crate) trait Progress {
+pub(crate) trait Progress: Sync {
     /// A read of one input starts. `weight` is its size, if that is known.
     fn reading(&self, _label: &str, _weight: Option<u64>) {}
 

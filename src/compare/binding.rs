@@ -96,6 +96,10 @@ impl Binding {
         fields.iter().filter_map(|field| Some(&table.columns[self.fields[*field].column?])).collect()
     }
 
+    pub(super) fn all_positions(&self) -> Vec<usize> {
+        self.positions(0..self.fields.len())
+    }
+
     pub(super) fn positions(&self, fields: impl IntoIterator<Item = usize>) -> Vec<usize> {
         fields.into_iter().map(|field| self.fields[field].position).collect()
     }

@@ -51,6 +51,7 @@ pub(crate) fn classify(
     span: Span,
     staged: &Staged,
 ) -> Result<Changes> {
+    let is_wanted = if staged.rows > 0 { sieve(warehouse, table)? } else { "false".into() };
     let segments = match span.in_order {
         true => format!("(SELECT rowid AS row_id, *, {FOREVER} AS valid_to FROM {})", table.open()),
         false => table.segments(Some(span.first)),
@@ -61,12 +62,11 @@ pub(crate) fn classify(
             "AS SELECT s.*, i.seq, i.gone, i.line, i.observed_at AS new_at, i.fingerprint AS new_fingerprint,
                        i.gone OR {differs} AS differs, i.gone OR {matters} AS matters, i.gone OR {versions} AS ends_version
              FROM {segments} s JOIN incoming i ON {same_key}
-             WHERE s.observed_at <= i.observed_at AND i.observed_at < s.valid_to AND {any_rows}",
+             WHERE s.observed_at <= i.observed_at AND i.observed_at < s.valid_to AND {is_wanted}",
             differs = table.differs("i", "s", |_| true),
             matters = table.differs("i", "s", |role| role != Role::Stamp),
             versions = table.starts_version("i", "s"),
-            same_key = table.same_key("i", "s"),
-            any_rows = staged.rows > 0
+            same_key = table.same_key("i", "s")
         ),
     )?;
     let mut changes = count(warehouse)?;
@@ -78,6 +78,22 @@ pub(crate) fn classify(
     }
     changes.unchanged += staged.unchanged;
     Ok(changes)
+}
+
+/// A condition on `s` that holds for the keys in `incoming`, and for few others. DuckDB applies it while it scans,
+/// and so decodes the other columns of those rows alone. Its own filters of this kind are turned off; see `connect`.
+fn sieve(warehouse: &Warehouse, table: &Table) -> Result<String> {
+    const LAST_BIT: u32 = (1 << 22) - 1;
+    let mut conditions = Vec::new();
+    for (part, column) in table.key().into_iter().enumerate() {
+        let bit = |alias| format!("CAST(hash({}) & {LAST_BIT}::UBIGINT AS INTEGER)", column.of(alias));
+        warehouse.execute(&format!(
+            "SET VARIABLE sieve{part} = (SELECT bitstring_agg({}, 0, {LAST_BIT}) FROM incoming i)",
+            bit("i")
+        ))?;
+        conditions.push(format!("get_bit(CAST(getvariable('sieve{part}') AS BIT), {}) = 1", bit("s")));
+    }
+    Ok(conditions.join(" AND "))
 }
 
 fn count(warehouse: &Warehouse) -> Result<Changes> {

@@ -85,9 +85,3 @@ pub(super) fn fingerprints<'a>(columns: impl IntoIterator<Item = &'a Cells>, row
     }
     hashes
 }
-
-/// One row's entry of `fingerprints`.
-pub(super) fn fingerprint(columns: &[Cells], row: usize) -> u64 {
-    let hashes = columns.iter().filter_map(|column| Some(xxh3_64_with_seed(column.get(row)?, column.seed)));
-    hashes.fold(0, u64::wrapping_add)
-}

@@ -4,7 +4,7 @@ use arrow::array::{Array, AsArray};
 use itertools::Itertools;
 
 use super::dating::deletions;
-use super::index::{Index, SPARED, cells_of};
+use super::index::{Found, Index, SPARED};
 use super::parallel::each_batch;
 use super::sift::{Sifter, pick};
 use crate::error::Result;
@@ -19,6 +19,13 @@ pub(super) struct KeyScan {
     pub(super) live: u64,
     pub(super) missed: u64,
     keys: Vec<Vec<String>>,
+}
+
+impl KeyScan {
+    /// Adds the scan for another share of the index.
+    pub(super) fn absorb(&mut self, other: &Self) {
+        (self.live, self.missed) = (self.live.max(other.live), self.missed + other.missed);
+    }
 }
 
 impl Sifter<'_> {
@@ -58,8 +65,8 @@ impl Sifter<'_> {
             keys.push(converted.array);
             misfits.extend(converted.misfits);
         }
-        let mut entries = index.find(&cells_of(&columns, &keys), rows);
-        misfits.into_iter().for_each(|row| entries[row] = None);
+        let mut entries = index.find(&columns, &keys)?;
+        misfits.into_iter().for_each(|row| entries[row] = Found::New);
         let gone = self.binding.deleted.map(|slot| deletions(raw(slot), &self.typing.spellings[slot])).transpose()?;
         let in_window = batch.columns[slots.len()].as_boolean();
 
@@ -69,9 +76,10 @@ impl Sifter<'_> {
         for row in (0..rows).filter(|row| gone.as_ref().is_none_or(|gone| gone[*row] != Ok(true))) {
             scan.live += 1;
             // A key that occurs twice is fetched too, so that the guard against duplicates sees both rows.
-            match entries[row].map(|entry| index.mark(entry, SPARED) & SPARED != 0) {
-                Some(false) => {}
-                None if in_window.value(row) => {}
+            match entries[row] {
+                Found::Entry(entry) if index.mark(entry, SPARED) & SPARED == 0 => {}
+                Found::New if in_window.value(row) => {}
+                Found::Elsewhere => {}
                 _ => missed.push(row),
             }
         }

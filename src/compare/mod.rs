@@ -13,15 +13,15 @@ mod index;
 mod key_scan;
 mod parallel;
 pub(crate) mod polled;
+mod reading;
 mod rejects;
 mod sift;
 mod stage;
 mod typing;
 
 use binding::Binding;
-use index::Index;
 use key_scan::KeyScan;
-use sift::Sifter;
+use reading::Reading;
 use stage::Pass;
 use typing::Typing;
 
@@ -61,6 +61,7 @@ pub(crate) struct Comparison<'a> {
     pub(crate) plan: &'a Plan,
     pub(crate) history: &'a History,
     pub(crate) observing: Observing,
+    pub(crate) run: i64,
     /// The columns of the command's other files.
     pub(crate) elsewhere: &'a [String],
     pub(crate) progress: &'a dyn Progress,
@@ -72,6 +73,8 @@ pub(crate) struct Staged {
     pub(crate) read: u64,
     /// At least as many as `incoming` holds.
     pub(crate) rows: u64,
+    /// Rows of a first load, which went straight into storage.
+    pub(crate) stored: u64,
     pub(crate) unchanged: u64,
     pub(crate) rejected: u64,
     /// Live keys in the input.
@@ -83,46 +86,19 @@ pub(crate) struct Staged {
 }
 
 impl Comparison<'_> {
-    /// Reads the input, as often as it takes to settle the types, and leaves one row a key and time in `incoming`.
+    /// Reads the input, and leaves one row a key and time in `incoming`.
     pub(crate) fn stage(&self, table: &mut Table, input: &mut dyn Input) -> Result<Staged> {
         let Self { warehouse, plan, history, observing, .. } = *self;
         let description = input.description().clone();
         let binding = Binding::new(warehouse, table, history, plan, &description, self.elsewhere)?;
         let mut typing = Typing::new(warehouse, table, &binding, (plan, history, &description))?;
-        let mut index = self.index(table, &binding)?;
-        let (mut pass, key_scan) = loop {
-            let sifter = Sifter {
-                table,
-                plan,
-                input: &description,
-                binding: &binding,
-                typing: &typing,
-                index: index.as_ref(),
-                observing,
-                unsettled: false.into(),
-            };
-            let key_scan = index.as_ref().map(|index| sifter.scan_keys(input, index, warehouse.threads)).transpose()?;
-            let pass = Pass::read(warehouse, &sifter, input, self.progress)?;
-            if typing.settle(warehouse, table, &binding, &pass.shown)? {
-                index = self.index(table, &binding)?;
-            } else if !index.as_mut().is_some_and(Index::restart_if_contested) {
-                break (pass, key_scan.unwrap_or_default());
-            }
-        };
+        let Reading { mut pass, key_scan, spared, covered, stored } = self.read(table, input, &binding, &mut typing)?;
         self.progress.storing();
 
         let mut warnings = typing.schema_changes(table, &binding)?;
         let quarantine = plan.settings.on_bad_row == Some(OnBadRow::Quarantine);
         if let Some(refusal) = pass.rejected.refusal(&description).filter(|_| !quarantine) {
             return Err(refusal);
-        }
-        let (mut spared, mut covered) = (Vec::new(), 0);
-        if let Some(index) = index {
-            spared = pass.spare_quarantined(table, &index)?;
-            let absent;
-            (absent, covered) = index.unseen(&pass.scope_hashes)?;
-            drop(index);
-            pass.stage_absent(warehouse, table, absent, observing.time())?;
         }
         if quarantine {
             stage::stage_rejects(warehouse, &pass.rejected.rows)?;
@@ -141,6 +117,7 @@ impl Comparison<'_> {
         Ok(Staged {
             read: pass.read,
             rows: pass.staged,
+            stored,
             unchanged: pass.matched,
             rejected,
             live: pass.live.max(key_scan.live),
@@ -148,16 +125,6 @@ impl Comparison<'_> {
             columns: typing.collected(table, &binding, &pass.shown),
             warnings,
         })
-    }
-
-    /// Only an input that can end keys needs to know them all. Any other is small, and SQL looks up its keys.
-    fn index(&self, table: &Table, binding: &Binding) -> Result<Option<Index>> {
-        let at = match self.observing {
-            Observing::Snapshot(at) => Some(at).filter(|at| table.newest > Some(*at)),
-            Observing::Poll { finds_deletes: true, .. } => None,
-            _ => return Ok(None),
-        };
-        Index::load(self.warehouse, table, at, &binding.columns(table, &binding.scope)).map(Some)
     }
 }
 

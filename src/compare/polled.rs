@@ -3,13 +3,14 @@
 use crate::error::Result;
 use crate::sql::Literal;
 use crate::time::Time;
-use crate::warehouse::{Table, Warehouse, ledger};
+use crate::warehouse::{Table, Warehouse, ledger, time_at};
 
 /// `incoming` with `boundary`: the last time at which anything is known of the row's key, if that is not before it.
-fn bounded(table: &Table) -> String {
+fn bounded(warehouse: &Warehouse, table: &Table) -> Result<String> {
     let ([open, closed, notes], keys) = (table.storage(), table.keys("b"));
-    let recent = "(SELECT min(observed_at) FROM incoming)";
-    format!(
+    // As a constant, this lets DuckDB pass over most of the table.
+    let recent = warehouse.one("SELECT epoch_us(min(observed_at)) FROM incoming", |row| time_at(row, 0))?.sql();
+    Ok(format!(
         "(SELECT i.*, greatest(b.boundary, (SELECT max(as_of) FROM _annals.runs WHERE {in_force} AND kind = 'snapshot')) AS boundary
           FROM incoming i
           LEFT JOIN (
@@ -22,13 +23,12 @@ fn bounded(table: &Table) -> String {
               GROUP BY {keys}
           ) b ON {same_key})",
         in_force = ledger::in_force(&table.name),
-        same_key = table.same_key("i", "b")
-    )
+        same_key = table.same_key("i", "b")))
 }
 
 /// Where a row's stamp is too early, the poll dates it.
 pub(crate) fn date_rows(warehouse: &Warehouse, table: &Table, read_at: Time) -> Result<()> {
-    let too_early = format!("SELECT seq FROM {} WHERE observed_at <= boundary", bounded(table));
+    let too_early = format!("SELECT seq FROM {} WHERE observed_at <= boundary", bounded(warehouse, table)?);
     warehouse.execute(&format!("UPDATE incoming SET observed_at = {} WHERE seq IN ({too_early})", read_at.sql()))
 }
 
@@ -44,6 +44,6 @@ pub(crate) fn date_entries(warehouse: &Warehouse, table: &Table, read_at: Time) 
          WHERE seq = dated AND epoch_us(observed_at) <> micros",
         keys = table.keys("i"),
         read_at = read_at.sql(),
-        bounded = bounded(table)
+        bounded = bounded(warehouse, table)?
     ))
 }

@@ -13,7 +13,7 @@ use super::Observing;
 use super::binding::Binding;
 use super::dating::{deletions, times};
 use super::fingerprint::{Cells, fingerprints};
-use super::index::{Index, MATCHED, STAGED};
+use super::index::{Found, Index, MATCHED, STAGED};
 use super::rejects::{BadRow, Rejected};
 use super::typing::Typing;
 use crate::config::Plan;
@@ -71,6 +71,8 @@ pub(super) struct Sifter<'a> {
     pub(super) typing: &'a Typing<'a>,
     pub(super) index: Option<&'a Index>,
     pub(super) observing: Observing,
+    /// The rows go straight into storage.
+    pub(super) is_first_load: bool,
     /// A column must widen, so this read is only for learning the types.
     pub(super) unsettled: AtomicBool,
 }
@@ -89,7 +91,7 @@ impl Sifter<'_> {
         if self.unsettled.load(Relaxed) {
             return Ok(sifted);
         }
-        let key = self.binding.key.iter().map(|slot| &values[*slot]).collect_vec();
+        let key = self.binding.key.iter().map(|slot| values[*slot].clone()).collect_vec();
         if key.iter().all(|column| column.null_count() > 0) {
             for row in (0..rows).filter(|row| key.iter().all(|column| column.is_null(*row))) {
                 bad.entry(row).or_insert_with(|| BadRow::null_key(&self.table.settings.key));
@@ -109,24 +111,8 @@ impl Sifter<'_> {
         };
         let stored = self.binding.fields.iter().positions(|field| field.column.is_some()).collect_vec();
         let hashes = fingerprints(&cells(&stored), rows);
-        let entries = self.index.map(|index| index.find(&cells(&self.binding.key), rows));
-        let mut kept = Vec::new();
-        for &row in &good {
-            sifted.live += u64::from(!gone[row]);
-            let known = self.index.zip(entries.as_ref().and_then(|entries| entries[row]));
-            match known {
-                // In a snapshot, a soft-deleted row is as good as absent.
-                _ if gone[row] && self.observing.is_snapshot() => {}
-                Some((index, entry)) if !gone[row] && index.matches(entry, hashes[row]) => {
-                    let first = index.mark(entry, MATCHED) & MATCHED == 0;
-                    *(if first { &mut sifted.matched } else { &mut sifted.repeats }) += 1;
-                }
-                _ => {
-                    known.map(|(index, entry)| index.mark(entry, STAGED));
-                    kept.push(row);
-                }
-            }
-        }
+        sifted.live = good.iter().filter(|row| !gone[**row]).count() as u64;
+        let kept = self.unmatched(&good, (&key, &hashes, &gone), &mut sifted)?;
         if !self.binding.scope.is_empty() {
             let hashes = fingerprints(&cells(&self.binding.scope), rows);
             let distinct = good.iter().copied().unique_by(|row| hashes[*row]).collect_vec();
@@ -148,6 +134,36 @@ impl Sifter<'_> {
         }
         sifted.rejected = self.reject(&batch, &values, bad)?;
         Ok(sifted)
+    }
+
+    /// Those of `rows` that may be a change. Marks each row's key, and counts the others.
+    fn unmatched(
+        &self,
+        rows: &[usize],
+        (key, hashes, gone): (&[ArrayRef], &[u64], &[bool]),
+        sifted: &mut Sifted,
+    ) -> Result<Vec<usize>> {
+        // In a snapshot or a first load, a soft-deleted row is as good as absent.
+        let absent = self.observing.is_snapshot() || self.is_first_load;
+        let rows = rows.iter().copied().filter(|row| !(gone[*row] && absent));
+        let Some(index) = self.index else { return Ok(rows.collect()) };
+        let found = index.find(&self.binding.columns(self.table, &self.binding.key), key)?;
+        let (matches, mut kept) = (index.matches(&found, hashes), Vec::new());
+        for row in rows {
+            match found[row] {
+                Found::Entry(entry) if matches[row] && !gone[row] => {
+                    let first = index.mark(entry, MATCHED) & MATCHED == 0;
+                    *(if first { &mut sifted.matched } else { &mut sifted.repeats }) += 1;
+                }
+                Found::Entry(entry) => {
+                    index.mark(entry, STAGED);
+                    kept.push(row);
+                }
+                Found::New => kept.push(row),
+                Found::Elsewhere => {}
+            }
+        }
+        Ok(kept)
     }
 
     /// Each field in its stored type.

@@ -6,16 +6,18 @@ use std::sync::Arc;
 use arrow::array::{
     Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray, UInt64Array,
 };
+use arrow::datatypes::DataType;
 use itertools::Itertools;
 
-use super::index::{Index, MATCHED, SPARED, STAGED, cells_of};
+use super::index::{Found, Index, MATCHED, SPARED, STAGED};
 use super::parallel::each_batch;
 use super::rejects::{Reject, Rejected};
-use super::sift::{Shown, Sifter, or_nulls, pick};
+use super::sift::{Shown, Sifted, Sifter, or_nulls, pick};
 use crate::error::{OrFail, Result};
-use crate::extract::Input;
+use crate::extract::{Input, Parts};
 use crate::progress::Progress;
 use crate::time::Time;
+use crate::value::ColumnType;
 use crate::warehouse::{Column, Table, Warehouse};
 
 const DOING: &str = "staging rows";
@@ -36,46 +38,88 @@ pub(super) struct Pass {
     pub(super) scopes: Vec<Vec<ArrayRef>>,
 }
 
+/// Makes an empty `incoming`.
+pub(super) fn start(warehouse: &Warehouse, table: &Table) -> Result<()> {
+    let own = "fingerprint UBIGINT, observed_at TIMESTAMPTZ, gone BOOLEAN, line BIGINT, seq BIGINT";
+    warehouse.scratch("incoming", &format!("({}, {own})", definitions(&table.columns)))
+}
+
 impl Pass {
-    pub(super) fn read(
+    /// The next pass, which adds to `incoming` and to this one's counts of keys.
+    pub(super) fn followed(
+        &self,
         warehouse: &Warehouse,
         sifter: &Sifter,
         input: &mut dyn Input,
         progress: &dyn Progress,
     ) -> Result<Self> {
-        let fields = sifter.binding.fields.len();
-        let mut pass = Self { shown: vec![Shown::default(); fields], ..Self::default() };
-        let own = "fingerprint UBIGINT, observed_at TIMESTAMPTZ, gone BOOLEAN, line BIGINT, seq BIGINT";
-        warehouse.scratch("incoming", &format!("({}, {own})", definitions(&sifter.table.columns)))?;
+        let mut pass = Self { matched: self.matched, repeats: self.repeats, staged: self.staged, ..Self::default() };
         let mut incoming = warehouse.scratch_appender("incoming")?;
-        progress.reading(&sifter.input.label, sifter.input.weight);
-        let parts = input.read(&sifter.binding.positions(0..fields))?;
-        each_batch(
-            parts,
-            warehouse.threads,
-            |batch| sifter.sift(batch),
-            |sifted| {
-                pass.shown.iter_mut().zip(sifted.shown).for_each(|(all, shown)| all.merge(shown));
-                pass.read += sifted.read;
-                pass.live += sifted.live;
-                pass.matched += sifted.matched;
-                pass.repeats += sifted.repeats;
-                pass.padded += sifted.padded.len() as u64;
-                pass.first_padded = sifted.padded.into_iter().chain(pass.first_padded).min();
-                pass.rejected.merge(sifted.rejected);
-                if let Some((hashes, columns)) = sifted.scopes {
-                    let fresh = hashes.into_iter().positions(|hash| pass.scope_hashes.insert(hash)).collect_vec();
-                    pass.scopes.push(columns.iter().map(|column| pick(column, &fresh)).try_collect()?);
-                }
-                if let Some(columns) = sifted.staged {
-                    incoming.append_record_batch(pass.numbered(columns)?).or_fail(DOING)?;
-                }
-                progress.advance(sifted.weight, pass.read);
-                Ok(())
-            },
-        )?;
+        let parts = input.read(&sifter.binding.all_positions())?;
+        pass.read((parts, warehouse.threads), sifter, progress, |rows| {
+            incoming.append_record_batch(rows).or_fail(DOING)
+        })?;
         incoming.flush().or_fail(DOING)?;
         Ok(pass)
+    }
+
+    /// A pass that puts each row into the table's empty storage, as its key's first version.
+    pub(super) fn store(
+        warehouse: &Warehouse,
+        sifter: &Sifter,
+        input: &mut dyn Input,
+        (run, progress): (i64, &dyn Progress),
+    ) -> Result<Self> {
+        let (table, threads, mut pass) = (sifter.table, warehouse.threads, Self::default());
+        let own = [
+            ("fingerprint", DataType::UInt64),
+            ("observed_at", ColumnType::TimestampTz.arrow()),
+            ("gone", DataType::Boolean),
+            ("line", DataType::Int64),
+            ("seq", DataType::Int64),
+        ];
+        let stored = table.columns.iter().map(|column| (column.stored(), column.column_type.arrow()));
+        let columns = stored.chain(own.map(|(name, data_type)| (name.into(), data_type))).collect();
+        let insert = |rows: &str| {
+            format!(
+                "INSERT INTO {} BY NAME
+                 SELECT {}, fingerprint, observed_at, observed_at AS valid_from, {} + seq AS version_id, {run} AS run FROM {rows} i",
+                table.open(),
+                table.all("i"),
+                table.next_version_id
+            )
+        };
+        let parts = input.read(&sifter.binding.all_positions())?;
+        warehouse.feed(columns, insert, |send| pass.read((parts, threads), sifter, progress, send))?;
+        Ok(pass)
+    }
+
+    fn read(
+        &mut self,
+        (parts, threads): (Parts, usize),
+        sifter: &Sifter,
+        progress: &dyn Progress,
+        mut keep: impl FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        self.shown = vec![Shown::default(); sifter.binding.fields.len()];
+        progress.reading(&sifter.input.label, sifter.input.weight);
+        let absorb = |sifted: Sifted| {
+            self.shown.iter_mut().zip(sifted.shown).for_each(|(all, shown)| all.merge(shown));
+            self.read += sifted.read;
+            self.live += sifted.live;
+            self.matched += sifted.matched;
+            self.repeats += sifted.repeats;
+            self.padded += sifted.padded.len() as u64;
+            self.first_padded = sifted.padded.into_iter().chain(self.first_padded).min();
+            self.rejected.merge(sifted.rejected);
+            if let Some((hashes, columns)) = sifted.scopes {
+                let fresh = hashes.into_iter().positions(|hash| self.scope_hashes.insert(hash)).collect_vec();
+                self.scopes.push(columns.iter().map(|column| pick(column, &fresh)).try_collect()?);
+            }
+            progress.advance(sifted.weight, self.read);
+            sifted.staged.map_or(Ok(()), |columns| keep(self.numbered(columns)?))
+        };
+        each_batch(parts, threads, |batch| sifter.sift(batch), absorb)
     }
 
     fn numbered(&mut self, mut columns: Vec<ArrayRef>) -> Result<RecordBatch> {
@@ -88,10 +132,11 @@ impl Pass {
     /// Spares the keys of quarantined rows, except those that a good row speaks for. Returns the rest.
     pub(super) fn spare_quarantined(&mut self, table: &Table, index: &Index) -> Result<Vec<Vec<ArrayRef>>> {
         let spare = |keys: Vec<ArrayRef>| {
-            let entries = index.find(&cells_of(&table.key(), &keys), keys[0].len());
-            let unspoken =
-                |entry: Option<usize>| entry.is_none_or(|entry| index.mark(entry, SPARED) & (MATCHED | STAGED) == 0);
-            let rows = entries.into_iter().positions(unspoken).collect_vec();
+            let unspoken = |found| match found {
+                Found::Entry(entry) => index.mark(entry, SPARED) & (MATCHED | STAGED) == 0,
+                other => other == Found::New,
+            };
+            let rows = index.find(&table.key(), &keys)?.into_iter().positions(unspoken).collect_vec();
             keys.iter().map(|column| pick(column, &rows)).collect()
         };
         std::mem::take(&mut self.rejected.keys).into_iter().map(spare).collect()
@@ -106,9 +151,7 @@ impl Pass {
         at: Time,
     ) -> Result<()> {
         let rows = keys[0].len();
-        if rows == 0 {
-            return Ok(());
-        }
+
         let key = table.key();
         let own = |column: &Column| key.iter().position(|part| part.id == column.id).map(|part| keys[part].clone());
         let mut columns = or_nulls(table, table.columns.iter().map(own).collect(), rows);

@@ -14,7 +14,7 @@ use crate::warehouse::{Table, Warehouse};
 pub(super) struct Typing<'a> {
     plan: &'a Plan,
     history: &'a History,
-    input: &'a Description,
+    pub(super) input: &'a Description,
     pub(super) spellings: Vec<Spelling>,
     /// The column cannot widen, so a value that does not fit it is a bad row.
     pub(super) fixed: Vec<bool>,
@@ -61,6 +61,10 @@ impl<'a> Typing<'a> {
 
     pub(super) fn conversion(&self, slot: usize, field: &Field, to: ColumnType) -> Conversion<'_> {
         Conversion { from: field.arrives_as(), to, spelling: &self.spellings[slot], zone: self.plan.zone }
+    }
+
+    pub(super) fn must_widen(&self, shown: &[Shown]) -> bool {
+        shown.iter().zip(&self.fixed).any(|(shown, fixed)| shown.misfits && !fixed)
     }
 
     /// Returns whether anything changed, and the input must be read again.

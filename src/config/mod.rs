@@ -9,6 +9,7 @@ use std::fs::File;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
+use bytesize::ByteSize;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -20,6 +21,7 @@ pub(crate) use source::{Address, Location, Server, SourceConfig};
 use crate::error::{Error, Result, nearest};
 
 pub(crate) const DEFAULT_FILE: &str = "annals.toml";
+const LEAST_MEMORY: ByteSize = ByteSize::mb(200);
 
 /// The settings of an annals project. Paths are relative to this file, and `${NAME}` reads the environment.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -30,6 +32,8 @@ pub(crate) struct Config {
     warehouse: Option<String>,
     /// How many threads to use. The default is one a core.
     pub(crate) threads: Option<NonZeroUsize>,
+    /// The memory for DuckDB and the index of keys together, such as "4GB". The default is 80% of the machine's.
+    memory_limit: Option<String>,
     /// Where tables are read from.
     sources: BTreeMap<String, SourceConfig>,
     /// The tables whose history is kept.
@@ -72,6 +76,16 @@ impl Config {
 
     pub(crate) fn warehouse(&self) -> Result<PathBuf> {
         Ok(self.folder.join(expand(self.warehouse.as_deref().unwrap_or("warehouse.duckdb"))?))
+    }
+
+    /// In bytes.
+    pub(crate) fn memory_limit(&self) -> Result<Option<u64>> {
+        let bytes = |text: &String| match expand(text)?.parse() {
+            Ok(ByteSize(bytes)) if bytes >= LEAST_MEMORY.0 => Ok(bytes),
+            _ => Err(Error::usage(format!("memory_limit = {text:?} is not a size of 200MB or more"))
+                .with_hint("write it as 500MB, 4GB or 1.5GiB")),
+        };
+        self.memory_limit.as_ref().map(bytes).transpose()
     }
 
     /// A table's section, with its source and that source's time zone filled in.

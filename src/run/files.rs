@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::extract::file;
 use crate::report::RunReport;
 use crate::time::{self, Time};
-use crate::warehouse::ledger::{FileMark, Kind};
+use crate::warehouse::ledger::{Digest, FileMark, Kind};
 
 pub(super) struct DatedFile {
     path: PathBuf,
@@ -71,7 +71,7 @@ pub(super) fn load(
         let observing = if target.plan.is_delta() { Observing::Delta(at) } else { Observing::Snapshot(at) };
         let stat = file::stat(&file.path)?;
         attempt.entry.file =
-            Some(FileMark { name: file.name.clone(), stat: stat.clone(), digest: file::digest(&file.path)? });
+            Some(FileMark { name: file.name.clone(), stat: stat.clone(), digest: digest_meanwhile(file.path.clone()) });
         let elsewhere = elsewhere.get_or_insert_with(|| columns_of(&files, &target.plan));
         let ingest = Ingest { session, target: &target, observing, elsewhere };
         let outcome = file::open(&file.path, &target.plan).and_then(|mut input| ingest.run(&mut *input, attempt));
@@ -81,6 +81,12 @@ pub(super) fn load(
         }
         outcome
     })
+}
+
+fn digest_meanwhile(path: PathBuf) -> Digest {
+    let thread = std::thread::spawn(move || file::digest(&path).ok());
+    // The load itself reports a file that cannot be read. Such a file is like no other.
+    Digest::new(Box::new(|| thread.join().ok().flatten().unwrap_or_else(|| uuid::Uuid::new_v4().to_string())))
 }
 
 /// A setting may name a column that only some of the files have. A file that cannot be opened says so in its turn.

@@ -48,7 +48,7 @@ fn unloaded(session: &Session, table: &str, settings: &Settings, folder: &Path) 
         if marks.iter().any(|mark| mark.stat == stat) {
             continue;
         }
-        if !marks.is_empty() && namesakes[&name] == 1 && marks[0].digest == file::digest(&path)? {
+        if !marks.is_empty() && namesakes[&name] == 1 && *marks[0].digest == file::digest(&path)? {
             continue;
         }
         let relative = path.strip_prefix(folder).unwrap_or(&path).to_string_lossy().into_owned();

@@ -68,7 +68,15 @@ impl Ingest<'_> {
         }
 
         let mut history = History::read(warehouse, &table, report.as_of)?;
-        let comparison = Comparison { warehouse, plan, history: &history, observing, elsewhere, progress: *progress };
+        let comparison = Comparison {
+            warehouse,
+            plan,
+            history: &history,
+            observing,
+            run: report.run,
+            elsewhere,
+            progress: *progress,
+        };
         let mut staged = comparison.stage(&mut table, input)?;
         match observing {
             Observing::Poll { at, logged: true, .. } if staged.rows > 0 => polled::date_entries(warehouse, &table, at)?,
@@ -106,7 +114,11 @@ impl Ingest<'_> {
     fn compare(&self, table: &Table, span: Span, staged: &Staged, report: &mut RunReport) -> Result<Changes> {
         let Self { session: Session { warehouse, permits, .. }, observing, .. } = *self;
         if staged.rejected > 0 {
-            notes::release_read_keys(warehouse, table)?;
+            notes::release_read_keys(
+                warehouse,
+                table,
+                &if staged.stored > 0 { table.open() } else { "incoming".into() },
+            )?;
         }
         let mut outdated = 0;
         if table.strategy() == Strategy::Overwrite && !span.in_order {
@@ -120,7 +132,8 @@ impl Ingest<'_> {
             ));
         }
         let changes = classify::classify(warehouse, table, observing, span, staged)?;
-        (report.inserted, report.updated, report.deleted) = (changes.inserted, changes.updated, changes.deleted);
+        (report.inserted, report.updated, report.deleted) =
+            (changes.inserted + staged.stored, changes.updated, changes.deleted);
         report.unchanged = changes.unchanged + outdated;
         if !span.in_order && !permits.replace && changes.differences > 0 {
             guards::refuse_contradiction(warehouse, table, span, &report.input)?;
@@ -135,7 +148,7 @@ impl Ingest<'_> {
     fn loaded_before(&self, table: &Table, Attempt { entry, report }: &Attempt) -> Result<Option<i64>> {
         let same_file = format!(
             "file_digest = {} AND scoped = {}",
-            entry.file.as_ref().map(|file| &file.digest).sql(),
+            entry.file.as_ref().map(|file| &*file.digest).sql(),
             entry.scoped
         );
         let same = match self.observing {

@@ -26,7 +26,7 @@ use crate::config::{Config, Location, Settings, same_name};
 use crate::error::{Error, Result, nearest};
 use crate::progress::{Progress, Silent};
 use crate::report::RunReport;
-use crate::warehouse::{Access, Warehouse};
+use crate::warehouse::{Access, Limits, Warehouse};
 
 /// A project: a config, if there is one, and a warehouse. The warehouse is held only during a call.
 ///
@@ -36,7 +36,8 @@ pub struct Annals {
     pub(crate) config: Config,
     pub(crate) path: PathBuf,
     wait: Duration,
-    progress: Box<dyn Progress + Send + Sync>,
+    limits: Limits,
+    progress: Box<dyn Progress + Send>,
 }
 
 impl Annals {
@@ -44,7 +45,8 @@ impl Annals {
     pub fn open(options: &Options) -> Result<Self> {
         let config = Config::read(options.config.as_deref())?;
         let path = options.warehouse.clone().map_or_else(|| config.warehouse(), Ok)?;
-        Ok(Self { config, path, wait: options.wait, progress: Box::new(Silent) })
+        let limits = Limits { threads: config.threads, memory: config.memory_limit()? };
+        Ok(Self { config, path, limits, wait: options.wait, progress: Box::new(Silent) })
     }
 
     /// The nightly job: reads each configured table from its source.
@@ -84,18 +86,18 @@ impl Annals {
         undo::undo(&self.writable(options.dry_run)?, run, options.dry_run)
     }
 
-    pub(crate) fn with_progress(self, progress: impl Progress + Send + Sync + 'static) -> Self {
+    pub(crate) fn with_progress(self, progress: impl Progress + Send + 'static) -> Self {
         Self { progress: Box::new(progress), ..self }
     }
 
     pub(crate) fn readable(&self) -> Result<Warehouse> {
-        Warehouse::open(&self.path, Access::Read, self.wait, self.config.threads)
+        Warehouse::open(&self.path, Access::Read, self.wait, self.limits)
     }
 
     fn writable(&self, dry_run: bool) -> Result<Warehouse> {
         match dry_run && !self.path.exists() {
-            true => Warehouse::in_memory(self.config.threads),
-            false => Warehouse::open(&self.path, Access::Write, self.wait, self.config.threads),
+            true => Warehouse::in_memory(self.limits),
+            false => Warehouse::open(&self.path, Access::Write, self.wait, self.limits),
         }
     }
 

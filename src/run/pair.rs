@@ -10,7 +10,7 @@ use crate::progress::Silent;
 use crate::report::RunReport;
 use crate::time;
 use crate::value::ColumnType;
-use crate::warehouse::{Table, Warehouse};
+use crate::warehouse::{Limits, Table, Warehouse};
 
 pub(crate) const TABLE: &str = "diff";
 
@@ -43,7 +43,7 @@ fn load(paths: &[&Path], settings: &Settings) -> Result<(Warehouse, RunReport)> 
     for (at, path) in (0..).zip(paths) {
         dated.extend(files::named(TABLE, settings, &[path], Some(time::from_micros(at)))?);
     }
-    let warehouse = Warehouse::in_memory(None)?;
+    let warehouse = Warehouse::in_memory(Limits::default())?;
     let permits = Permits { replace: false, mass_delete: true };
     let session = Session { warehouse: &warehouse, progress: &Silent, permits, dry_run: false };
     let mut last = RunReport::default();

@@ -1,5 +1,7 @@
 //! The record of every run.
 
+use std::sync::LazyLock;
+
 use super::{Table, Warehouse, time_at};
 use crate::error::Result;
 use crate::report::{RunReport, Status};
@@ -29,13 +31,15 @@ impl Kind {
 }
 
 /// How a file is known again.
-#[derive(Clone, Debug)]
 pub(crate) struct FileMark {
     pub(crate) name: String,
     /// Size and time of the last write. While they stand, the file is not read again to find its digest.
     pub(crate) stat: String,
-    pub(crate) digest: String,
+    pub(crate) digest: Digest,
 }
+
+/// It is worked out while the file loads.
+pub(crate) type Digest = LazyLock<String, Box<dyn FnOnce() -> String + Send>>;
 
 /// What the ledger keeps of a run beside its report.
 pub(crate) struct Entry {
@@ -84,7 +88,7 @@ pub(crate) fn record(warehouse: &Warehouse, entry: &Entry, report: &RunReport) -
         scoped = entry.scoped,
         name = file.map(|file| &file.name).sql(),
         stat = file.map(|file| &file.stat).sql(),
-        digest = file.map(|file| &file.digest).sql(),
+        digest = file.map(|file| &*file.digest).sql(),
     ))
 }
 
@@ -128,7 +132,10 @@ fn select(warehouse: &Warehouse, condition: &str) -> Result<Vec<Recorded>> {
     warehouse.rows(&sql, |row| {
         let kind: String = row.get(2)?;
         let file = match row.get::<_, Option<String>>(7)? {
-            Some(name) => Some(FileMark { name, stat: row.get(8)?, digest: row.get(9)? }),
+            Some(name) => {
+                let digest: String = row.get(9)?;
+                Some(FileMark { name, stat: row.get(8)?, digest: Digest::new(Box::new(|| digest)) })
+            }
             None => None,
         };
         Ok(Recorded {

@@ -1,5 +1,6 @@
 //! The DuckDB file: opening it, running statements, and its bookkeeping.
 
+mod feed;
 pub(crate) mod ledger;
 mod open;
 pub(crate) mod position;
@@ -8,13 +9,15 @@ pub(crate) mod schema;
 pub(crate) mod snapshots;
 mod table;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::sync::LazyLock;
+use std::time::Instant;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use duckdb::{Appender, Connection, Row};
 
-pub(crate) use open::Access;
+pub(crate) use open::{Access, Limits};
 pub(crate) use table::{Column, FOREVER, Role, Table};
 
 use crate::error::{OrFail, Result};
@@ -25,6 +28,9 @@ const DOING: &str = "the warehouse failed";
 pub(crate) struct Warehouse {
     connection: Connection,
     pub(crate) threads: usize,
+    /// In bytes, for DuckDB and the index together.
+    pub(crate) memory_limit: u64,
+    lent: Cell<u64>,
     scratch_tables: RefCell<Vec<&'static str>>,
     /// Last, so that it is released after the connection has closed.
     claim: Option<open::Claim>,
@@ -33,10 +39,12 @@ pub(crate) struct Warehouse {
 impl Warehouse {
     /// Runs statements that return nothing.
     pub(crate) fn execute(&self, sql: &str) -> Result<()> {
+        let _trace = Trace::of(sql);
         self.connection.execute_batch(sql).or_fail(DOING)
     }
 
     pub(crate) fn rows<T>(&self, sql: &str, read: impl FnMut(&Row) -> duckdb::Result<T>) -> Result<Vec<T>> {
+        let _trace = Trace::of(sql);
         let mut statement = self.connection.prepare(sql).or_fail(DOING)?;
         statement.query_map([], read).and_then(Iterator::collect).or_fail(DOING)
     }
@@ -47,6 +55,7 @@ impl Warehouse {
 
     /// The row of a query that always has one, such as an aggregate.
     pub(crate) fn one<T>(&self, sql: &str, read: impl FnOnce(&Row) -> duckdb::Result<T>) -> Result<T> {
+        let _trace = Trace::of(sql);
         self.connection.query_row(sql, [], read).or_fail(DOING)
     }
 
@@ -56,6 +65,7 @@ impl Warehouse {
 
     /// Hands a query's result over batch by batch, and returns its schema.
     pub(crate) fn stream(&self, sql: &str, mut each: impl FnMut(RecordBatch) -> Result<()>) -> Result<SchemaRef> {
+        let _trace = Trace::of(sql);
         let mut statement = self.connection.prepare(sql).or_fail(DOING)?;
         let batches = statement.stream_arrow([]).or_fail(DOING)?;
         let schema = batches.get_schema();
@@ -76,6 +86,16 @@ impl Warehouse {
         self.connection.appender_to_catalog_and_db(name, "temp", "main").or_fail(DOING)
     }
 
+    /// Leaves DuckDB `bytes` less than the limit, until the next call.
+    pub(crate) fn lend_memory(&self, bytes: u64) -> Result<()> {
+        let bytes = if bytes < self.memory_limit / 16 { 0 } else { bytes };
+        if self.lent.get() != bytes {
+            self.execute(&format!("SET memory_limit = '{}B'", self.memory_limit - bytes))?;
+            self.lent.set(bytes);
+        }
+        Ok(())
+    }
+
     pub(crate) fn begin(&self) -> Result<()> {
         self.execute("BEGIN")
     }
@@ -92,6 +112,7 @@ impl Warehouse {
         self.scratch_tables.take();
         // A commit that failed has ended the transaction already, and nothing else can be done about an error here.
         let _ = self.execute("ROLLBACK");
+        let _ = self.lend_memory(0);
     }
 
     /// Commits `work` if it succeeds.
@@ -104,4 +125,25 @@ impl Warehouse {
 /// Reads a time that the query gave as `epoch_us(...)`.
 pub(crate) fn time_at(row: &Row, index: usize) -> duckdb::Result<Option<Time>> {
     Ok(row.get::<_, Option<i64>>(index)?.map(time::from_micros))
+}
+
+/// With `ANNALS_TRACE` set, says when each statement started and how long it took.
+struct Trace<'a>(&'a str, Instant);
+
+impl<'a> Trace<'a> {
+    fn of(sql: &'a str) -> Option<Self> {
+        FIRST_TRACED.map(|_| Self(sql, Instant::now()))
+    }
+}
+
+static FIRST_TRACED: LazyLock<Option<Instant>> =
+    LazyLock::new(|| std::env::var_os("ANNALS_TRACE").map(|_| Instant::now()));
+
+impl Drop for Trace<'_> {
+    fn drop(&mut self) {
+        let Self(sql, started) = *self;
+        let [at, took] =
+            [started - FIRST_TRACED.unwrap_or(started), started.elapsed()].map(|time| time.as_secs_f64() * 1e3);
+        eprintln!("{at:9.1} ms {took:8.1} ms  {:.100}", sql.split_whitespace().collect::<Vec<_>>().join(" "));
+    }
 }

@@ -9,6 +9,7 @@ use std::{fs, io, thread};
 use duckdb::{Config, Connection};
 
 use super::Warehouse;
+use super::feed::{self, Feed};
 use crate::error::{Error, ErrorKind, OrFail, Result};
 use crate::sql::Literal;
 
@@ -21,6 +22,13 @@ const STORAGE: &str = "STORAGE_VERSION 'v1.4.0'";
 pub(crate) enum Access {
     Read,
     Write,
+}
+
+/// What is left unset goes by the machine.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Limits {
+    pub(crate) threads: Option<NonZeroUsize>,
+    pub(crate) memory: Option<u64>,
 }
 
 /// File locks belong to a process, so they do not keep its own threads apart.
@@ -51,7 +59,7 @@ impl Drop for Claim {
 }
 
 impl Warehouse {
-    pub(crate) fn open(path: &Path, access: Access, wait: Duration, threads: Option<NonZeroUsize>) -> Result<Self> {
+    pub(crate) fn open(path: &Path, access: Access, wait: Duration, limits: Limits) -> Result<Self> {
         if !path.exists() {
             if access == Access::Read {
                 return Err(Error::usage(format!("there is no warehouse at {}", path.display()))
@@ -59,7 +67,7 @@ impl Warehouse {
             }
             create(path).map_err(|error| error.about(format!("cannot create {}", path.display())))?;
         }
-        let mut warehouse = Self::connect(threads)?;
+        let mut warehouse = Self::connect(limits)?;
         let started = Instant::now();
         warehouse.claim = Some(Claim::wait_for(path, wait)?);
         while let Err(error) = warehouse.attach(path, if access == Access::Read { "READ_ONLY" } else { STORAGE }) {
@@ -78,8 +86,8 @@ impl Warehouse {
     }
 
     /// A warehouse that is gone when it is dropped.
-    pub(crate) fn in_memory(threads: Option<NonZeroUsize>) -> Result<Self> {
-        let warehouse = Self::connect(threads)?;
+    pub(crate) fn in_memory(limits: Limits) -> Result<Self> {
+        let warehouse = Self::connect(limits)?;
         let spill = std::env::temp_dir().join(format!("annals-{}", uuid::Uuid::new_v4()));
         warehouse.execute(&format!(
             "SET temp_directory = {}; ATTACH ':memory:' AS warehouse; USE warehouse; {BOOKKEEPING}",
@@ -88,15 +96,29 @@ impl Warehouse {
         Ok(warehouse)
     }
 
-    fn connect(threads: Option<NonZeroUsize>) -> Result<Self> {
-        let threads = threads.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
+    fn connect(limits: Limits) -> Result<Self> {
+        let threads = limits.threads.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
         let config = Config::default()
             .with("autoinstall_known_extensions", "false")
             .and_then(|config| config.with("autoload_known_extensions", "false"))
             .and_then(|config| config.with("threads", threads.to_string()));
         let connection = config.and_then(Connection::open_in_memory_with_flags).or_fail("cannot start DuckDB")?;
-        let warehouse = Self { connection, threads, scratch_tables: Default::default(), claim: None };
-        warehouse.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'")?;
+        connection.register_table_function::<Feed>(feed::FUNCTION).or_fail("cannot start DuckDB")?;
+        let mut warehouse = Self {
+            connection,
+            threads,
+            memory_limit: 0,
+            lent: 0.into(),
+            scratch_tables: Default::default(),
+            claim: None,
+        };
+        // DuckDB's own limit is 80% of the memory that the machine or the container has.
+        let usual = || warehouse.count("SELECT parse_formatted_bytes(current_setting('memory_limit'))");
+        warehouse.memory_limit = limits.memory.map_or_else(usual, Ok)?;
+        warehouse.execute(&format!(
+            "SET memory_limit = '{}B'; SET TimeZone = 'UTC'; SET Calendar = 'gregorian'",
+            warehouse.memory_limit
+        ))?;
         // In DuckDB 2.0.0, a Bloom filter that a join pushes into a scan writes past its buffer (valgrind shows it in
         // BloomFilterExecutor::FilterSelection), and that has put garbage into stored rows.
         warehouse.execute("SET disabled_optimizers = 'join_filter_pushdown'")?;
@@ -140,7 +162,7 @@ fn create(path: &Path) -> Result<()> {
     fs::create_dir_all(folder).or_fail("making its folder")?;
     let aside = tempfile::Builder::new().prefix(".annals-").tempdir_in(folder).or_fail("writing in its folder")?;
     let fresh = aside.path().join("warehouse.duckdb");
-    let warehouse = Warehouse::connect(NonZeroUsize::new(1))?;
+    let warehouse = Warehouse::connect(Limits { threads: NonZeroUsize::new(1), memory: None })?;
     warehouse.attach(&fresh, STORAGE)?;
     warehouse.execute(&format!("BEGIN; {BOOKKEEPING} COMMIT; CHECKPOINT warehouse"))?;
     drop(warehouse);

@@ -26,7 +26,8 @@ pub(crate) struct TableRead<'a> {
     description: Description,
     /// `None` reads everything.
     window: Option<String>,
-    missed: Option<String>,
+    /// Conditions for rows that are read beside the window's.
+    missed: Vec<String>,
     /// A change log whose entries are read beside the table's rows.
     log: Option<ChangeLog>,
 }
@@ -54,7 +55,7 @@ impl<'a> TableRead<'a> {
             decimal: DecimalMark::Point,
             ..Description::default()
         };
-        Ok(Self { database, plan, table, from, columns, description, window: None, missed: None, log: None })
+        Ok(Self { database, plan, table, from, columns, description, window: None, missed: vec![], log: None })
     }
 
     /// Lets the source move on. Returns warnings about the values that were read.
@@ -144,7 +145,7 @@ impl<'a> TableRead<'a> {
 
     /// `None` lifts the restriction.
     pub(crate) fn restrict(&mut self, window: Option<String>) {
-        (self.window, self.missed) = (window, None);
+        (self.window, self.missed) = (window, vec![]);
     }
 
     pub(crate) fn follow(&mut self, log: Option<ChangeLog>) {
@@ -198,7 +199,7 @@ impl Input for TableRead<'_> {
         match missed {
             Missed::Keys { columns, keys } => {
                 let columns = columns.iter().map(|position| &self.columns[*position]).collect_vec();
-                self.missed = Some(self.database.has_key(&columns, &keys));
+                self.missed.push(self.database.has_key(&columns, &keys));
             }
             Missed::Everything => self.window = None,
         }

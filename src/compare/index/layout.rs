@@ -1,0 +1,164 @@
+//! Chooses the index's form and how many shares it needs to fit in memory, and reads a share from the warehouse.
+
+use std::sync::atomic::AtomicU8;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
+use arrow::compute::BatchCoalescer;
+use arrow::datatypes::{Int64Type, UInt64Type};
+use itertools::Itertools;
+
+use super::counted::Counted;
+use super::hashed::{Hashed, PAGE, SLOTS_A_KEY, Share};
+use super::{Index, Keys, NO_FINGERPRINT, VACANT, cells_of};
+use crate::compare::fingerprint::fingerprints;
+use crate::compare::sift::pick;
+use crate::error::{OrFail, Result};
+use crate::sql::Literal;
+use crate::time::Time;
+use crate::value::{ColumnType, normalize};
+use crate::warehouse::{Column, Table, Warehouse};
+
+const DOING: &str = "reading the current keys";
+/// An entry is a `u32`, and a share can be larger than its due.
+const MOST_ENTRIES: u64 = 1 << 31;
+
+pub(in crate::compare) struct Layout {
+    key: Vec<Column>,
+    scope: Vec<Column>,
+    /// The live rows, as a relation called `s`.
+    rows: String,
+    counted: Option<Counted>,
+    /// The input is read once for each.
+    pub(in crate::compare) shares: u64,
+    bytes_a_share: u64,
+}
+
+impl Layout {
+    /// `at` is `None` for the present.
+    pub(in crate::compare) fn choose(
+        warehouse: &Warehouse,
+        table: &Table,
+        at: Option<Time>,
+        scope: &[&Column],
+    ) -> Result<Self> {
+        let rows = match at {
+            None => format!("{} s", table.open()),
+            Some(time) => {
+                format!("{} s WHERE observed_at <= {at} AND {at} < valid_to", table.segments(at), at = time.sql())
+            }
+        };
+        let key = table.key();
+        let integer =
+            key.iter().exactly_one().ok().filter(|only| matches!(only.column_type, ColumnType::Integer { .. }));
+        let number = integer.map_or("NULL".into(), |column| column.of("s"));
+        let sql = format!(
+            "SELECT count(*), TRY_CAST(min({number}) AS BIGINT), TRY_CAST(max({number}) AS BIGINT) FROM {rows}"
+        );
+        let (count, first, last): (u64, Option<i64>, Option<i64>) = warehouse.one(&sql, |row| row.try_into())?;
+
+        let budget = std::env::var("ANNALS_INDEX_BYTES").ok().and_then(|bytes| bytes.parse().ok());
+        let budget = budget.unwrap_or(warehouse.memory_limit / 2).max(1);
+        let an_entry = if scope.is_empty() { 9 } else { 17 };
+        let counted = integer.zip(first.zip(last)).and_then(|(column, (first, last))| {
+            let entries = u32::try_from(last.abs_diff(first)).ok()?.checked_add(1)?;
+            let worthwhile = u64::from(entries) <= 3 * count && u64::from(entries) * an_entry <= budget;
+            worthwhile.then(|| Counted { first, entries, stored_as: column.column_type.arrow() })
+        });
+        let bytes = match &counted {
+            Some(counted) => u64::from(counted.entries) * an_entry,
+            None if count == 0 => 0,
+            None => count * (an_entry + 4 * SLOTS_A_KEY as u64 + key_bytes(warehouse, &key, &rows)?),
+        };
+        let shares =
+            if counted.is_some() { 1 } else { bytes.div_ceil(budget).max(count.div_ceil(MOST_ENTRIES)).max(1) };
+        let owned = |columns: &[&Column]| columns.iter().copied().cloned().collect();
+        Ok(Self { key: owned(&key), scope: owned(scope), rows, counted, shares, bytes_a_share: bytes / shares })
+    }
+
+    pub(in crate::compare) fn load(&self, warehouse: &Warehouse, share: u64) -> Result<Index> {
+        warehouse.lend_memory(self.bytes_a_share)?;
+        let (keys, fingerprints, scopes) = match &self.counted {
+            Some(counted) => self.load_counted(warehouse, counted)?,
+            None => self.load_hashed(warehouse, Share { number: share, of: self.shares })?,
+        };
+        let marks = std::iter::repeat_with(AtomicU8::default).take(fingerprints.len()).collect();
+        Ok(Index { keys, fingerprints, scopes, marks })
+    }
+
+    fn load_counted(&self, warehouse: &Warehouse, counted: &Counted) -> Result<(Keys, Vec<u64>, Vec<u64>)> {
+        let entries = counted.entries as usize;
+        let (mut stored, mut scopes) =
+            (vec![VACANT; entries], vec![0; if self.scope.is_empty() { 0 } else { entries }]);
+        self.each_batch(warehouse, |keys, fingerprints, hashes| {
+            let keys = normalize(&keys[0], ColumnType::BIGINT)?;
+            let entries = keys.as_primitive::<Int64Type>().values().iter().map(|key| (key - counted.first) as usize);
+            entries
+                .clone()
+                .zip(fingerprints.values())
+                .for_each(|(entry, fingerprint)| stored[entry] = usable(*fingerprint));
+            entries.zip(hashes).for_each(|(entry, hash)| scopes[entry] = hash);
+            Ok(())
+        })?;
+        Ok((Keys::Counted(counted.clone()), stored, scopes))
+    }
+
+    fn load_hashed(&self, warehouse: &Warehouse, share: Share) -> Result<(Keys, Vec<u64>, Vec<u64>)> {
+        let key = self.key.iter().collect_vec();
+        let (mut stored, mut scopes, mut pages) = (Vec::new(), Vec::new(), None);
+        self.each_batch(warehouse, |keys, all, hashes| {
+            let rows = match share.of {
+                1 => (0..all.len()).collect_vec(),
+                _ => fingerprints(&cells_of(&key, &keys), all.len())
+                    .into_iter()
+                    .positions(|hash| share.has(hash))
+                    .collect(),
+            };
+            stored.extend(rows.iter().map(|row| usable(all.value(*row))));
+            scopes.extend(rows.iter().filter_map(|row| hashes.get(*row)));
+            let own: Vec<_> = keys.iter().map(|keys| pick(keys, &rows).map(|keys| ("", keys, true))).try_collect()?;
+            let batch = RecordBatch::try_from_iter_with_nullable(own).or_fail(DOING)?;
+            pages.get_or_insert_with(|| BatchCoalescer::new(batch.schema(), PAGE)).push_batch(batch).or_fail(DOING)
+        })?;
+        pages.as_mut().map(BatchCoalescer::finish_buffered_batch).transpose().or_fail(DOING)?;
+        let pages = std::iter::from_fn(|| pages.as_mut()?.next_completed_batch()).map(|page| page.columns().to_vec());
+        Ok((Keys::Hashed(Hashed::new(&key, pages.collect(), share, warehouse.threads)), stored, scopes))
+    }
+
+    /// Hands over the keys, their fingerprints and, if there is a scope, a hash of each one's values in it.
+    fn each_batch(
+        &self,
+        warehouse: &Warehouse,
+        mut each: impl FnMut(Vec<ArrayRef>, &UInt64Array, Vec<u64>) -> Result<()>,
+    ) -> Result<()> {
+        let (columns, scope) = (|| self.key.iter().chain(&self.scope), self.scope.iter().collect_vec());
+        let list = columns().map(|column| column.of("s")).join(", ");
+        let sql = format!("SELECT {list}, coalesce(fingerprint, 0::UBIGINT) FROM {}", self.rows);
+        let read = |batch: RecordBatch| {
+            let typed = columns().zip(batch.columns());
+            let mut arrays: Vec<_> = typed.map(|(column, array)| normalize(array, column.column_type)).try_collect()?;
+            let stored = batch.column(arrays.len()).as_primitive::<UInt64Type>();
+            let scoped = if scope.is_empty() { 0 } else { batch.num_rows() };
+            let hashes = fingerprints(&cells_of(&scope, &arrays.split_off(self.key.len())), scoped);
+            each(arrays, stored, hashes)
+        };
+        warehouse.stream(&sql, read).map(drop)
+    }
+}
+
+fn usable(fingerprint: u64) -> u64 {
+    fingerprint.max(NO_FINGERPRINT)
+}
+
+/// The size of one key, going by a sample.
+fn key_bytes(warehouse: &Warehouse, key: &[&Column], rows: &str) -> Result<u64> {
+    let width = |column: &&Column| column.column_type.arrow().primitive_width();
+    let fixed = key.iter().map(|column| width(column).unwrap_or(4) as u64).sum();
+    let lengths = key.iter().filter(|column| width(column).is_none());
+    let lengths = lengths.map(|column| format!("coalesce(strlen(CAST({} AS VARCHAR)), 0)", column.of("s"))).join(" + ");
+    if lengths.is_empty() {
+        return Ok(fixed);
+    }
+    let sql =
+        format!("SELECT CAST(ceil(avg(bytes)) AS BIGINT) FROM (SELECT {lengths} AS bytes FROM {rows} LIMIT 8192)");
+    Ok(fixed + warehouse.count(&sql)?)
+}

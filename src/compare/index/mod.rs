@@ -1,0 +1,121 @@
+//! The keys that are live at one time, each with its fingerprint and what the input has shown of it.
+
+mod counted;
+mod hashed;
+mod layout;
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use arrow::array::ArrayRef;
+
+use self::counted::Counted;
+use self::hashed::Hashed;
+pub(super) use self::layout::Layout;
+use super::fingerprint::Cells;
+use crate::error::Result;
+use crate::warehouse::Column;
+
+/// A row with the stored fingerprint was read, and went no further.
+pub(super) const MATCHED: u8 = 1;
+/// A row was sent on to SQL.
+pub(super) const STAGED: u8 = 2;
+/// A key scan saw the key, or its row was quarantined. It is not deleted.
+pub(super) const SPARED: u8 = 4;
+/// The key occurs with several values, so all its rows must go to SQL.
+const CONTESTED: u8 = 8;
+
+/// Stands for a stored fingerprint that is NULL, and matches none.
+const NO_FINGERPRINT: u64 = 1;
+/// In place of a fingerprint, marks an entry that holds no key.
+const VACANT: u64 = 0;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Found {
+    Entry(u32),
+    New,
+    /// Another share of the index has the key, if any has.
+    Elsewhere,
+}
+
+enum Keys {
+    Counted(Counted),
+    Hashed(Hashed),
+}
+
+/// Each vector has one item an entry.
+pub(super) struct Index {
+    keys: Keys,
+    fingerprints: Vec<u64>,
+    /// A hash of each key's scope values. Empty unless the snapshot is scoped.
+    scopes: Vec<u64>,
+    marks: Vec<AtomicU8>,
+}
+
+impl Index {
+    /// What the index knows of each row's key. Keys are compared exactly.
+    pub(super) fn find(&self, key: &[&Column], arrays: &[ArrayRef]) -> Result<Vec<Found>> {
+        match &self.keys {
+            Keys::Counted(keys) => keys.find(&arrays[0], |entry| self.fingerprints[entry] != VACANT),
+            Keys::Hashed(keys) => Ok(keys.find(&cells_of(key, arrays), arrays[0].len())),
+        }
+    }
+
+    /// Whether each row has its key's stored fingerprint. A loop of its own lets the cache misses overlap.
+    pub(super) fn matches(&self, found: &[Found], fingerprints: &[u64]) -> Vec<bool> {
+        let matches = |(found, &fingerprint): (&Found, &u64)| match *found {
+            Found::Entry(entry) => {
+                (self.fingerprints[entry as usize] == fingerprint)
+                    & (fingerprint != NO_FINGERPRINT)
+                    & (self.marks[entry as usize].load(Relaxed) & CONTESTED == 0)
+            }
+            _ => false,
+        };
+        found.iter().zip(fingerprints).map(matches).collect()
+    }
+
+    /// Returns the marks that the entry had before.
+    pub(super) fn mark(&self, entry: u32, mark: u8) -> u8 {
+        self.marks[entry as usize].fetch_or(mark, Relaxed)
+    }
+
+    /// If some key had one row matched and another staged, prepares for a second read in which SQL sees both.
+    pub(super) fn restart_if_contested(&mut self) -> bool {
+        let contested = |marks: u8| marks & (MATCHED | STAGED) == MATCHED | STAGED;
+        let any = self.marks.iter_mut().any(|marks| contested(*marks.get_mut()));
+        if any {
+            for marks in self.marks.iter_mut().map(AtomicU8::get_mut) {
+                *marks = if contested(*marks) { CONTESTED } else { *marks & CONTESTED };
+            }
+        }
+        any
+    }
+
+    /// Hands over, in batches, the keys that the input should have had and did not. Returns how many it should have had.
+    pub(super) fn unseen(
+        &self,
+        scope: &HashSet<u64>,
+        mut each: impl FnMut(Vec<ArrayRef>) -> Result<()>,
+    ) -> Result<u64> {
+        let (mut covered, mut unseen) = (0, Vec::new());
+        for (entry, (fingerprint, marks)) in self.fingerprints.iter().zip(&self.marks).enumerate() {
+            if *fingerprint != VACANT && self.scopes.get(entry).is_none_or(|hash| scope.contains(hash)) {
+                covered += 1;
+                if marks.load(Relaxed) == 0 {
+                    unseen.push(entry as u32);
+                }
+            }
+        }
+        for entries in unseen.chunks(hashed::PAGE) {
+            each(match &self.keys {
+                Keys::Counted(keys) => vec![keys.at(entries)?],
+                Keys::Hashed(keys) => keys.at(entries)?,
+            })?;
+        }
+        Ok(covered)
+    }
+}
+
+fn cells_of(columns: &[&Column], arrays: &[ArrayRef]) -> Vec<Cells> {
+    columns.iter().zip(arrays).map(|(column, array)| Cells::new(column, array)).collect()
+}

@@ -1,0 +1,153 @@
+//! Reads the input as often as it takes: until the types are settled, and once for each share of the index.
+
+use arrow::array::ArrayRef;
+
+use super::binding::Binding;
+use super::index::{Index, Layout};
+use super::key_scan::KeyScan;
+use super::sift::Sifter;
+use super::stage::{self, Pass};
+use super::typing::Typing;
+use super::{Comparison, Observing};
+use crate::error::Result;
+use crate::extract::Input;
+use crate::warehouse::{Table, schema};
+
+#[derive(Default)]
+pub(super) struct Reading {
+    /// The last pass. It has read every row that any has, and its counts of keys include theirs.
+    pub(super) pass: Pass,
+    pub(super) key_scan: KeyScan,
+    /// Batches of the quarantined keys that no good row speaks for.
+    pub(super) spared: Vec<Vec<ArrayRef>>,
+    /// Live keys in the warehouse that the input could have ended.
+    pub(super) covered: u64,
+    /// Rows that went straight into storage.
+    pub(super) stored: u64,
+}
+
+impl Comparison<'_> {
+    pub(super) fn read(
+        &self,
+        table: &mut Table,
+        input: &mut dyn Input,
+        binding: &Binding,
+        typing: &mut Typing,
+    ) -> Result<Reading> {
+        let one_row_a_key = matches!(self.observing, Observing::Snapshot(_) | Observing::Poll { logged: false, .. });
+        if self.history.is_empty()
+            && one_row_a_key
+            && let Some(reading) = self.read_into_storage(table, input, binding, typing)?
+        {
+            return Ok(reading);
+        }
+        loop {
+            if let Some(reading) = self.read_shares(table, input, binding, typing)? {
+                self.warehouse.lend_memory(0)?;
+                return Ok(reading);
+            }
+        }
+    }
+
+    fn sifter<'a>(
+        &'a self,
+        table: &'a Table,
+        binding: &'a Binding,
+        typing: &'a Typing,
+        index: Option<&'a Index>,
+    ) -> Sifter<'a> {
+        let Self { plan, observing, .. } = *self;
+        Sifter {
+            table,
+            plan,
+            input: typing.input,
+            binding,
+            typing,
+            index,
+            observing,
+            is_first_load: false,
+            unsettled: false.into(),
+        }
+    }
+
+    /// A first load has nothing to compare with. Returns `None` if a key occurs twice, which is left to the guards.
+    fn read_into_storage(
+        &self,
+        table: &mut Table,
+        input: &mut dyn Input,
+        binding: &Binding,
+        typing: &mut Typing,
+    ) -> Result<Option<Reading>> {
+        let warehouse = self.warehouse;
+        let pass = loop {
+            let sifter = Sifter { is_first_load: true, ..self.sifter(table, binding, typing, None) };
+            let pass = Pass::store(warehouse, &sifter, input, (self.run, self.progress))?;
+            // What was stored under a type that gives way would only be in the way.
+            if pass.staged > 0 && typing.must_widen(&pass.shown) {
+                schema::create_storage(warehouse, table)?;
+            }
+            if !typing.settle(warehouse, table, binding, &pass.shown)? {
+                break pass;
+            }
+            schema::create_storage(warehouse, table)?;
+        };
+        self.progress.storing();
+        let twice =
+            format!("SELECT 1 FROM {} o GROUP BY {} HAVING count(*) > 1 LIMIT 1", table.open(), table.keys("o"));
+        if warehouse.first(&twice, |_| Ok(()))?.is_some() {
+            return schema::create_storage(warehouse, table).map(|()| None);
+        }
+        stage::start(warehouse, table)?;
+        table.next_version_id += pass.staged as i64;
+        let spared = pass.rejected.keys.clone();
+        Ok(Some(Reading { stored: pass.staged, pass: Pass { staged: 0, ..pass }, spared, ..Reading::default() }))
+    }
+
+    /// Returns `None` if a type or a spelling changed, and all must be read again.
+    fn read_shares(
+        &self,
+        table: &mut Table,
+        input: &mut dyn Input,
+        binding: &Binding,
+        typing: &mut Typing,
+    ) -> Result<Option<Reading>> {
+        let warehouse = self.warehouse;
+        let (layout, mut reading) = (self.layout(table, binding)?, Reading::default());
+        stage::start(warehouse, table)?;
+        for share in 0..layout.as_ref().map_or(1, |layout| layout.shares) {
+            let mut index = layout.as_ref().map(|layout| layout.load(warehouse, share)).transpose()?;
+            let (mut pass, key_scan) = loop {
+                let sifter = self.sifter(table, binding, typing, index.as_ref());
+                let key_scan =
+                    index.as_ref().map(|index| sifter.scan_keys(input, index, warehouse.threads)).transpose()?;
+                let pass = reading.pass.followed(warehouse, &sifter, input, self.progress)?;
+                if typing.settle(warehouse, table, binding, &pass.shown)? {
+                    return Ok(None);
+                }
+                if !index.as_mut().is_some_and(Index::restart_if_contested) {
+                    break (pass, key_scan.unwrap_or_default());
+                }
+                warehouse.execute(&format!("DELETE FROM incoming WHERE seq >= {}", reading.pass.staged))?;
+            };
+            if let Some(index) = index {
+                reading.spared.extend(pass.spare_quarantined(table, &index)?);
+                let scope = std::mem::take(&mut pass.scope_hashes);
+                reading.covered +=
+                    index.unseen(&scope, |keys| pass.stage_absent(warehouse, table, keys, self.observing.time()))?;
+            }
+            reading.pass = pass;
+            reading.key_scan.absorb(&key_scan);
+        }
+        Ok(Some(reading))
+    }
+
+    /// Only an input that can end keys needs to know them all. Any other is small, and SQL looks up its keys.
+    fn layout(&self, table: &Table, binding: &Binding) -> Result<Option<Layout>> {
+        let at = match self.observing {
+            Observing::Snapshot(at) => Some(at).filter(|at| table.newest > Some(*at)),
+            Observing::Poll { finds_deletes: true, .. } => None,
+            _ => return Ok(None),
+        };
+        Layout::choose(self.warehouse, table, at, &binding.columns(table, &binding.scope)).map(Some)
+    }
+}
