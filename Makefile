@@ -49,7 +49,7 @@ lint: $(PREBUILT)
 
 # Needs shellcheck, and the packages of tests/requirements.txt.
 lint-scripts:
-	shellcheck .ci/run scripts/*.sh
+	shellcheck .ci/run scripts/*.sh fixtures/imports/make.sh
 	ruff format --check --no-cache benches
 	ruff check --no-cache benches
 	mypy --strict --cache-dir=/dev/null --ignore-missing-imports benches

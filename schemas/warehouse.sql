@@ -1,7 +1,8 @@
 -- The bookkeeping of a warehouse. docs/storage.md describes it, and the three tables that each user's table adds.
 CREATE SCHEMA _annals;
 
-CREATE TABLE _annals.format AS SELECT 1 AS version;
+-- `id` tells this warehouse's published files from another's. `salt` is for the digests of forgotten keys.
+CREATE TABLE _annals.format AS SELECT 1 AS version, CAST(uuid() AS VARCHAR) AS id, CAST(uuid() AS VARCHAR) AS salt;
 
 CREATE TABLE _annals.tables (
     table_id        BIGINT NOT NULL,
@@ -12,7 +13,10 @@ CREATE TABLE _annals.tables (
     next_version_id BIGINT NOT NULL,
     newest          TIMESTAMPTZ,       -- no observation is later than this
     undoable_run    BIGINT,            -- under `overwrite`, the one run whose before-images are kept
-    views_digest    VARCHAR
+    views_digest    VARCHAR,
+    pruned_to       TIMESTAMPTZ,       -- the versions that had ended by then are dropped
+    forgets         BOOLEAN NOT NULL,  -- it has had a key in _annals.forgotten
+    imported        BOOLEAN NOT NULL   -- another tool may have respelt its columns' names
 );
 
 CREATE TABLE _annals.stored_columns (
@@ -29,7 +33,7 @@ CREATE TABLE _annals.stored_columns (
 CREATE TABLE _annals.runs (
     run         BIGINT NOT NULL,
     table_name  VARCHAR NOT NULL,
-    kind        VARCHAR NOT NULL,      -- snapshot, delta, poll or undo
+    kind        VARCHAR NOT NULL,      -- snapshot, delta or poll, which observe; undo, forget or prune
     status      VARCHAR NOT NULL,      -- loaded, undone, refused or failed
     input       VARCHAR NOT NULL,
     as_of       TIMESTAMPTZ,
@@ -46,7 +50,8 @@ CREATE TABLE _annals.runs (
     scoped      BOOLEAN NOT NULL,
     file_name   VARCHAR,               -- with the next two, how `run` knows a file that it has loaded
     file_stat   VARCHAR,
-    file_digest VARCHAR
+    file_digest VARCHAR,
+    pruned      BOOLEAN NOT NULL       -- some of its observations are dropped, so it cannot be undone
 );
 
 CREATE TABLE _annals.run_columns (
@@ -84,13 +89,18 @@ CREATE TABLE _annals.retired (
     run        BIGINT NOT NULL
 );
 
+CREATE TABLE _annals.forgotten (
+    table_id BIGINT NOT NULL,
+    digest   VARCHAR NOT NULL          -- SHA-256 of the salt and the key
+);
+
 -- One row for each stretch of time in which a column was collected. `collected_to` is NULL while it still is.
 CREATE VIEW _annals.columns AS
 WITH presence AS (
     SELECT t.table_name, c.column_name, c.type, c.role, r.as_of, count(rc.run) > 0 AS collected
     FROM _annals.tables t
     JOIN _annals.stored_columns c ON c.table_id = t.table_id
-    JOIN _annals.runs r ON r.table_name = t.table_name AND r.status = 'loaded' AND r.kind <> 'undo'
+    JOIN _annals.runs r ON r.table_name = t.table_name AND r.status = 'loaded' AND r.kind IN ('snapshot', 'delta', 'poll')
     LEFT JOIN _annals.run_columns rc ON rc.run = r.run AND rc.column_id = c.column_id
     GROUP BY t.table_name, c.column_name, c.type, c.role, r.as_of
 ), turns AS (

@@ -86,6 +86,11 @@ impl Error {
         self.may_pass
     }
 
+    /// DuckDB's own words, for a statement that failed through no fault of the warehouse.
+    pub(crate) fn cause_in_duckdb(&self) -> &str {
+        self.cause.split_once(": ").map_or(&self.cause, |(_, cause)| cause)
+    }
+
     /// Puts the table or file that the error concerns in front of its cause.
     pub(crate) fn about(mut self, subject: impl fmt::Display) -> Self {
         self.cause = format!("{subject}: {}", self.cause);

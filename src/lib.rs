@@ -19,6 +19,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod aside;
 mod cli;
 mod compare;
 mod config;
@@ -27,6 +28,7 @@ mod error;
 mod extract;
 mod load;
 mod progress;
+mod publish;
 mod query;
 mod report;
 mod run;

@@ -84,6 +84,10 @@ fn error_fields<S: Serializer>(error: &Option<Error>, serializer: S) -> Result<S
 }
 
 impl RunReport {
+    pub(crate) fn rehearsed_if(self, dry_run: bool) -> Self {
+        if dry_run { Self { status: Status::DryRun, ..self } } else { self }
+    }
+
     /// The report of a run that changed nothing because of `error`.
     pub(crate) fn stopped(self, error: Error) -> Self {
         let Self { run, table, input, as_of, read, .. } = self;

@@ -7,7 +7,7 @@ use schemars::{JsonSchema, schema_for};
 use crate::RunReport;
 use crate::config::Config;
 
-/// What `run`, `load` and `undo` print with `--output json`.
+/// What the commands that change history print with `--output json`.
 #[derive(JsonSchema)]
 #[expect(dead_code, reason = "only its schema is used")]
 struct Runs {

@@ -1,9 +1,28 @@
 //! Users' names and values as SQL. Nothing from outside reaches a statement except through here.
 
+use std::path::Path;
+
+use crate::error::{Error, OrFail, Result};
 use crate::time::Time;
 
 pub(crate) fn ident(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// Absolute, so that DuckDB cannot take it for a URL or an extension's prefix.
+pub(crate) fn path(path: &Path) -> Result<String> {
+    absolute(path).map(|path| path.sql())
+}
+
+/// The same for a reader, which takes a path for a glob.
+pub(crate) fn unglobbed(path: &Path) -> Result<String> {
+    absolute(path).map(|path| path.replace('[', "[[]").replace('*', "[*]").replace('?', "[?]").sql())
+}
+
+fn absolute(path: &Path) -> Result<String> {
+    let whole = std::path::absolute(path).or_fail(format_args!("cannot find {}", path.display()))?;
+    let not_text = |_| Error::usage(format!("the path {} is not valid UTF-8", path.display()));
+    whole.into_os_string().into_string().map_err(not_text)
 }
 
 /// A value that can be written into a DuckDB statement.

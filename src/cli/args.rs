@@ -2,9 +2,13 @@
 
 use std::path::PathBuf;
 
+use chrono::TimeDelta;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use super::table_flags::{ReadingFlags, StoringFlags};
+use super::table_flags::{AdoptingFlags, ReadingFlags, StoringFlags};
+use crate::config::duration;
+use crate::extract::adopted::Tool;
+use crate::query::changes::Mode;
 use crate::run::capture::Action;
 use crate::time::{self, Time};
 
@@ -37,6 +41,9 @@ pub(super) struct Global {
     /// The format of results
     #[arg(long, global = true, value_name = "FORMAT", default_value = "table")]
     pub(super) output: Output,
+    /// In CSV, put ' before text that a spreadsheet would run as a formula
+    #[arg(long, global = true)]
+    pub(super) escape_formulas: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -76,12 +83,8 @@ pub(super) enum Command {
     Undo {
         /// The run's number, as `annals runs` lists it
         run: i64,
-        /// Report what would change, and write nothing
-        #[arg(long)]
-        dry_run: bool,
-        /// Do not ask first
-        #[arg(long, short)]
-        yes: bool,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// Compare two files, without a warehouse
     Diff {
@@ -91,6 +94,8 @@ pub(super) enum Command {
         new: PathBuf,
         #[command(flatten)]
         reading: Box<ReadingFlags>,
+        #[command(flatten)]
+        saving: Saving,
     },
     /// Print a table as it is, or as it was
     Show {
@@ -99,6 +104,11 @@ pub(super) enum Command {
         /// A time, such as 2024-01-31 or "2024-01-31 18:30". Without a zone it is UTC
         #[arg(long, value_name = "TIME", value_parser = time::parse)]
         as_of: Option<Time>,
+        /// Only the rows that meet this condition, in DuckDB's SQL
+        #[arg(long = "where", value_name = "CONDITION", allow_hyphen_values = true)]
+        condition: Option<String>,
+        #[command(flatten)]
+        saving: Saving,
     },
     /// Print one key's versions, with what changed in each
     History {
@@ -107,6 +117,8 @@ pub(super) enum Command {
         /// One value for each column of the key
         #[arg(required = true, allow_negative_numbers = true)]
         key: Vec<String>,
+        #[command(flatten)]
+        saving: Saving,
     },
     /// Print rows flagged new, changed or deleted
     Changes {
@@ -121,14 +133,27 @@ pub(super) enum Command {
         /// The changes up to and at this time
         #[arg(long, value_name = "TIME", value_parser = time::parse)]
         to: Option<Time>,
+        /// Print a changelog, in time order
+        #[arg(long)]
+        mode: Option<Mode>,
+        #[command(flatten)]
+        saving: Saving,
     },
     /// Run a read-only query over the warehouse
     Sql {
         /// A query in DuckDB's SQL
         query: String,
+        #[command(flatten)]
+        saving: Saving,
     },
     /// Print each table's size, freshness and position
-    Status,
+    Status {
+        /// The tables to list [default: all]
+        tables: Vec<String>,
+        /// Exit 3 if a table was last loaded longer ago than this, such as 26h
+        #[arg(long, value_name = "AGE", value_parser = |text: &str| duration("--max-age", text).map_err(|_| "write it as 90m, 26h or 7d"))]
+        max_age: Option<TimeDelta>,
+    },
     /// Print the ledger of runs
     Runs {
         /// Only this table's
@@ -141,6 +166,57 @@ pub(super) enum Command {
         /// Also read each polled table whole, and report the changes that an ordinary run would miss
         #[arg(long)]
         source: bool,
+    },
+    /// Write every table as Parquet, which can be read while a run holds the warehouse
+    Publish {
+        /// [default: the config's, else the folder last published to, else published]
+        dir: Option<PathBuf>,
+    },
+    /// Write one HTML page on every table's freshness and changes
+    Report {
+        /// The page
+        #[arg(default_value = "report.html")]
+        file: PathBuf,
+    },
+    /// Adopt the history that dbt, dlt, SQLMesh or your own SQL has kept
+    Import(Box<Import>),
+    /// Erase a key for good, and keep it from being loaded again
+    Forget {
+        /// The table
+        table: String,
+        /// One value for each column of the key
+        #[arg(required = true, allow_negative_numbers = true)]
+        key: Vec<String>,
+        /// Let a forgotten key be loaded again
+        #[arg(long)]
+        lift: bool,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Drop old versions for good
+    Prune {
+        /// The tables [default: all under new-row and history-table]
+        tables: Vec<String>,
+        /// Drop the versions that had ended by this time
+        #[arg(long, value_name = "TIME", value_parser = time::parse)]
+        before: Time,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Write a compacted copy of the warehouse, and verify it
+    Backup {
+        /// A new file
+        file: PathBuf,
+    },
+    /// Print a script that completes commands and flags in a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page
+    Man {
+        /// Write a page for every command into this folder instead
+        dir: Option<PathBuf>,
     },
     /// Set up what trigger capture needs in the source
     Capture {
@@ -167,6 +243,52 @@ pub(super) struct Load {
     pub(super) reading: ReadingFlags,
     #[command(flatten)]
     pub(super) storing: StoringFlags,
+}
+
+#[derive(Args)]
+pub(super) struct Import {
+    /// The table in the warehouse
+    pub(super) table: String,
+    /// A DuckDB database or a Parquet file
+    #[arg(long, value_name = "FILE")]
+    pub(super) from: PathBuf,
+    /// The table in that database [default: the one of the same name, or the only one in the layout]
+    #[arg(long, value_name = "NAME")]
+    pub(super) from_table: Option<String>,
+    /// The tool that wrote it
+    #[arg(long)]
+    pub(super) layout: Option<Tool>,
+    /// The column at which a version starts [default: the layout's]
+    #[arg(long, value_name = "COLUMN")]
+    pub(super) valid_from: Option<String>,
+    /// The column at which a version ends [default: the layout's]
+    #[arg(long, value_name = "COLUMN")]
+    pub(super) valid_to: Option<String>,
+    /// End each version where the next starts, and keep what cannot be placed in _annals.rejects
+    #[arg(long)]
+    pub(super) repair: bool,
+    /// Report what would change, and write nothing
+    #[arg(long)]
+    pub(super) dry_run: bool,
+    #[command(flatten)]
+    pub(super) adopting: AdoptingFlags,
+}
+
+#[derive(Args)]
+pub(super) struct Saving {
+    /// Write the result to a .csv, .json, .jsonl or .parquet file
+    #[arg(long, value_name = "FILE")]
+    pub(super) to_file: Option<PathBuf>,
+}
+
+#[derive(Args, Clone, Copy)]
+pub(super) struct Consent {
+    /// Report what would change, and write nothing
+    #[arg(long)]
+    pub(super) dry_run: bool,
+    /// Do not ask first
+    #[arg(long, short)]
+    pub(super) yes: bool,
 }
 
 #[derive(Args)]

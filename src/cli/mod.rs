@@ -1,27 +1,35 @@
 //! The `annals` command: arguments in, results and an exit code out.
 
+mod amend;
 mod args;
+mod help;
 mod output;
+mod report;
+mod screen;
 mod table_flags;
 mod terminal;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{FromArgMatches, Parser};
+use itertools::Itertools;
 
-use self::args::{Cli, Command, Global, GuardFlags, Load, Output};
+use self::args::{Cli, Command, Global, GuardFlags, Import, Load, Saving};
 use crate::config::DEFAULT_FILE;
 use crate::demo::{self, Step};
 use crate::error::{Error, ErrorKind, OrFail, Result, counted};
+use crate::extract::adopted::{Layout, Origin};
+use crate::publish::TableFiles;
 use crate::query::changes::{Period, changes};
-use crate::query::{Rows, check, diff, ledger, versions};
+use crate::query::{Rows, check, diff, ledger, overview, versions};
 use crate::report::RunReport;
-use crate::run::{Annals, LoadOptions, Options, RunOptions, UndoOptions, init, pair};
+use crate::run::{Annals, LoadOptions, Options, RunOptions, init, pair};
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let Cli { command, global } = Cli::parse();
+    let Cli { command, global } =
+        Cli::from_arg_matches(&help::command().get_matches()).unwrap_or_else(|error| error.exit());
     let outcome = execute(command, &global).unwrap_or_else(|error| {
         terminal::complain(&error);
         Some(error.kind())
@@ -33,83 +41,115 @@ pub fn main() -> ExitCode {
 fn execute(command: Command, global: &Global) -> Result<Option<ErrorKind>> {
     let options = Options { config: global.config.clone(), warehouse: global.warehouse.clone(), wait: global.wait };
     let open = || Ok::<_, Error>(Annals::open(&options)?.with_progress(terminal::Bar::default()));
-    let print = |rows: Rows| output::rows(&rows, global.output).map(|_| None);
-    match command {
-        Command::Demo { dir } => show_demo(&dir).map(|()| None),
+    let save = |rows: Rows, saving: Saving| output::rows(&rows, global, saving.to_file.as_deref());
+    let print = |(rows, fault): (Rows, Option<Error>)| {
+        output::rows(&rows, global, None).and_then(|_| fault.map_or(Ok(()), Err))
+    };
+    let at_once = || {
+        let (warehouse, warning) = open()?.readable_at_once()?;
+        warning.inspect(|warning| terminal::note(&format!("warning: {warning}")));
+        Ok::<_, Error>(warehouse)
+    };
+    let done = match command {
         Command::Run { tables, full, guards: GuardFlags { dry_run, replace, allow_mass_delete } } => {
-            finish(&open()?.run(&RunOptions { tables, full, replace, dry_run, allow_mass_delete })?, global.output)
+            return finish(&open()?.run(&RunOptions { tables, full, replace, dry_run, allow_mass_delete })?, global);
         }
-        Command::Load(load) => {
-            let Load {
-                table,
-                files,
-                as_of,
-                guards: GuardFlags { dry_run, replace, allow_mass_delete },
-                reading,
-                storing,
-            } = *load;
-            let options =
-                LoadOptions { settings: storing.over(reading.settings()), as_of, replace, dry_run, allow_mass_delete };
-            finish(&open()?.load(&table, &files, &options)?, global.output)
+        Command::Load(arguments) => return finish(&load(&open()?, *arguments)?, global),
+        Command::Import(arguments) => return finish(&import(&open()?, *arguments)?, global),
+        Command::Undo { run, consent } => output::reports(&amend::undo(&open()?, run, consent)?, global),
+        Command::Forget { table, key, lift, consent } => {
+            output::reports(&amend::forget(&open()?, &table, &key, lift, consent)?, global)
         }
-        Command::Undo { run, dry_run, yes } => finish(&[undo(&open()?, run, dry_run, yes)?], global.output),
-        Command::Diff { old, new, reading } => {
+        Command::Prune { tables, before, consent } => {
+            output::reports(&amend::prune(&open()?, &tables, before, consent)?, global)
+        }
+        Command::Diff { old, new, reading, saving } => {
             let (warehouse, report) = pair::load_pair([&old, &new], &reading.settings())?;
             terminal::warn_of(&report);
-            print(diff::diff(warehouse, pair::TABLE)?)?;
             let RunReport { inserted, updated, deleted, unchanged, .. } = report;
-            terminal::note(&format!("{inserted} new, {updated} changed, {deleted} deleted, {unchanged} unchanged"));
-            Ok(None)
+            save(diff::diff(warehouse, pair::TABLE)?, saving).map(|_| {
+                terminal::note(&format!("{inserted} new, {updated} changed, {deleted} deleted, {unchanged} unchanged"))
+            })
         }
-        Command::Show { table, as_of } => print(versions::show(open()?.readable()?, &table, as_of)?),
-        Command::History { table, key } => {
-            if output::rows(&versions::history(open()?.readable()?, &table, &key)?, global.output)? == 0 {
-                terminal::note(&format!("warning: {table} has never had the key {}", key.join(", ")));
-            }
-            Ok(None)
+        Command::Show { table, as_of, condition, saving } => {
+            save(versions::show(at_once()?, &table, as_of, condition.as_deref())?, saving).map(drop)
         }
-        Command::Changes { table, run, from, to } => {
+        Command::History { table, key, saving } => {
+            save(versions::history(at_once()?, &table, &key)?, saving).map(|count| {
+                if count == 0 {
+                    terminal::note(&format!("warning: {table} has no version of the key {}", key.join(", ")));
+                }
+            })
+        }
+        Command::Changes { table, run, from, to, mode, saving } => {
             let period = if from.or(to).is_some() { Period::Between { from, to } } else { Period::Run(run) };
-            print(changes(open()?.readable()?, &table, period)?)
+            save(changes(at_once()?, &table, period, mode)?, saving).map(drop)
         }
-        Command::Sql { query } => print(Rows::of_sql(open()?.readable()?, &query)),
-        Command::Status => {
+        Command::Sql { query, saving } => save(Rows::of_sql(at_once()?, &query), saving).map(drop),
+        Command::Status { tables, max_age } => {
             let annals = open()?;
-            print(ledger::status(annals.readable()?, annals.config.tables.keys())?)
+            print(ledger::status(annals.readable()?, &annals.config.tables.keys().collect_vec(), &tables, max_age)?)
         }
-        Command::Runs { table } => print(ledger::runs(open()?.readable()?, table.as_deref())?),
-        Command::Init { url } => {
-            output::say(&init::init(&url, global.config.as_deref().unwrap_or(Path::new(DEFAULT_FILE)))?).map(|()| None)
-        }
-        Command::Capture { action, tables } => open()?.capture(action, &tables, output::say).map(|()| None),
+        Command::Runs { table } => print((ledger::runs(open()?.readable()?, table.as_deref())?, None)),
         Command::Check { tables, source } => {
             let annals = open()?;
             let drift = if source { annals.drift(&tables)? } else { vec![] };
-            let (rows, broken) = check::check(annals.readable()?, &tables, drift)?;
-            print(rows)?;
-            broken.map_or(Ok(None), Err)
+            print(check::check(annals.readable()?, &tables, drift)?)
         }
-    }
+        Command::Publish { dir } => publish(&open()?, dir, global),
+        Command::Report { file } => {
+            let annals = open()?;
+            report::write(&file, &overview::overview(&annals.readable()?, &annals.config.tables.keys().collect_vec())?)
+                .map(|()| terminal::note(&format!("Wrote {}", file.display())))
+        }
+        Command::Backup { file } => open()?.readable()?.back_up(&file).map(|rows| {
+            terminal::note(&format!("Wrote {}, and verified its {}", file.display(), counted(rows, "row")))
+        }),
+        Command::Demo { dir } => show_demo(&dir),
+        Command::Init { url } => {
+            output::say(&init::init(&url, global.config.as_deref().unwrap_or(Path::new(DEFAULT_FILE)))?)
+        }
+        Command::Capture { action, tables } => open()?.capture(action, &tables, output::say),
+        Command::Completions { shell } => output::say(&help::completions(shell)),
+        Command::Man { dir: Some(dir) } => help::write_man_pages(&dir),
+        Command::Man { dir: None } => output::say(&help::man_page()?),
+    };
+    done.map(|()| None)
 }
 
 /// Prints the reports. Of several failures, the one that needs a person most gives the exit code.
-fn finish(reports: &[RunReport], format: Output) -> Result<Option<ErrorKind>> {
-    output::reports(reports, format)?;
+fn finish(reports: &[RunReport], global: &Global) -> Result<Option<ErrorKind>> {
+    output::reports(reports, global)?;
     let happened =
         |kind: &ErrorKind| reports.iter().any(|report| report.error.as_ref().map(Error::kind) == Some(*kind));
     Ok([ErrorKind::Usage, ErrorKind::Failed, ErrorKind::Refused, ErrorKind::Busy].into_iter().find(happened))
 }
 
-fn undo(annals: &Annals, run: i64, dry_run: bool, yes: bool) -> Result<RunReport> {
-    if !dry_run && !yes {
-        let RunReport { table, input, inserted, updated, deleted, .. } =
-            annals.undo(run, &UndoOptions { dry_run: true })?;
-        terminal::confirm(&format!(
-            "Undo {input}? {table} loses {}, gains {inserted}, and has {updated} altered.",
-            counted(deleted, "version")
-        ))?;
-    }
-    annals.undo(run, &UndoOptions { dry_run }).inspect(terminal::warn_of)
+fn load(annals: &Annals, Load { table, files, as_of, guards, reading, storing }: Load) -> Result<Vec<RunReport>> {
+    let (GuardFlags { dry_run, replace, allow_mass_delete }, settings) = (guards, storing.over(reading.settings()));
+    annals.load(&table, &files, &LoadOptions { settings, as_of, replace, dry_run, allow_mass_delete })
+}
+
+fn import(annals: &Annals, arguments: Import) -> Result<Vec<RunReport>> {
+    let Import { table, from, from_table, layout, valid_from, valid_to, repair, dry_run, adopting } = arguments;
+    let origin = Origin {
+        file: &from,
+        table: from_table.as_deref(),
+        layout: Layout::new(layout, valid_from, valid_to)?,
+        repair,
+    };
+    annals.import(&table, &origin, &adopting.settings(), dry_run)
+}
+
+fn publish(annals: &Annals, dir: Option<PathBuf>, global: &Global) -> Result<()> {
+    let (dir, published) = annals.publish(dir)?;
+    terminal::note(&format!("{} is at generation {}", dir.display(), published.generation));
+    let record = |TableFiles { name, rows, files, written }| serde_json::json!({"table": name, "rows": rows, "files": files, "written": written});
+    output::records(
+        &["table", "rows", "files", "written"],
+        &published.tables.into_iter().map(record).collect_vec(),
+        global,
+    )
 }
 
 fn show_demo(dir: &Path) -> Result<()> {

@@ -83,6 +83,33 @@ pub(super) struct StoringFlags {
     max_delete_percent: Option<u8>,
 }
 
+#[derive(Args)]
+#[command(next_help_heading = "Storing")]
+pub(super) struct AdoptingFlags {
+    /// The columns that identify a row [default: the config's]
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    key: Vec<String>,
+    /// The shape in which history is kept [default: new-row]
+    #[arg(long)]
+    strategy: Option<Strategy>,
+    /// Columns that are never read or stored
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    ignore: Vec<String>,
+    /// Store a column under another name. Repeat it for more
+    #[arg(long, value_name = "SOURCE=STORED", value_parser = pair)]
+    rename: Vec<(String, String)>,
+    /// The zone of zone-less timestamps, those that date the versions too [default: UTC]
+    #[arg(long, value_name = "ZONE")]
+    timezone: Option<String>,
+}
+
+impl AdoptingFlags {
+    pub(super) fn settings(self) -> Settings {
+        let Self { key, strategy, ignore, rename, timezone } = self;
+        Settings { key, strategy, ignore, rename: rename.into_iter().collect(), timezone, ..Settings::default() }
+    }
+}
+
 impl ReadingFlags {
     pub(super) fn settings(self) -> Settings {
         let Self {

@@ -2,9 +2,10 @@
 //!
 //! It leaves the temporary table `prior`: for each incoming row whose key was live, the segment then in force.
 
+use itertools::Itertools;
+
 use super::{Observing, Staged};
 use crate::error::Result;
-
 use crate::time::Time;
 use crate::warehouse::{FOREVER, Role, Table, Warehouse, time_at};
 
@@ -51,18 +52,20 @@ pub(crate) fn classify(
     span: Span,
     staged: &Staged,
 ) -> Result<Changes> {
-    let is_wanted = if staged.rows > 0 { sieve(warehouse, table)? } else { "false".into() };
+    let is_wanted = if staged.rows > 0 { sieve(warehouse, table, staged)? } else { "false".into() };
     let segments = match span.in_order {
         true => format!("(SELECT rowid AS row_id, *, {FOREVER} AS valid_to FROM {})", table.open()),
         false => table.segments(Some(span.first)),
     };
+    // DuckDB pushes the sieve into a scan only in a statement that has no join.
+    warehouse.scratch("wanted", &format!("AS FROM {segments} s WHERE {is_wanted}"))?;
     warehouse.scratch(
         "prior",
         &format!(
             "AS SELECT s.*, i.seq, i.gone, i.line, i.observed_at AS new_at, i.fingerprint AS new_fingerprint,
                        i.gone OR {differs} AS differs, i.gone OR {matters} AS matters, i.gone OR {versions} AS ends_version
-             FROM {segments} s JOIN incoming i ON {same_key}
-             WHERE s.observed_at <= i.observed_at AND i.observed_at < s.valid_to AND {is_wanted}",
+             FROM wanted s JOIN incoming i ON {same_key}
+             WHERE s.observed_at <= i.observed_at AND i.observed_at < s.valid_to",
             differs = table.differs("i", "s", |_| true),
             matters = table.differs("i", "s", |role| role != Role::Stamp),
             versions = table.starts_version("i", "s"),
@@ -80,20 +83,14 @@ pub(crate) fn classify(
     Ok(changes)
 }
 
-/// A condition on `s` that holds for the keys in `incoming`, and for few others. DuckDB applies it while it scans,
-/// and so decodes the other columns of those rows alone. Its own filters of this kind are turned off; see `connect`.
-fn sieve(warehouse: &Warehouse, table: &Table) -> Result<String> {
-    const LAST_BIT: u32 = (1 << 22) - 1;
-    let mut conditions = Vec::new();
-    for (part, column) in table.key().into_iter().enumerate() {
-        let bit = |alias| format!("CAST(hash({}) & {LAST_BIT}::UBIGINT AS INTEGER)", column.of(alias));
-        warehouse.execute(&format!(
-            "SET VARIABLE sieve{part} = (SELECT bitstring_agg({}, 0, {LAST_BIT}) FROM incoming i)",
-            bit("i")
-        ))?;
-        conditions.push(format!("get_bit(CAST(getvariable('sieve{part}') AS BIT), {}) = 1", bit("s")));
+/// A condition on `s` that holds for the segments that `incoming` meets, and for few others.
+fn sieve(warehouse: &Warehouse, table: &Table, staged: &Staged) -> Result<String> {
+    if let Some(met) = &staged.met {
+        return Ok(warehouse.sieve(met, ["coalesce(s.fingerprint, 0::UBIGINT)".into()]));
     }
-    Ok(conditions.join(" AND "))
+    let hashes = || table.key().into_iter().map(|column| format!("hash({})", column.of("s")));
+    let numbers = warehouse.numbers(&format!("SELECT {} FROM incoming s", hashes().join(", ")))?;
+    Ok(warehouse.sieve(&numbers, hashes()))
 }
 
 fn count(warehouse: &Warehouse) -> Result<Changes> {

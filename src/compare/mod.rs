@@ -30,6 +30,7 @@ use crate::error::{Result, counted};
 use crate::extract::{Description, Input};
 use crate::progress::Progress;
 use crate::time::Time;
+use crate::warehouse::forgotten::is_forgotten;
 use crate::warehouse::schema::{Collected, History};
 use crate::warehouse::{Table, Warehouse};
 
@@ -81,6 +82,8 @@ pub(crate) struct Staged {
     pub(crate) live: u64,
     /// Live keys in the warehouse that the input could have ended.
     pub(crate) covered: u64,
+    /// The stored fingerprints of the keys in `incoming`, if the index has told them.
+    met: Option<Vec<u64>>,
     pub(crate) columns: Vec<Collected>,
     pub(crate) warnings: Vec<String>,
 }
@@ -92,7 +95,8 @@ impl Comparison<'_> {
         let description = input.description().clone();
         let binding = Binding::new(warehouse, table, history, plan, &description, self.elsewhere)?;
         let mut typing = Typing::new(warehouse, table, &binding, (plan, history, &description))?;
-        let Reading { mut pass, key_scan, spared, covered, stored } = self.read(table, input, &binding, &mut typing)?;
+        let Reading { mut pass, mut key_scan, spared, covered, stored, met } =
+            self.read(table, input, &binding, &mut typing)?;
         self.progress.storing();
 
         let mut warnings = typing.schema_changes(table, &binding)?;
@@ -108,12 +112,24 @@ impl Comparison<'_> {
             let scopes = std::mem::take(&mut pass.scopes);
             stage::scratch_of(warehouse, "scope", &binding.columns(table, &binding.scope), scopes)?;
         }
+        let forgotten = match table.forgets {
+            true => warehouse.count(&format!("DELETE FROM incoming v WHERE {}", is_forgotten(table)))?,
+            false => 0,
+        };
+        key_scan.missed = key_scan.missed.saturating_sub(forgotten);
         let resolved = match pass.staged {
             0 | 1 => duplicates::Resolved::default(),
             _ => duplicates::resolve(warehouse, table, plan, &description, observing)?,
         };
         let rejected = pass.rejected.count + resolved.rejected;
         warnings.extend(remarks(&description, &pass, &key_scan, pass.repeats + resolved.repeats, rejected));
+        if forgotten > 0 {
+            warnings.push(format!(
+                "{}: left out {} whose key is forgotten",
+                description.label,
+                counted(forgotten, "row")
+            ));
+        }
         Ok(Staged {
             read: pass.read,
             rows: pass.staged,
@@ -122,6 +138,7 @@ impl Comparison<'_> {
             rejected,
             live: pass.live.max(key_scan.live),
             covered,
+            met,
             columns: typing.collected(table, &binding, &pass.shown),
             warnings,
         })

@@ -11,7 +11,7 @@ fn bounded(warehouse: &Warehouse, table: &Table) -> Result<String> {
     // As a constant, this lets DuckDB pass over most of the table.
     let recent = warehouse.one("SELECT epoch_us(min(observed_at)) FROM incoming", |row| time_at(row, 0))?.sql();
     Ok(format!(
-        "(SELECT i.*, greatest(b.boundary, (SELECT max(as_of) FROM _annals.runs WHERE {in_force} AND kind = 'snapshot')) AS boundary
+        "(SELECT i.*, greatest(b.boundary, {horizon}, (SELECT max(as_of) FROM _annals.runs WHERE {in_force} AND kind = 'snapshot')) AS boundary
           FROM incoming i
           LEFT JOIN (
               SELECT {keys}, max(observed_at) AS boundary
@@ -22,6 +22,7 @@ fn bounded(warehouse: &Warehouse, table: &Table) -> Result<String> {
               WHERE observed_at >= {recent}
               GROUP BY {keys}
           ) b ON {same_key})",
+        horizon = table.pruned_to.sql(),
         in_force = ledger::in_force(&table.name),
         same_key = table.same_key("i", "b")))
 }

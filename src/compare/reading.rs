@@ -11,6 +11,7 @@ use super::typing::Typing;
 use super::{Comparison, Observing};
 use crate::error::Result;
 use crate::extract::Input;
+use crate::warehouse::sieve::MOST_NUMBERS;
 use crate::warehouse::{Table, schema};
 
 #[derive(Default)]
@@ -24,6 +25,7 @@ pub(super) struct Reading {
     pub(super) covered: u64,
     /// Rows that went straight into storage.
     pub(super) stored: u64,
+    pub(super) met: Option<Vec<u64>>,
 }
 
 impl Comparison<'_> {
@@ -37,6 +39,7 @@ impl Comparison<'_> {
         let one_row_a_key = matches!(self.observing, Observing::Snapshot(_) | Observing::Poll { logged: false, .. });
         if self.history.is_empty()
             && one_row_a_key
+            && !table.forgets
             && let Some(reading) = self.read_into_storage(table, input, binding, typing)?
         {
             return Ok(reading);
@@ -131,6 +134,8 @@ impl Comparison<'_> {
             };
             if let Some(index) = index {
                 reading.spared.extend(pass.spare_quarantined(table, &index)?);
+                let met = reading.met.get_or_insert_default();
+                met.extend(index.unmatched_fingerprints().take((MOST_NUMBERS + 1).saturating_sub(met.len())));
                 let scope = std::mem::take(&mut pass.scope_hashes);
                 reading.covered +=
                     index.unseen(&scope, |keys| pass.stage_absent(warehouse, table, keys, self.observing.time()))?;

@@ -14,7 +14,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub(crate) use plan::{Plan, same_name};
+pub(crate) use plan::{Plan, duration, same_name};
 pub use settings::{Capture, Deletes, Format, Layout, OnBadRow, OnNewColumn, OnSchemaChange, Settings, Strategy};
 pub(crate) use source::{Address, Location, Server, SourceConfig};
 
@@ -30,6 +30,8 @@ const LEAST_MEMORY: ByteSize = ByteSize::mb(200);
 pub(crate) struct Config {
     /// The DuckDB file that holds the history. The default is warehouse.duckdb.
     warehouse: Option<String>,
+    /// A folder of Parquet files, which every change to the warehouse refreshes.
+    publish: Option<String>,
     /// How many threads to use. The default is one a core.
     pub(crate) threads: Option<NonZeroUsize>,
     /// The memory for DuckDB and the index of keys together, such as "4GB". The default is 80% of the machine's.
@@ -76,6 +78,10 @@ impl Config {
 
     pub(crate) fn warehouse(&self) -> Result<PathBuf> {
         Ok(self.folder.join(expand(self.warehouse.as_deref().unwrap_or("warehouse.duckdb"))?))
+    }
+
+    pub(crate) fn publish(&self) -> Result<Option<PathBuf>> {
+        self.publish.as_deref().map(|folder| Ok(self.folder.join(expand(folder)?))).transpose()
     }
 
     /// In bytes.

@@ -1,9 +1,11 @@
 //! Sources: each turns a file or a database table into Arrow batches, and knows nothing of history.
 
+pub(crate) mod adopted;
 pub(crate) mod database;
 pub(crate) mod file;
 
 use arrow::array::ArrayRef;
+use itertools::Itertools;
 
 use crate::error::Result;
 use crate::value::{ColumnType, DecimalMark};
@@ -103,4 +105,9 @@ pub(crate) trait Input {
 /// A part of one batch, made when a thread gets to it.
 fn deferred<'a>(make: impl FnOnce() -> Result<Batch> + Send + 'a) -> Part<'a> {
     Box::new(std::iter::once_with(make))
+}
+
+fn adjusted(parts: Parts<'_>, adjust: fn(&mut Batch) -> Result<()>) -> Parts<'_> {
+    let adjusted = move |batch: Result<Batch>| batch.and_then(|mut batch| adjust(&mut batch).map(|()| batch));
+    Box::new(parts.map_ok(move |part| Box::new(part.map(adjusted)) as Part))
 }

@@ -37,10 +37,8 @@ impl Finding {
 
 /// One row a table and invariant, and an error if any is broken. No names means every table.
 pub(crate) fn check(warehouse: Warehouse, names: &[String], drift: Vec<Finding>) -> Result<(Rows, Option<Error>)> {
-    let names = if names.is_empty() { Table::names(&warehouse)? } else { names.to_vec() };
     let mut findings = Vec::new();
-    for name in names {
-        let table = Table::named(&warehouse, &name)?;
+    for table in Table::chosen(&warehouse, names)? {
         for (invariant, offenders) in invariants(&table) {
             findings.push(Finding::of(&warehouse, &table, invariant, &offenders)?);
         }

@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 
+use super::rows::MARKS;
 use super::{Rows, added};
 use crate::error::Result;
 use crate::sql::{Literal, ident};
@@ -27,7 +28,8 @@ pub(crate) fn diff(warehouse: Warehouse, name: &str) -> Result<Rows> {
             _ => name.into(),
         });
     let sql = format!(
-        "SELECT v.change AS {change}, {named}, v.attribute AS {attribute}, v.old_value AS {old_value}, v.new_value AS {new_value}
+        "SELECT v.change AS {change}, {named}, v.attribute AS {attribute}, v.old_value AS {old_value}, v.new_value AS {new_value},
+                CASE v.change WHEN 'new' THEN '+' WHEN 'deleted' THEN '-' ELSE '~{unmarked} -+' END AS {MARKS}
          FROM (
              SELECT 'new' AS change, {keys}, 0 AS position, CAST(NULL AS VARCHAR) AS attribute,
                     CAST(NULL AS VARCHAR) AS old_value, CAST(json_object({whole}) AS VARCHAR) AS new_value
@@ -39,7 +41,7 @@ pub(crate) fn diff(warehouse: Warehouse, name: &str) -> Result<Rows> {
          ) v
          ORDER BY {keys}, v.position",
         named = table.key().iter().map(|column| format!("{} AS {}", column.of("v"), ident(&column.name))).join(", "),
-        by_column = by_column.format("")
+        unmarked = " ".repeat(table.key().len()), by_column = by_column.format("")
     );
-    Ok(Rows::new(warehouse, sql))
+    Ok(Rows::marked(warehouse, sql))
 }

@@ -1,12 +1,15 @@
 //! The runs, and where each table stands.
 
+use chrono::TimeDelta;
 use itertools::Itertools;
 
 use super::Rows;
-use crate::config::Strategy;
-use crate::error::Result;
-use crate::sql::Literal;
-use crate::warehouse::{Table, Warehouse};
+use crate::config::{Strategy, same_name};
+use crate::error::{Error, Result};
+use crate::sql::{self, Literal};
+use crate::time::{self, Time};
+use crate::warehouse::ledger::OBSERVES;
+use crate::warehouse::{Table, Warehouse, time_at};
 
 pub(crate) fn runs(warehouse: Warehouse, table: Option<&str>) -> Result<Rows> {
     let of_table = format!("lower(table_name) = lower(coalesce({}, table_name))", table.map(str::trim).sql());
@@ -24,11 +27,42 @@ pub(crate) fn runs(warehouse: Warehouse, table: Option<&str>) -> Result<Rows> {
     Ok(Rows::new(warehouse, sql))
 }
 
-/// One row for each table that is stored, configured or was tried.
-pub(crate) fn status<'a>(warehouse: Warehouse, configured: impl Iterator<Item = &'a String>) -> Result<Rows> {
+/// One row for each of the tables, and an error if one was last loaded over `max_age` ago, or never.
+pub(crate) fn status(
+    warehouse: Warehouse,
+    configured: &[&String],
+    names: &[String],
+    max_age: Option<TimeDelta>,
+) -> Result<(Rows, Option<Error>)> {
+    let is_named = sql::any(names.iter().map(|name| format!("lower(\"table\") = lower({})", name.trim().sql())));
+    let sql = format!(
+        "FROM ({}) WHERE {}",
+        standing(&warehouse, configured)?,
+        if names.is_empty() { "true" } else { &is_named }
+    );
+    let loads: Vec<(String, Option<Time>)> = warehouse
+        .rows(&format!("SELECT \"table\", epoch_us(loaded_at) FROM ({sql})"), |row| {
+            Ok((row.get(0)?, time_at(row, 1)?))
+        })?;
+    if let Some(unknown) = names.iter().find(|name| !loads.iter().any(|(table, _)| same_name(table, name))) {
+        Table::named(&warehouse, unknown)?;
+    }
+    let stale = loads.iter().filter(|(_, at)| max_age.is_some_and(|age| at.is_none_or(|at| time::now() - at > age)));
+    let cause = stale.map(|(table, at)| match at {
+        Some(at) => format!("{table} was last loaded at {}", time::display(*at)),
+        None => format!("{table} has never been loaded"),
+    });
+    let error = Some(cause.format("; ").to_string()).filter(|cause| !cause.is_empty()).map(|cause| {
+        Error::refused(format!("older than --max-age: {cause}"))
+            .with_hint("`annals runs` shows what was refused or failed")
+    });
+    Ok((Rows::new(warehouse, sql), error))
+}
+
+/// A query with one row for each table that is stored, configured or was tried.
+pub(super) fn standing(warehouse: &Warehouse, configured: &[&String]) -> Result<String> {
     let mut sizes = vec!["SELECT CAST(NULL AS BIGINT) AS table_id, 0 AS rows, 0 AS versions".to_owned()];
-    for name in Table::names(&warehouse)? {
-        let table = Table::named(&warehouse, &name)?;
+    for table in Table::every(warehouse)? {
         let keeps_past = table.strategy() != Strategy::Overwrite;
         sizes.push(format!(
             "SELECT {}, count(*), count(*) + (SELECT count(*) FROM {} WHERE {keeps_past} AND NOT superseded) FROM {}",
@@ -37,13 +71,13 @@ pub(crate) fn status<'a>(warehouse: Warehouse, configured: impl Iterator<Item = 
             table.open()
         ));
     }
-    let sql = format!(
+    Ok(format!(
         "WITH names AS (
              SELECT lower(table_name) AS folded, min(table_name) AS name
              FROM (SELECT table_name FROM _annals.runs UNION SELECT unnest(CAST([{configured}] AS VARCHAR[]))) GROUP BY folded
          ), latest AS (
              SELECT lower(table_name) AS folded, max(run) AS last_run, arg_max(status, run) AS last_status,
-                    max(finished_at) FILTER (status = 'loaded' AND kind <> 'undo') AS loaded_at
+                    max(finished_at) FILTER (status = 'loaded' AND {OBSERVES}) AS loaded_at
              FROM _annals.runs GROUP BY folded
          )
          SELECT coalesce(t.table_name, n.name) AS \"table\", t.strategy, s.rows, s.versions, t.newest AS as_of,
@@ -54,8 +88,7 @@ pub(crate) fn status<'a>(warehouse: Warehouse, configured: impl Iterator<Item = 
          LEFT JOIN latest l ON l.folded = n.folded
          LEFT JOIN _annals.positions p ON lower(p.table_name) = n.folded
          ORDER BY n.folded",
-        configured = configured.map(|name| name.trim().sql()).format(", "),
+        configured = configured.iter().map(|name| name.trim().sql()).format(", "),
         sizes = sizes.join(" UNION ALL ")
-    );
-    Ok(Rows::new(warehouse, sql))
+))
 }

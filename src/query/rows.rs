@@ -1,12 +1,18 @@
 //! A result as text, with just enough of each column's type to write it well.
 
+use std::path::Path;
+
 use arrow::array::{Array, StringArray};
 use arrow::datatypes::Schema;
 use itertools::Itertools;
 
 use crate::error::{Error, Result};
+use crate::sql::Literal;
 use crate::value::{ColumnType, normalize, to_text, type_of};
 use crate::warehouse::Warehouse;
+
+/// The last column of a marked result. It has one character for each of the first columns, and is not shown.
+pub(super) const MARKS: &str = "_annals_marks";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
@@ -22,52 +28,83 @@ pub(crate) struct Heading {
     pub(crate) kind: Kind,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct Row<'a> {
+    pub(crate) headings: &'a [Heading],
+    pub(crate) cells: &'a [Option<&'a str>],
+    /// For each of the first cells: `+` if it is new, `~` if it has changed, `-` if it is gone, else a space.
+    pub(crate) marks: &'a str,
+}
+
 /// A query that has not run yet.
 pub(crate) struct Rows {
     warehouse: Warehouse,
     sql: String,
-    by_user: bool,
+    marked: bool,
+    /// The way out if it fails, where a user wrote some of it.
+    users_hint: Option<&'static str>,
 }
 
 impl Rows {
     pub(super) fn new(warehouse: Warehouse, sql: String) -> Self {
-        Self { warehouse, sql, by_user: false }
+        Self { warehouse, sql, marked: false, users_hint: None }
+    }
+
+    pub(super) fn marked(warehouse: Warehouse, sql: String) -> Self {
+        Self { marked: true, ..Self::new(warehouse, sql) }
+    }
+
+    pub(super) fn by_user(warehouse: Warehouse, sql: String, hint: &'static str) -> Self {
+        Self { users_hint: Some(hint), ..Self::new(warehouse, sql) }
     }
 
     /// A user's own query.
     pub(crate) fn of_sql(warehouse: Warehouse, sql: &str) -> Self {
-        Self { warehouse, sql: sql.into(), by_user: true }
+        Self::by_user(warehouse, sql.into(), "the query is in DuckDB's SQL, and can only read")
     }
 
     /// Hands the rows over one by one, and returns the headings, which an empty result has too.
-    pub(crate) fn each(
-        &self,
-        mut write: impl FnMut(&[Heading], &[Option<&str>]) -> Result<()>,
-    ) -> Result<Vec<Heading>> {
+    pub(crate) fn each(&self, mut write: impl FnMut(Row) -> Result<()>) -> Result<Vec<Heading>> {
         let mut writing_failed = false;
-        let schema = self.warehouse.stream(&self.sql, |batch| {
-            let headings = headings(&batch.schema());
-            let text = |array| match type_of(Array::data_type(array)) {
-                ColumnType::Json => to_text(&normalize(array, ColumnType::Json)?),
-                _ => to_text(array),
-            };
-            let columns: Vec<StringArray> = batch.columns().iter().map(text).try_collect()?;
-            let cells =
-                |row| columns.iter().map(|column| column.is_valid(row).then(|| column.value(row))).collect_vec();
-            (0..batch.num_rows())
-                .try_for_each(|row| write(&headings, &cells(row)))
-                .inspect_err(|_| writing_failed = true)
-        });
-        schema.map(|schema| headings(&schema)).map_err(|error| match error.to_string().split_once(": ") {
-            Some((_, cause)) if self.by_user && !writing_failed => {
-                Error::usage(cause).with_hint("the query is in DuckDB's SQL, and can only read")
-            }
-            _ => error,
-        })
+        let write = |row: Row| write(row).inspect_err(|_| writing_failed = true);
+        each_row(&self.warehouse, (&self.sql, self.marked), write)
+            .map_err(|error| if writing_failed { error } else { self.blamed(error) })
+    }
+
+    /// Returns how many rows there were.
+    pub(crate) fn write_parquet(&self, path: &Path) -> Result<u64> {
+        let hidden = if self.marked { format!("EXCLUDE ({MARKS})") } else { String::new() };
+        let relation = self.warehouse.portable(&format!("(SELECT * {hidden} FROM query({}))", self.sql.sql()));
+        self.warehouse.write_parquet(&format!("FROM {}", relation.map_err(|error| self.blamed(error))?), path)
+    }
+
+    fn blamed(&self, error: Error) -> Error {
+        self.users_hint.map_or_else(|| error.clone(), |hint| Error::usage(error.cause_in_duckdb()).with_hint(hint))
     }
 }
 
-fn headings(schema: &Schema) -> Vec<Heading> {
+fn each_row(
+    warehouse: &Warehouse,
+    (sql, marked): (&str, bool),
+    mut write: impl FnMut(Row) -> Result<()>,
+) -> Result<Vec<Heading>> {
+    let schema = warehouse.stream(sql, |batch| {
+        let headings = &headings(&batch.schema(), marked);
+        let text = |array| match type_of(Array::data_type(array)) {
+            ColumnType::Json => to_text(&normalize(array, ColumnType::Json)?),
+            _ => to_text(array),
+        };
+        let columns: Vec<StringArray> = batch.columns().iter().map(text).try_collect()?;
+        (0..batch.num_rows()).try_for_each(|row| {
+            let mut cells = columns.iter().map(|column| column.is_valid(row).then(|| column.value(row))).collect_vec();
+            let marks = cells.pop_if(|_| marked).flatten().unwrap_or_default();
+            write(Row { headings, cells: &cells, marks })
+        })
+    })?;
+    Ok(headings(&schema, marked))
+}
+
+fn headings(schema: &Schema, marked: bool) -> Vec<Heading> {
     let kind = |column_type: ColumnType| match column_type {
         ColumnType::Boolean => Kind::Boolean,
         ColumnType::Date => Kind::Text,
@@ -75,9 +112,6 @@ fn headings(schema: &Schema) -> Vec<Heading> {
         _ if column_type.is_datetime() => Kind::Timestamp,
         _ => Kind::Text,
     };
-    schema
-        .fields()
-        .iter()
-        .map(|field| Heading { name: field.name().clone(), kind: kind(type_of(field.data_type())) })
-        .collect()
+    let shown = schema.fields().iter().dropping_back(marked.into());
+    shown.map(|field| Heading { name: field.name().clone(), kind: kind(type_of(field.data_type())) }).collect()
 }

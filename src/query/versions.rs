@@ -2,71 +2,69 @@
 
 use itertools::Itertools;
 
-use super::{Rows, added};
-use crate::config::Strategy;
-use crate::error::{Error, Result, counted};
+use super::rows::MARKS;
+use super::{Rows, added, require_past};
+use crate::error::Result;
 use crate::load::views::{changed, in_force_at, steps, versions};
-use crate::sql::{self, Literal};
+use crate::sql::{Literal, ident};
 use crate::time::Time;
-use crate::value::ColumnType;
-use crate::warehouse::{Column, Table, Warehouse};
+use crate::warehouse::typed_key::TypedKey;
+use crate::warehouse::{Column, Role, Table, Warehouse};
 
-pub(crate) fn show(warehouse: Warehouse, name: &str, as_of: Option<Time>) -> Result<Rows> {
+/// `condition` is a user's SQL.
+pub(crate) fn show(warehouse: Warehouse, name: &str, as_of: Option<Time>, condition: Option<&str>) -> Result<Rows> {
     let table = Table::named(&warehouse, name)?;
     let from = match as_of {
         None => format!("{} v", table.open()),
-        Some(at) => format!("{} v WHERE {}", versions(with_past(&table)?), in_force_at(&at.sql())),
+        Some(at) => {
+            require_past(&table, as_of).map(|()| format!("{} v WHERE {}", versions(&table), in_force_at(&at.sql())))?
+        }
     };
-    Ok(Rows::new(warehouse, format!("SELECT {} FROM {from} ORDER BY {}", table.all_named("v"), table.keys("v"))))
+    let sql = format!(
+        "FROM (SELECT {} FROM {from}) {} WHERE (\n{}\n) ORDER BY {}",
+        table.all_named("v"),
+        ident(&table.name),
+        condition.unwrap_or("true"),
+        table.key().iter().map(|column| ident(&column.name)).join(", ")
+    );
+    Ok(match condition {
+        Some(_) => {
+            Rows::by_user(warehouse, sql, "--where takes a condition in DuckDB's SQL, such as \"city = 'Oslo'\"")
+        }
+        None => Rows::new(warehouse, sql),
+    })
 }
 
 pub(crate) fn history(warehouse: Warehouse, name: &str, values: &[String]) -> Result<Rows> {
     let table = Table::named(&warehouse, name)?;
-    let key = with_past(&table)?.key();
-    if values.len() != key.len() {
-        return Err(Error::usage(format!("{}: the key is {}", table.name, table.settings.key.join(", ")))
-            .with_hint(format!("give {}, in that order; \"\" stands for NULL", counted(key.len() as u64, "value"))));
-    }
+    require_past(&table, None)?;
+    let key = TypedKey::new(&table, values)?;
+    let mark = |column: &Column| {
+        if column.role == Role::Tracked { format!("if({}, '~', ' ')", changed(column)) } else { "' '".into() }
+    };
     let change = |column: &Column| {
         let text = |value: &str| format!("coalesce({}, 'NULL')", column.as_text(value));
         let (old, new) = (text(&format!("v.previous_{}", column.stored())), text(&column.of("v")));
         format!("if({}, {} || ': ' || {old} || ' -> ' || {new}, NULL)", changed(column), column.name.sql())
     };
-    let what = ["if(n = 1, 'new', if(previous_to < valid_from, 'returned', NULL))".into()]
-        .into_iter()
-        .chain(table.tracked().map(change))
-        .chain(["if(valid_to IS DISTINCT FROM next_from, 'then deleted', NULL)".into()]);
+    let what = [format!(
+        "if(n = 1, if(valid_from <= {}, NULL, 'new'), if(previous_to < valid_from, 'returned', NULL))",
+        table.pruned_to.sql()
+    )]
+    .into_iter()
+    .chain(table.tracked().map(change))
+    .chain(["if(valid_to IS DISTINCT FROM next_from, 'then deleted', NULL)".into()]);
     let [valid_from, valid_to, version_id, what_changed] =
         ["valid_from", "valid_to", "version_id", "what_changed"].map(|name| added(&table, name));
     let sql = format!(
         "SELECT {all}, v.valid_from AS {valid_from}, v.valid_to AS {valid_to}, v.version_id AS {version_id},
-                concat_ws('; ', {what}) AS {what_changed}
+                concat_ws('; ', {what}) AS {what_changed}, concat({marks}) AS {MARKS}
          FROM {steps} v WHERE {is_key} ORDER BY v.n",
         all = table.all_named("v"),
         what = what.format(", "),
         steps = steps(&table),
-        is_key = sql::all(key.iter().zip(values).map(|(column, value)| has_value(column, value)))
+        marks = table.columns.iter().map(mark).join(", "),
+        is_key = key.condition()
     );
-    Ok(Rows::new(warehouse, sql))
-}
-
-/// A cast would round 1.6 to the key 2, so a number must be spelt as `show` spells it, trailing zeros aside.
-fn has_value(column: &Column, value: &str) -> String {
-    let (stored, text) = (column.of("v"), value.sql());
-    match column.column_type {
-        _ if value.is_empty() => format!("coalesce({}, '') = ''", column.text_of("v")),
-        ColumnType::Decimal { .. } if value.contains('.') => {
-            format!("{} = {}", column.text_of("v"), value.trim_end_matches('0').trim_end_matches('.').sql())
-        }
-        other if other.is_exact_number() || other == ColumnType::Blob => format!("{} = {text}", column.text_of("v")),
-        other => format!("{stored} = TRY_CAST({text} AS {})", other.sql()),
-    }
-}
-
-pub(super) fn with_past(table: &Table) -> Result<&Table> {
-    if table.strategy() == Strategy::Overwrite {
-        return Err(Error::usage(format!("{}: the overwrite strategy keeps no past", table.name))
-            .with_hint("`annals show` gives the present, and `annals changes` the last run's changes"));
-    }
-    Ok(table)
+    Ok(Rows::marked(warehouse, sql))
 }

@@ -1,7 +1,10 @@
 //! One run, from an open input to stored history. The caller holds the transaction.
 
+use std::borrow::Cow;
+
 use chrono::TimeDelta;
 
+use super::import::respelt;
 use super::session::{Attempt, Session};
 use crate::compare::classify::{self, Changes, Span};
 use crate::compare::{Comparison, Observing, Staged, guards, polled};
@@ -10,11 +13,11 @@ use crate::error::{Error, Result, counted};
 use crate::extract::Input;
 use crate::load::splice::{Edit, splice};
 use crate::load::{append::append, notes, overwrite, views};
-use crate::report::{RunReport, Status};
+use crate::report::RunReport;
 use crate::sql::Literal;
 use crate::time;
 use crate::warehouse::schema::History;
-use crate::warehouse::{Table, Warehouse, ledger};
+use crate::warehouse::{Table, Warehouse, forgotten, ledger};
 
 /// The table that a run loads into, and the settings that hold for it.
 pub(super) struct Target {
@@ -59,6 +62,8 @@ impl Ingest<'_> {
             elsewhere,
         } = *self;
         let mut table = stored.clone().map_or_else(|| Table::fresh(warehouse, &plan.table), Ok)?;
+        let plan =
+            &*if table.imported { Cow::Owned(respelt(plan, &table, input.description())) } else { Cow::Borrowed(plan) };
         let Attempt { entry, report } = attempt;
         report.table.clone_from(&table.name);
         report.as_of = Some(observing.time());
@@ -91,20 +96,23 @@ impl Ingest<'_> {
         history.record(warehouse, &table, (report.run, span.last), &staged.columns)?;
         history.arrange(&mut table);
 
+        if let Some(horizon) = table.pruned_to.filter(|horizon| span.first <= *horizon) {
+            let Some(earlier) = self.loaded_before(&table, attempt, false)? else {
+                let (label, at, horizon) = (&attempt.report.input, time::display(span.first), time::display(horizon));
+                return Err(Error::refused(format!(
+                    "{label} reaches back to {at}, and history is pruned up to {horizon}"
+                ))
+                .with_hint("load only what is later than that, or load it into a table of another name"));
+            };
+            attempt.skip_for(earlier);
+            return Ok(());
+        }
         let changes = self.compare(&table, span, &staged, report)?;
         if changes.differences == 0
             && !span.in_order
-            && let Some(earlier) = self.loaded_before(&table, attempt)?
+            && let Some(earlier) = self.loaded_before(&table, attempt, true)?
         {
-            let RunReport { unchanged, .. } = attempt.report;
-            attempt.report = RunReport {
-                run: earlier,
-                status: Status::Skipped,
-                unchanged,
-                rejected: 0,
-                warnings: vec![],
-                ..attempt.report.clone()
-            };
+            attempt.skip_for(earlier);
             return Ok(());
         }
         self.store(table, (span, &changes), &staged, attempt)
@@ -144,15 +152,17 @@ impl Ingest<'_> {
         Ok(changes)
     }
 
-    /// The run in force, if any, that has said all that this one would.
-    fn loaded_before(&self, table: &Table, Attempt { entry, report }: &Attempt) -> Result<Option<i64>> {
+    /// The run in force, if any, that has said all that this one would. `agrees` says that the input agrees with history.
+    fn loaded_before(&self, table: &Table, Attempt { entry, report }: &Attempt, agrees: bool) -> Result<Option<i64>> {
         let same_file = format!(
             "file_digest = {} AND scoped = {}",
             entry.file.as_ref().map(|file| &*file.digest).sql(),
             entry.scoped
         );
         let same = match self.observing {
-            Observing::Snapshot(_) => format!("kind = 'snapshot' AND ({same_file} OR (NOT scoped AND rejected = 0))"),
+            Observing::Snapshot(_) => {
+                format!("kind = 'snapshot' AND ({same_file} OR ({agrees} AND NOT scoped AND rejected = 0))")
+            }
             _ => format!("kind = 'delta' AND {same_file}"),
         };
         let earlier =
@@ -183,6 +193,10 @@ impl Ingest<'_> {
                 true => append(warehouse, &mut table, run, observing, staged)?,
                 false => drop(splice(warehouse, &mut table, run, Edit::Add { snapshot: observing.is_snapshot() })?),
             }
+            warehouse.plan_upkeep(&table, staged.rows)?;
+        }
+        if table.forgets && (staged.rejected > 0 || entry.scoped) {
+            forgotten::sweep(warehouse, &table, run)?;
         }
         table.newest = table.newest.max(Some(span.last));
         table.undoable_run = Some(run);

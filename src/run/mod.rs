@@ -3,13 +3,16 @@
 pub(crate) mod capture;
 mod cursor;
 mod drift;
+mod erase;
 mod files;
 mod folder;
+pub(crate) mod import;
 mod ingest;
 pub(crate) mod init;
 mod options;
 pub(crate) mod pair;
 mod poll;
+mod publishing;
 mod session;
 mod source;
 mod undo;
@@ -25,16 +28,18 @@ use session::{Permits, Session};
 use crate::config::{Config, Location, Settings, same_name};
 use crate::error::{Error, Result, nearest};
 use crate::progress::{Progress, Silent};
+use crate::publish::known;
 use crate::report::RunReport;
 use crate::warehouse::{Access, Limits, Warehouse};
 
 /// A project: a config, if there is one, and a warehouse. The warehouse is held only during a call.
 ///
 /// A call fails as a whole only if it cannot start. After that, each table or file has its own [`RunReport`],
-/// with its own error.
+/// with its own error. If the config has `publish` and that fails, one more report says so, for the table `(publish)`.
 pub struct Annals {
     pub(crate) config: Config,
     pub(crate) path: PathBuf,
+    publish_to: Option<PathBuf>,
     wait: Duration,
     limits: Limits,
     progress: Box<dyn Progress + Send>,
@@ -46,7 +51,7 @@ impl Annals {
         let config = Config::read(options.config.as_deref())?;
         let path = options.warehouse.clone().map_or_else(|| config.warehouse(), Ok)?;
         let limits = Limits { threads: config.threads, memory: config.memory_limit()? };
-        Ok(Self { config, path, limits, wait: options.wait, progress: Box::new(Silent) })
+        Ok(Self { publish_to: config.publish()?, config, path, limits, wait: options.wait, progress: Box::new(Silent) })
     }
 
     /// The nightly job: reads each configured table from its source.
@@ -63,7 +68,7 @@ impl Annals {
                 source::run(&session, (name, settings), (&mut connections, server), options.full)
             }
         });
-        Ok(reports.collect())
+        Ok(self.publish_runs(&warehouse, options.dry_run, reports.collect()))
     }
 
     /// Loads files into a table, oldest first. One that is refused does not stop the others.
@@ -75,15 +80,15 @@ impl Annals {
         let warehouse = self.writable(options.dry_run)?;
         let permits = Permits { replace: options.replace, mass_delete: options.allow_mass_delete };
         let session = Session { warehouse: &warehouse, progress: &*self.progress, permits, dry_run: options.dry_run };
-        Ok(files::load(&session, (table, &settings, configured.is_some()), files))
+        let reports = files::load(&session, (table, &settings, configured.is_some()), files);
+        Ok(self.publish_runs(&warehouse, options.dry_run, reports))
     }
 
     /// Withdraws one run: history becomes what the other runs alone would have made it.
     pub fn undo(&self, run: i64, options: &UndoOptions) -> Result<RunReport> {
-        if !self.path.exists() {
-            self.readable()?;
-        }
-        undo::undo(&self.writable(options.dry_run)?, run, options.dry_run)
+        let warehouse = self.existing()?;
+        let report = undo::undo(&warehouse, run, options.dry_run)?;
+        self.publish_amendment(&warehouse, options.dry_run).map(|()| report)
     }
 
     pub(crate) fn with_progress(self, progress: impl Progress + Send + 'static) -> Self {
@@ -95,10 +100,18 @@ impl Annals {
     }
 
     fn writable(&self, dry_run: bool) -> Result<Warehouse> {
-        match dry_run && !self.path.exists() {
-            true => Warehouse::in_memory(self.limits),
-            false => Warehouse::open(&self.path, Access::Write, self.wait, self.limits),
+        if !self.path.exists() {
+            if dry_run {
+                return Warehouse::in_memory(self.limits);
+            }
+            known::clear(&self.path);
         }
+        Warehouse::open(&self.path, Access::Write, self.wait, self.limits)
+    }
+
+    /// Writable, and never made anew.
+    fn existing(&self) -> Result<Warehouse> {
+        if self.path.exists() { self.writable(false) } else { self.readable() }
     }
 
     fn chosen(&self, wanted: &[String]) -> Result<Vec<&str>> {

@@ -33,6 +33,12 @@ impl Attempt {
             report: RunReport { table: table.trim().into(), input: input.into(), ..RunReport::default() },
         }
     }
+
+    /// Ends it with nothing stored, since the run `earlier` has loaded the same.
+    pub(super) fn skip_for(&mut self, earlier: i64) {
+        let report = &mut self.report;
+        (report.run, report.status, report.rejected, report.warnings) = (earlier, Status::Skipped, 0, vec![]);
+    }
 }
 
 impl Session<'_> {

@@ -4,20 +4,14 @@ use super::ingest::finish;
 use crate::config::{Plan, Strategy};
 use crate::error::{Error, Result};
 use crate::load::splice::{Edit, splice};
-use crate::report::{RunReport, Status};
+use crate::report::RunReport;
 use crate::warehouse::ledger::{self, Entry, Kind, Recorded};
 use crate::warehouse::position;
 use crate::warehouse::schema::History;
 use crate::warehouse::{Table, Warehouse};
 
 pub(super) fn undo(warehouse: &Warehouse, run: i64, dry_run: bool) -> Result<RunReport> {
-    if !dry_run {
-        return warehouse.transaction(|| withdraw(warehouse, run));
-    }
-    warehouse.begin()?;
-    let report = withdraw(warehouse, run);
-    warehouse.roll_back();
-    Ok(RunReport { status: Status::DryRun, ..report? })
+    warehouse.amend(dry_run, || withdraw(warehouse, run)).map(|report| report.rehearsed_if(dry_run))
 }
 
 fn withdraw(warehouse: &Warehouse, run: i64) -> Result<RunReport> {
@@ -57,6 +51,14 @@ fn undoable(warehouse: &Warehouse, run: i64) -> Result<(Recorded, Table)> {
         return Err(
             Error::usage(format!("run {run} is itself an undo")).with_hint("to bring a file back, load it again")
         );
+    }
+    if matches!(recorded.kind, Kind::Forget | Kind::Prune) {
+        return Err(Error::usage(format!("run {run} erased rows for good"))
+            .with_hint("only a backup has them. `annals forget --lift` lets a key be loaded again"));
+    }
+    if recorded.pruned {
+        return Err(Error::refused(format!("{}: run {run} reaches into history that is pruned", recorded.table))
+            .with_hint("to correct later values, load them again with --replace"));
     }
     if recorded.status != "loaded" {
         return Err(Error::usage(format!("run {run} has no part in history: its status is {}", recorded.status))

@@ -8,17 +8,22 @@ use crate::report::{RunReport, Status};
 use crate::sql::Literal;
 use crate::time::{self, Time};
 
-/// What a run observes.
+/// A condition on `_annals.runs`: the run read an input.
+pub(crate) const OBSERVES: &str = "kind IN ('snapshot', 'delta', 'poll')";
+
+/// What a run does.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Kind {
     Snapshot,
     Delta,
     Poll,
     Undo,
+    Forget,
+    Prune,
 }
 
 impl Kind {
-    const ALL: [Self; 4] = [Self::Snapshot, Self::Delta, Self::Poll, Self::Undo];
+    const ALL: [Self; 6] = [Self::Snapshot, Self::Delta, Self::Poll, Self::Undo, Self::Forget, Self::Prune];
 
     fn name(self) -> &'static str {
         match self {
@@ -26,6 +31,8 @@ impl Kind {
             Self::Delta => "delta",
             Self::Poll => "poll",
             Self::Undo => "undo",
+            Self::Forget => "forget",
+            Self::Prune => "prune",
         }
     }
 }
@@ -64,6 +71,7 @@ pub(crate) struct Recorded {
     pub(crate) as_of: Option<Time>,
     pub(crate) scoped: bool,
     pub(crate) file: Option<FileMark>,
+    pub(crate) pruned: bool,
 }
 
 pub(crate) fn next_run(warehouse: &Warehouse) -> Result<i64> {
@@ -76,7 +84,7 @@ pub(crate) fn record(warehouse: &Warehouse, entry: &Entry, report: &RunReport) -
     warehouse.execute(&format!(
         "INSERT INTO _annals.runs VALUES ({run}, {table}, '{kind}', '{status}', {input}, {as_of}, {started}, {finished},
              {read}, {inserted}, {updated}, {deleted}, {unchanged}, {rejected}, NULL, {error}, {scoped},
-             {name}, {stat}, {digest})",
+             {name}, {stat}, {digest}, false)",
         table = report.table.sql(),
         kind = entry.kind.name(),
         status = if report.error.is_some() { report.status } else { Status::Loaded },
@@ -121,12 +129,12 @@ pub(crate) fn last(warehouse: &Warehouse, table: &Table, condition: &str) -> Res
 
 /// A condition on `_annals.runs`: the runs whose observations make up the table's history.
 pub(crate) fn in_force(table: &str) -> String {
-    format!("table_name = {} AND status = 'loaded' AND kind <> 'undo'", table.sql())
+    format!("table_name = {} AND status = 'loaded' AND {OBSERVES}", table.sql())
 }
 
 fn select(warehouse: &Warehouse, condition: &str) -> Result<Vec<Recorded>> {
     let sql = format!(
-        "SELECT run, table_name, kind, status, input, epoch_us(as_of), scoped, file_name, file_stat, file_digest
+        "SELECT run, table_name, kind, status, input, epoch_us(as_of), scoped, file_name, file_stat, file_digest, pruned
          FROM _annals.runs WHERE {condition} ORDER BY run"
     );
     warehouse.rows(&sql, |row| {
@@ -147,6 +155,7 @@ fn select(warehouse: &Warehouse, condition: &str) -> Result<Vec<Recorded>> {
             as_of: time_at(row, 5)?,
             scoped: row.get(6)?,
             file,
+            pruned: row.get(10)?,
         })
     })
 }

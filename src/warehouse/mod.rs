@@ -1,13 +1,19 @@
 //! The DuckDB file: opening it, running statements, and its bookkeeping.
 
+mod backup;
 mod feed;
+pub(crate) mod forgotten;
 pub(crate) mod ledger;
 mod open;
+pub(crate) mod parquet;
 pub(crate) mod position;
 pub(crate) mod retype;
 pub(crate) mod schema;
+pub(crate) mod sieve;
 pub(crate) mod snapshots;
 mod table;
+pub(crate) mod typed_key;
+mod upkeep;
 
 use std::cell::{Cell, RefCell};
 use std::sync::LazyLock;
@@ -17,7 +23,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use duckdb::{Appender, Connection, Row};
 
-pub(crate) use open::{Access, Limits};
+pub(crate) use open::{Access, FORMAT_VERSION, Limits};
 pub(crate) use table::{Column, FOREVER, Role, Table};
 
 use crate::error::{OrFail, Result};
@@ -31,6 +37,8 @@ pub(crate) struct Warehouse {
     /// In bytes, for DuckDB and the index together.
     pub(crate) memory_limit: u64,
     lent: Cell<u64>,
+    sieve: sieve::Sieve,
+    upkeep: Cell<upkeep::Upkeep>,
     scratch_tables: RefCell<Vec<&'static str>>,
     /// Last, so that it is released after the connection has closed.
     claim: Option<open::Claim>,
@@ -97,6 +105,7 @@ impl Warehouse {
     }
 
     pub(crate) fn begin(&self) -> Result<()> {
+        self.compress_again()?;
         self.execute("BEGIN")
     }
 
@@ -113,6 +122,17 @@ impl Warehouse {
         // A commit that failed has ended the transaction already, and nothing else can be done about an error here.
         let _ = self.execute("ROLLBACK");
         let _ = self.lend_memory(0);
+    }
+
+    /// Commits `work` if it succeeds and this is no dry run.
+    pub(crate) fn amend<T>(&self, dry_run: bool, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        if !dry_run {
+            return self.transaction(work);
+        }
+        self.begin()?;
+        let outcome = work();
+        self.roll_back();
+        outcome
     }
 
     /// Commits `work` if it succeeds.

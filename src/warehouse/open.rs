@@ -4,19 +4,20 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
-use std::{fs, io, thread};
+use std::{io, thread};
 
 use duckdb::{Config, Connection};
 
 use super::Warehouse;
 use super::feed::{self, Feed};
+use super::sieve::{self, Sieve};
 use crate::error::{Error, ErrorKind, OrFail, Result};
-use crate::sql::Literal;
+use crate::{aside, sql};
 
-const FORMAT_VERSION: u64 = 1;
+pub(crate) const FORMAT_VERSION: u64 = 1;
 const BOOKKEEPING: &str = include_str!("../../schemas/warehouse.sql");
 /// DuckDB 1.4 cannot open a file in a later version's default format.
-const STORAGE: &str = "STORAGE_VERSION 'v1.4.0'";
+pub(super) const STORAGE: &str = "STORAGE_VERSION 'v1.4.0'";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Access {
@@ -88,12 +89,19 @@ impl Warehouse {
     /// A warehouse that is gone when it is dropped.
     pub(crate) fn in_memory(limits: Limits) -> Result<Self> {
         let warehouse = Self::connect(limits)?;
-        let spill = std::env::temp_dir().join(format!("annals-{}", uuid::Uuid::new_v4()));
-        warehouse.execute(&format!(
-            "SET temp_directory = {}; ATTACH ':memory:' AS warehouse; USE warehouse; {BOOKKEEPING}",
-            spill.to_string_lossy().as_ref().sql()
-        ))?;
+        warehouse.spill_to_temp()?;
+        warehouse.execute(&format!("ATTACH ':memory:' AS warehouse; USE warehouse; {BOOKKEEPING}"))?;
         Ok(warehouse)
+    }
+
+    /// DuckDB with no warehouse in it, for reading other tools' files.
+    pub(crate) fn bare(limits: Limits) -> Result<Self> {
+        Self::connect(limits).and_then(|engine| engine.spill_to_temp().map(|()| engine))
+    }
+
+    fn spill_to_temp(&self) -> Result<()> {
+        let spill = std::env::temp_dir().join(format!("annals-{}", uuid::Uuid::new_v4()));
+        self.execute(&format!("SET temp_directory = {}", sql::path(&spill)?))
     }
 
     fn connect(limits: Limits) -> Result<Self> {
@@ -101,14 +109,22 @@ impl Warehouse {
         let config = Config::default()
             .with("autoinstall_known_extensions", "false")
             .and_then(|config| config.with("autoload_known_extensions", "false"))
+            // A commit past this size goes straight to the file, where it would otherwise be written twice.
+            .and_then(|config| config.with("checkpoint_threshold", "2MB"))
             .and_then(|config| config.with("threads", threads.to_string()));
         let connection = config.and_then(Connection::open_in_memory_with_flags).or_fail("cannot start DuckDB")?;
-        connection.register_table_function::<Feed>(feed::FUNCTION).or_fail("cannot start DuckDB")?;
+        let sieve = Sieve::default();
+        connection
+            .register_table_function::<Feed>(feed::FUNCTION)
+            .and_then(|()| connection.register_scalar_function_with_state::<Sieve>(sieve::FUNCTION, &sieve))
+            .or_fail("cannot start DuckDB")?;
         let mut warehouse = Self {
             connection,
             threads,
             memory_limit: 0,
             lent: 0.into(),
+            sieve,
+            upkeep: Default::default(),
             scratch_tables: Default::default(),
             claim: None,
         };
@@ -127,10 +143,7 @@ impl Warehouse {
 
     /// Attached under a fixed name, because a catalog named after the file could hide a schema.
     fn attach(&self, path: &Path, option: &str) -> Result<()> {
-        // An absolute path cannot be taken for a URL or an extension's prefix.
-        let path = std::path::absolute(path).or_fail("cannot find the current folder")?;
-        let path = path.to_str().ok_or_else(|| Error::usage("the warehouse's path is not valid UTF-8"))?;
-        let (file, spill) = (path.sql(), format!("{path}.tmp").sql());
+        let (file, spill) = (sql::path(path)?, sql::path(&path.with_added_extension("tmp"))?);
         let attach =
             format!("ATTACH {file} AS warehouse (TYPE duckdb, {option}); USE warehouse; SET temp_directory = {spill}");
         self.connection.execute_batch(&attach).map_err(|error| Error::failed(error.to_string()))
@@ -158,9 +171,7 @@ impl Warehouse {
 
 /// Built aside and moved into place, so that neither a crash nor a second process meets half a file.
 fn create(path: &Path) -> Result<()> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    fs::create_dir_all(folder).or_fail("making its folder")?;
-    let aside = tempfile::Builder::new().prefix(".annals-").tempdir_in(folder).or_fail("writing in its folder")?;
+    let aside = aside::folder_beside(path)?;
     let fresh = aside.path().join("warehouse.duckdb");
     let warehouse = Warehouse::connect(Limits { threads: NonZeroUsize::new(1), memory: None })?;
     warehouse.attach(&fresh, STORAGE)?;

@@ -74,11 +74,26 @@ pub(crate) struct Table {
     pub(crate) newest: Option<Time>,
     pub(crate) undoable_run: Option<i64>,
     pub(crate) views_digest: Option<String>,
+    pub(crate) pruned_to: Option<Time>,
+    pub(crate) forgets: bool,
+    pub(crate) imported: bool,
 }
 
 impl Table {
     pub(crate) fn names(warehouse: &Warehouse) -> Result<Vec<String>> {
         warehouse.rows("SELECT table_name FROM _annals.tables ORDER BY table_name", |row| row.get(0))
+    }
+
+    pub(crate) fn every(warehouse: &Warehouse) -> Result<Vec<Self>> {
+        Self::names(warehouse)?.iter().map(|name| Self::named(warehouse, name)).collect()
+    }
+
+    /// The named tables. No names means every table.
+    pub(crate) fn chosen(warehouse: &Warehouse, names: &[String]) -> Result<Vec<Self>> {
+        match names {
+            [] => Self::every(warehouse),
+            _ => names.iter().map(|name| Self::named(warehouse, name)).collect(),
+        }
     }
 
     /// The entry of a table that is not stored yet.
@@ -102,7 +117,7 @@ impl Table {
     pub(crate) fn find(warehouse: &Warehouse, name: &str) -> Result<Option<Self>> {
         let sql = format!(
             "SELECT table_id, table_name, next_version_id, epoch_us(newest), undoable_run, views_digest,
-                    settings, source_columns
+                    settings, source_columns, epoch_us(pruned_to), forgets, imported
              FROM _annals.tables WHERE lower(table_name) = lower({})",
             name.trim().sql()
         );
@@ -114,6 +129,9 @@ impl Table {
                 newest: time_at(row, 3)?,
                 undoable_run: row.get(4)?,
                 views_digest: row.get(5)?,
+                pruned_to: time_at(row, 8)?,
+                forgets: row.get(9)?,
+                imported: row.get(10)?,
                 ..Self::default()
             };
             Ok((table, row.get::<_, String>(6)?, row.get::<_, String>(7)?))
@@ -149,7 +167,7 @@ impl Table {
         }
         warehouse.execute(&format!(
             "DELETE FROM _annals.tables WHERE table_id = {id};
-             INSERT INTO _annals.tables VALUES ({id}, {}, '{}', {}, {}, {}, {}, {}, {})",
+             INSERT INTO _annals.tables VALUES ({id}, {}, '{}', {}, {}, {}, {}, {}, {}, {}, {}, {})",
             self.name.sql(),
             self.strategy(),
             serde_json::Value::from(self.settings.to_json()).to_string().sql(),
@@ -157,7 +175,10 @@ impl Table {
             self.next_version_id,
             self.newest.sql(),
             self.undoable_run.sql(),
-            self.views_digest.sql()
+            self.views_digest.sql(),
+            self.pruned_to.sql(),
+            self.forgets,
+            self.imported
         ))
     }
 

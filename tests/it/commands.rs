@@ -37,7 +37,7 @@ fn show_history_and_changes_read_the_past() {
     let history = project.json("history t 1");
     assert_eq!(history[1]["what_changed"], "city: Oslo -> Bergen; tier: basic -> gold");
     assert_eq!(history[1]["valid_from"], "2024-02-01T00:00:00Z");
-    project.run("history t 1.2").expect(0, "never had the key 1.2");
+    project.run("history t 1.2").expect(0, "no version of the key 1.2");
     let at = "2024-02-01 00:00:00+00";
     let changes = format!(
         "change,id,city,tier,changed_at\nchanged,1,Bergen,gold,{at}\ndeleted,2,Lima,gold,{at}\nnew,3,Accra,,{at}\n"

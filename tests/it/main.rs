@@ -4,10 +4,17 @@
 
 mod commands;
 mod database;
+mod docs;
+mod erasing;
 mod files;
+mod importing;
+mod memory;
 mod model;
 mod project;
+mod publishing;
+mod reading;
 mod real_data;
+mod report;
 mod scenarios;
 mod sources;
 mod stock_duckdb;

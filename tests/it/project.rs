@@ -90,6 +90,12 @@ impl Project {
         text.split_once('\n').unwrap().1.trim_end().to_owned()
     }
 
+    /// What a script prints, run in the project by the Python that has other readers. `None` if there is none.
+    #[track_caller]
+    pub(crate) fn python(&self, script: &str) -> Option<String> {
+        Some(Outcome::of(stock_python()?.args(["-c", script]).current_dir(self.0.path())).expect(0, "").stdout)
+    }
+
     /// The flag and the first two columns of each of the last run's changes.
     pub(crate) fn flagged(&self, table: &str) -> Vec<String> {
         let changes = self.csv(&format!("changes {table}"));
@@ -110,6 +116,15 @@ impl Drop for Project {
             eprintln!("the project is kept in {}", self.0.path().display());
         }
     }
+}
+
+/// A Python with tests/requirements.txt.
+pub(crate) fn stock_python() -> Option<Command> {
+    let python = std::env::var_os("STOCK_PYTHON").map(Command::new);
+    if python.is_none() {
+        left_out("other readers, since STOCK_PYTHON is not set");
+    }
+    python
 }
 
 pub(crate) fn in_repository(path: &str) -> PathBuf {

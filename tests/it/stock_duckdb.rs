@@ -1,8 +1,6 @@
 //! An analyst's own DuckDB reads the warehouse. `STOCK_PYTHON` names a Python with DuckDB 1.4 from PyPI.
 
-use std::process::Command;
-
-use crate::project::{Outcome, Project, left_out};
+use crate::project::{Outcome, Project, stock_python};
 
 const ANALYST: &str = r#"
 import sys, duckdb
@@ -15,9 +13,7 @@ for query in sys.argv[2:]:
 
 #[test]
 fn duckdb_1_4_reads_every_strategy() {
-    let Some(python) = std::env::var_os("STOCK_PYTHON") else {
-        return left_out("DuckDB 1.4, since STOCK_PYTHON is not set");
-    };
+    let Some(mut analyst) = stock_python() else { return };
     let project = Project::new();
     project.write("2024-01-01.csv", "id,v,p\n1,A,1.5\n").write("2024-01-02.csv", "id,v,p\n1,B,2.5\n");
     let tables = [
@@ -46,7 +42,7 @@ fn duckdb_1_4_reads_every_strategy() {
         ("SELECT count(*) FROM h_history, h_current", "[(2,)]"),
         ("SELECT count(*) FROM _annals.columns", "[(18,)]"),
     ];
-    let mut analyst = Command::new(python);
+
     analyst.args(["-c", ANALYST]).arg(project.path("warehouse.duckdb")).args(asked.map(|(query, _)| query));
     assert_eq!(
         Outcome::of(&mut analyst).expect(0, "").stdout.lines().collect::<Vec<_>>(),

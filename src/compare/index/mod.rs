@@ -91,6 +91,14 @@ impl Index {
         any
     }
 
+    /// The stored fingerprints of the keys that were staged or not seen. Zero stands for NULL.
+    pub(super) fn unmatched_fingerprints(&self) -> impl Iterator<Item = u64> {
+        let entries = self.fingerprints.iter().zip(self.marks.iter().map(|marks| marks.load(Relaxed)));
+        let unmatched =
+            entries.filter(|(fingerprint, marks)| (*marks == 0 || marks & STAGED != 0) && **fingerprint != VACANT);
+        unmatched.map(|(fingerprint, _)| *fingerprint).chain([0, NO_FINGERPRINT])
+    }
+
     /// Hands over, in batches, the keys that the input should have had and did not. Returns how many it should have had.
     pub(super) fn unseen(
         &self,

@@ -11,7 +11,7 @@ use super::change_log::{self, ChangeLog};
 use super::{Database, DbColumn, Relation, Select};
 use crate::config::Plan;
 use crate::error::{Error, OrFail, Result, nearest};
-use crate::extract::{Batch, Description, Events, Input, Missed, Part, Parts};
+use crate::extract::{Batch, Description, Events, Input, Missed, Parts, adjusted};
 use crate::sql;
 use crate::time::Time;
 use crate::value::{ColumnType, DecimalMark};
@@ -172,7 +172,7 @@ impl Input for TableRead<'_> {
         let names = wanted.iter().map(|position| self.database.ident(&self.columns[*position].source.name)).join(", ");
         let (from, columns) =
             (log.beside_rows(&names, &filter), self.wanted(wanted, change_log::ENTRY.map(Into::into)));
-        Ok(each_batch(self.database.select(Select { from, columns, filter: "1 = 1".into() })?, |batch| {
+        Ok(adjusted(self.database.select(Select { from, columns, filter: "1 = 1".into() })?, |batch| {
             let (at, gone, ids) = (integers(batch)?, integers(batch)?, integers(batch)?);
             batch.lines.iter_mut().zip(&ids).for_each(|(line, id)| *line = id.unwrap_or(*line));
             batch.events =
@@ -185,7 +185,7 @@ impl Input for TableRead<'_> {
         let Some(window) = &self.window else { return Ok(None) };
         let read = self.log.as_ref().map_or_else(|| window.clone(), ChangeLog::has_entry);
         let columns = self.wanted(wanted, [format!("CASE WHEN {read} THEN 1 ELSE 0 END")]);
-        Ok(Some(each_batch(
+        Ok(Some(adjusted(
             self.database.select(Select { from: self.from.clone(), columns, filter: "1 = 1".into() })?,
             |batch| {
                 let flags = cast(&integers(batch)?, &ColumnType::Boolean.arrow()).or_fail("reading the keys")?;
@@ -204,11 +204,6 @@ impl Input for TableRead<'_> {
             Missed::Everything => self.window = None,
         }
     }
-}
-
-fn each_batch<'a>(parts: Parts<'a>, adjust: fn(&mut Batch) -> Result<()>) -> Parts<'a> {
-    let adjusted = move |batch: Result<Batch>| batch.and_then(|mut batch| adjust(&mut batch).map(|()| batch));
-    Box::new(parts.map_ok(move |part| Box::new(part.map(adjusted)) as Part))
 }
 
 /// Takes the last column, which is a computed one, off the batch.

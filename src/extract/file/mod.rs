@@ -2,7 +2,7 @@
 
 mod delimited;
 mod name;
-mod parquet;
+pub(super) mod parquet;
 mod records;
 
 use std::fs::File;

@@ -14,14 +14,14 @@ use crate::error::{Error, Result};
 use crate::extract::{BATCH_ROWS, Batch, Description, Input, Part, Parts, SourceColumn};
 use crate::value::{ColumnType, normalize, type_of};
 
-pub(super) struct Parquet {
+pub(crate) struct Parquet {
     path: PathBuf,
     metadata: ArrowReaderMetadata,
     description: Description,
 }
 
 impl Parquet {
-    pub(super) fn open(path: &Path) -> Result<Self> {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
         let file = File::open(path).map_err(|error| unreadable(path, &error))?;
         let metadata =
             ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()).map_err(|error| damaged(path, error))?;

@@ -8,7 +8,8 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use crate::config::Strategy;
 use crate::error::{Error, Result};
-use crate::sql::ident;
+use crate::sql::{Literal, ident};
+use crate::time;
 use crate::warehouse::{Column, Role, Table, Warehouse};
 
 /// Reads the macro's argument as UTC unless it names a zone, whatever the caller's session zone is.
@@ -65,7 +66,8 @@ pub(crate) fn refresh(warehouse: &Warehouse, table: &mut Table, before: Option<&
         statements.push(format!("CREATE VIEW {} AS {}", name(suffix), view.select()?));
     }
     if table.strategy() != Strategy::Overwrite {
-        let rows = View::of_source(table, format!("{} v WHERE {}", versions(table), in_force_at(ARGUMENT)));
+        let rows =
+            View::of_source(table, format!("{} v WHERE {}", versions(table), in_force_at(&unless_pruned(table))));
         statements.push(format!("CREATE MACRO {}(_annals_at) AS TABLE {}", name("_as_of"), rows.select()?));
     }
     // A view remembers its columns' types, so it is made anew when one widens.
@@ -85,6 +87,13 @@ pub(crate) fn refresh(warehouse: &Warehouse, table: &mut Table, before: Option<&
     warehouse.execute(&statements.join("; ")).map_err(name_taken)?;
     table.views_digest = Some(digest);
     Ok(warnings)
+}
+
+/// The macro's argument. Before the horizon it is an error, since the answer would lack rows.
+fn unless_pruned(table: &Table) -> String {
+    let Some(horizon) = table.pruned_to else { return ARGUMENT.into() };
+    let refusal = format!("the history of {} is pruned up to {}", table.name, time::display(horizon));
+    format!("CASE WHEN {ARGUMENT} < {} THEN error({}) ELSE {ARGUMENT} END", horizon.sql(), refusal.sql())
 }
 
 fn name_taken(error: Error) -> Error {

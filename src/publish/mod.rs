@@ -1,0 +1,88 @@
+//! Publishing the warehouse as Parquet, which any number of readers can use while a run holds the DuckDB file.
+
+mod dataset;
+mod folder;
+pub(crate) mod known;
+mod manifest;
+pub(crate) mod reader;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use self::dataset::Dataset;
+use self::folder::Folder;
+use self::manifest::{Listing, Manifest};
+use crate::error::{Error, Result};
+use crate::time;
+use crate::warehouse::{FORMAT_VERSION, Warehouse};
+
+pub(crate) struct Published {
+    pub(crate) generation: u64,
+    pub(crate) tables: Vec<TableFiles>,
+}
+
+pub(crate) struct TableFiles {
+    pub(crate) name: String,
+    pub(crate) rows: u64,
+    pub(crate) files: u64,
+    /// The files that the generation before did not have.
+    pub(crate) written: u64,
+}
+
+/// `file` is the warehouse's path.
+pub(crate) fn publish(warehouse: &Warehouse, file: &Path, root: &Path) -> Result<Published> {
+    let facts = "SELECT id, (SELECT coalesce(max(run), 0) FROM _annals.runs),
+                        (SELECT coalesce(max(run), 0) FROM _annals.runs WHERE kind = 'forget') FROM _annals.format";
+    let (id, run, last_forget): (String, i64, i64) = warehouse.one(facts, |row| row.try_into())?;
+    let folder = Folder::lock(root)?;
+    let previous = Manifest::current(root)?;
+    if previous.as_ref().is_some_and(|previous| previous.warehouse != id) {
+        return Err(Error::usage(format!("{} holds the history of another warehouse", root.display()))
+            .with_hint("publish to another folder, or delete that one"));
+    }
+    known::remember(file, &id, root)?;
+    let previous = previous.unwrap_or_default();
+    let mut next = Manifest {
+        format: manifest::FORMAT,
+        warehouse: id,
+        warehouse_format: FORMAT_VERSION,
+        generation: previous.generation + 1,
+        published_at: time::now(),
+        run,
+        last_forget,
+        ..Manifest::default()
+    };
+    folder.keep_only(&previous)?;
+    let filled = fill(warehouse, root, &previous, &mut next);
+    let changed = filled.is_ok() && !next.holds_the_same_as(&previous, root);
+    let current = if changed { &next } else { &previous };
+    if changed {
+        folder.switch_to(&next)?;
+    }
+    let tidied = folder.keep_only(current).and_then(|()| folder.link_tables(current));
+    Ok(Published { generation: current.generation, tables: filled.and_then(|tables| tidied.map(|()| tables))? })
+}
+
+/// Writes the next generation's files, and lists them in its manifest.
+fn fill(warehouse: &Warehouse, root: &Path, previous: &Manifest, next: &mut Manifest) -> Result<Vec<TableFiles>> {
+    let (generation, mut tables) = (Folder::generation(next.generation), Vec::new());
+    let write = |dataset: &Dataset, within: &Path, before: &BTreeMap<String, Listing>| {
+        let folder = within.join(folder::entry_name(&dataset.name));
+        dataset.write(warehouse, (root, &folder), before.get(&dataset.name)).map_err(|error| error.about(&dataset.name))
+    };
+    let (public, private) = dataset::all(warehouse)?;
+    for Dataset { name, .. } in &public {
+        Folder::require_free(root, name)?;
+    }
+    for dataset in public {
+        let (listing, written) = write(&dataset, &generation, &previous.tables)?;
+        let (rows, files) = (listing.files.iter().map(|file| file.rows).sum(), listing.files.len() as u64);
+        tables.push(TableFiles { name: dataset.name.clone(), rows, files, written });
+        next.tables.insert(dataset.name, listing);
+    }
+    for dataset in private {
+        let (listing, _) = write(&dataset, &generation.join(folder::PRIVATE), &previous.private)?;
+        next.private.insert(dataset.name, listing);
+    }
+    Ok(tables)
+}

@@ -1,0 +1,36 @@
+//! The published copy as a warehouse in memory, on which the read-only commands work unchanged.
+
+use std::path::Path;
+
+use super::dataset::BOOKKEEPING;
+use super::manifest::Manifest;
+use crate::error::{Error, Result};
+use crate::load::views;
+use crate::time::Time;
+use crate::warehouse::parquet::read_parquet;
+use crate::warehouse::{FORMAT_VERSION, Limits, Table, Warehouse};
+
+/// Also returns when the copy was published.
+pub(crate) fn open(root: &Path, limits: Limits) -> Result<(Warehouse, Time)> {
+    let unusable = || Error::failed(format!("this annals cannot read the copy in {}", root.display()));
+    let manifest =
+        Manifest::current(root)?.filter(|manifest| manifest.warehouse_format == FORMAT_VERSION).ok_or_else(unusable)?;
+    let files = |name: &str| {
+        read_parquet(manifest.private.get(name).ok_or_else(unusable)?.files.iter().map(|file| root.join(&file.path)))
+    };
+    let warehouse = Warehouse::in_memory(limits)?;
+    for name in BOOKKEEPING {
+        warehouse.execute(&format!("INSERT INTO _annals.{name} BY NAME FROM {}", files(name)?))?;
+    }
+    // These are not published, and must not pass for empty.
+    warehouse.execute("DROP TABLE _annals.rejects; DROP TABLE _annals.positions; DROP TABLE _annals.forgotten")?;
+    for table in Table::every(&warehouse)? {
+        for name in [table.open(), table.closed()] {
+            let unpublished = "CAST(NULL AS UBIGINT) AS fingerprint, CAST(NULL AS BIGINT) AS rowid";
+            warehouse.execute(&format!("CREATE VIEW {name} AS SELECT *, {unpublished} FROM {}", files(&name)?))?;
+        }
+        views::refresh(&warehouse, &mut Table { views_digest: None, ..table }, None)?;
+    }
+    warehouse.execute("BEGIN READ ONLY")?;
+    Ok((warehouse, manifest.published_at))
+}

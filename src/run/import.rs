@@ -1,0 +1,119 @@
+//! `annals import`: another tool's history as one dated delta, which can be undone like any other run.
+
+use itertools::Itertools;
+
+use super::Annals;
+use super::files::ledger_name;
+use super::ingest::{Ingest, Target};
+use super::session::{Attempt, Permits, Session};
+use crate::compare::Observing;
+use crate::config::{Plan, Settings, same_name};
+use crate::error::Result;
+use crate::extract::adopted::{Adopted, Dropped, Origin, spelt_like};
+use crate::extract::{Description, Input};
+use crate::report::{RunReport, Status};
+use crate::sql::Literal;
+use crate::time::TICK;
+use crate::warehouse::ledger::{Digest, FileMark, Kind};
+use crate::warehouse::{Table, Warehouse, forgotten};
+
+impl Annals {
+    pub(crate) fn import(
+        &self,
+        table: &str,
+        origin: &Origin,
+        flags: &Settings,
+        dry_run: bool,
+    ) -> Result<Vec<RunReport>> {
+        let configured = self.config.table(table)?;
+        let plan = Plan::new(table, configured.as_ref().map_or_else(|| flags.clone(), |config| flags.or(config)))?;
+        let mut adopted = Adopted::read(origin, &plan, self.limits).map_err(|error| error.about(table))?;
+        let (label, settings) = (adopted.description().label.clone(), as_delta(&plan, adopted.description()));
+        let Settings { ignore, overwrite, punch_through, types, rename, latest_by, .. } = &settings;
+        // A setting may name a column that the other tool never had.
+        let named = [ignore, overwrite, punch_through]
+            .into_iter()
+            .flatten()
+            .chain(types.keys())
+            .chain(rename.keys())
+            .chain(latest_by);
+        let elsewhere = &named.cloned().collect_vec();
+
+        let warehouse = self.writable(dry_run)?;
+        let session =
+            Session { warehouse: &warehouse, progress: &*self.progress, permits: Permits::default(), dry_run };
+        let reports = session.each(
+            &[()],
+            |()| Attempt::new(table, &label, Kind::Delta),
+            |(), attempt| {
+                let target = Target::resolve(&warehouse, table, &settings, configured.is_some())?;
+                let digest = adopted.digest.clone();
+                attempt.entry.file = Some(FileMark {
+                    name: ledger_name(origin.file),
+                    stat: String::new(),
+                    digest: Digest::new(Box::new(|| digest)),
+                });
+                let observing = Observing::Delta(adopted.newest + TICK);
+                Ingest { session: &session, target: &target, observing, elsewhere }.run(&mut adopted, attempt)?;
+                if attempt.report.status == Status::Skipped {
+                    Ok(())
+                } else {
+                    record(&warehouse, &adopted, &mut attempt.report)
+                }
+            },
+        );
+        Ok(self.publish_runs(&warehouse, dry_run, reports))
+    }
+}
+
+/// The table's lasting settings, in the names that the imported columns have.
+fn as_delta(plan: &Plan, input: &Description) -> Settings {
+    let columns = input.columns.iter().map(|column| column.name.clone()).collect_vec();
+    let mut settings = Settings { strategy: plan.settings.strategy, delta: Some(true), ..plan.settings.remembered() };
+    let respell = |name: &String| spelt_like(name, &columns).unwrap_or(name).clone();
+    for names in [&mut settings.key, &mut settings.overwrite, &mut settings.punch_through] {
+        *names = names.iter().map(respell).collect();
+    }
+    for entries in [&mut settings.types, &mut settings.rename] {
+        *entries = entries.iter().map(|(name, value)| (respell(name), value.clone())).collect();
+    }
+    settings.deleted = plan.settings.deleted.as_ref().and_then(|name| spelt_like(name, &columns)).cloned();
+    settings
+}
+
+/// Counts the run in the other tool's rows, and keeps those that were left out.
+fn record(warehouse: &Warehouse, adopted: &Adopted, report: &mut RunReport) -> Result<()> {
+    (report.read, report.rejected) = (adopted.rows, adopted.dropped.len() as u64);
+    report.warnings.extend(adopted.warnings.iter().cloned());
+    let RunReport { run, read, rejected, .. } = *report;
+    let (name, input) = (report.table.sql(), report.input.sql());
+    for rows in adopted.dropped.chunks(1000) {
+        let row = |Dropped { row, reason, record }: &Dropped| {
+            format!("({run}, {name}, {input}, {row}, {}, {})", reason.sql(), record.sql())
+        };
+        warehouse.execute(&format!("INSERT INTO _annals.rejects VALUES {}", rows.iter().map(row).join(", ")))?;
+    }
+    warehouse.execute(&format!(
+        "UPDATE _annals.runs SET read = {read}, rejected = {rejected} WHERE run = {run};
+         UPDATE _annals.tables SET imported = true WHERE table_name = {name}"
+    ))?;
+    let table = Table::named(warehouse, &report.table)?;
+    if table.forgets { forgotten::sweep(warehouse, &table, run).map(drop) } else { Ok(()) }
+}
+
+/// The plan with a rename for each of the input's columns that an imported table has in another style.
+pub(super) fn respelt(plan: &Plan, table: &Table, input: &Description) -> Plan {
+    let arriving = input.columns.iter().map(|column| plan.stored_name(&column.name)).collect_vec();
+    let unclaimed = table
+        .columns
+        .iter()
+        .map(|column| &column.name)
+        .filter(|stored| !arriving.iter().any(|name| same_name(name, stored)));
+    let mut plan = plan.clone();
+    for (column, name) in input.columns.iter().zip(&arriving).filter(|(_, name)| table.column(name).is_none()) {
+        if let Some(stored) = spelt_like(name, unclaimed.clone()) {
+            plan.settings.rename.insert(column.name.clone(), stored.clone());
+        }
+    }
+    plan
+}

@@ -1,0 +1,66 @@
+//! An index that does not fit in memory is read in shares, and that changes no result.
+
+use crate::database::Source;
+use crate::project::Project;
+
+/// The history, the rejects and the counts, with the default budget and with one that splits the keys many ways.
+fn whole_and_in_shares(play: impl Fn(&Source, &str)) {
+    let [whole, shared] = ["", "ANNALS_INDEX_BYTES=1500"].map(|budget| {
+        let project = Source::sqlite();
+        play(&project, budget);
+        [
+            "SELECT * EXCLUDE (version_id, valid_from, valid_to) FROM t ORDER BY ALL",
+            "SELECT line, reason FROM _annals.rejects ORDER BY ALL",
+            "SELECT status, read, inserted, updated, deleted, unchanged, rejected FROM _annals.runs ORDER BY run",
+        ]
+        .map(|sql| project.query(sql))
+    });
+    assert_eq!(shared, whole);
+}
+
+#[test]
+fn snapshots_with_duplicates_bad_rows_and_a_scope() {
+    whole_and_in_shares(|project, budget| {
+        let load = |day: u32, more: &str, flags: &str| {
+            let row = |id: u32| format!("key-{id},r{},{}\n", id % 3, if id.is_multiple_of(10) { day } else { 0 });
+            let rows: String = (day * 7..300 + day * 5).filter(|id| flags.is_empty() || id % 3 == 1).map(row).collect();
+            project.write("file.csv", format!("id,region,n\n{rows}{more}"));
+            project.ok(&format!(
+                "{budget} load t file.csv --key id --types n=int --on-bad-row quarantine --as-of 2024-01-0{day} {flags}"
+            ));
+        };
+        load(1, "", "");
+        load(3, "key-101,r2,0\nkey-102,r0,5\nkey-8,r2,x\nkey-9,r0,0,0\nnew,r0,1\nnew,r0,2\n", "");
+        load(2, "", "");
+        load(4, "", "--scope region");
+        assert_eq!(project.query("SELECT rejected FROM _annals.runs WHERE run = 2"), "6");
+    });
+}
+
+#[test]
+fn a_key_scan() {
+    whole_and_in_shares(|project, budget| {
+        project.execute(
+            "CREATE TABLE t (id TEXT PRIMARY KEY, at TIMESTAMP);
+             WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 300) INSERT INTO t SELECT 'k' || i, '2024-01-01 10:00:00' FROM n",
+        );
+        project.configure("[tables.t]\ncapture = 'timestamp'\nupdated = 'at'");
+        project.ok("run");
+        project.execute(
+            "DELETE FROM t WHERE id LIKE '%7'; INSERT INTO t SELECT 'late-' || id, at FROM t WHERE id LIKE '%3'",
+        );
+        project.ok(&format!("{budget} run"));
+        assert_eq!(project.query("SELECT inserted, deleted FROM _annals.runs WHERE run = 2"), "30,30");
+    });
+}
+
+#[test]
+fn the_limits_reach_duckdb_and_a_wrong_one_is_refused() {
+    let project = Project::new();
+    project
+        .write("annals.toml", "memory_limit = '512MiB'\nthreads = 1")
+        .write("a.csv", "id\n1\n")
+        .ok("load t a.csv --key id");
+    assert_eq!(project.query("SELECT current_setting('memory_limit'), current_setting('threads')"), "512.0 MiB,1");
+    project.write("annals.toml", "memory_limit = '4'").run("show t").expect(2, "write it as 500MB");
+}
