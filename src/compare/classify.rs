@@ -9,6 +9,9 @@ use crate::error::Result;
 use crate::time::Time;
 use crate::warehouse::{FOREVER, Role, Table, Warehouse, time_at};
 
+/// A smaller table takes little memory even if all of it is cached.
+const MANY_KEYS: u64 = 1_000_000;
+
 #[derive(Default)]
 pub(crate) struct Changes {
     pub(crate) inserted: u64,
@@ -53,16 +56,17 @@ pub(crate) fn classify(
     staged: &Staged,
 ) -> Result<Changes> {
     let is_wanted = if staged.rows > 0 { sieve(warehouse, table, staged)? } else { "false".into() };
-    let segments = match span.in_order {
-        true => format!("(SELECT rowid AS row_id, *, {FOREVER} AS valid_to FROM {})", table.open()),
-        false => table.segments(Some(span.first)),
+    // DuckDB pushes the sieve into a scan only from that table's own WHERE clause, and with no join beside it.
+    let wanted = match span.in_order {
+        true => format!("(SELECT rowid AS row_id, *, {FOREVER} AS valid_to FROM {} s WHERE {is_wanted})", table.open()),
+        false => table.segments_where(Some(span.first), &is_wanted),
     };
-    // DuckDB pushes the sieve into a scan only in a statement that has no join.
-    warehouse.scratch("wanted", &format!("AS FROM {segments} s WHERE {is_wanted}"))?;
-    warehouse.scratch(
+    let fetch = || {
+        warehouse.scratch(
         "prior",
         &format!(
-            "AS SELECT s.*, i.seq, i.gone, i.line, i.observed_at AS new_at, i.fingerprint AS new_fingerprint,
+            "AS WITH wanted AS MATERIALIZED {wanted}
+             SELECT s.*, i.seq, i.gone, i.line, i.observed_at AS new_at, i.fingerprint AS new_fingerprint,
                        i.gone OR {differs} AS differs, i.gone OR {matters} AS matters, i.gone OR {versions} AS ends_version
              FROM wanted s JOIN incoming i ON {same_key}
              WHERE s.observed_at <= i.observed_at AND i.observed_at < s.valid_to",
@@ -71,7 +75,10 @@ pub(crate) fn classify(
             versions = table.starts_version("i", "s"),
             same_key = table.same_key("i", "s")
         ),
-    )?;
+    )
+    };
+    let sparse = span.in_order && staged.covered > MANY_KEYS && (1..staged.covered / 16).contains(&staged.rows);
+    if sparse { warehouse.picking(table, staged.rows, fetch) } else { fetch() }?;
     let mut changes = count(warehouse)?;
     if matches!(observing, Observing::Delta(_) | Observing::Poll { logged: true, .. }) {
         recount(warehouse, table, &mut changes)?;

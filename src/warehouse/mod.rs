@@ -4,6 +4,7 @@ mod backup;
 mod feed;
 pub(crate) mod forgotten;
 pub(crate) mod ledger;
+mod memory;
 mod open;
 pub(crate) mod parquet;
 pub(crate) mod position;
@@ -92,16 +93,6 @@ impl Warehouse {
 
     pub(crate) fn scratch_appender(&self, name: &str) -> Result<Appender<'_>> {
         self.connection.appender_to_catalog_and_db(name, "temp", "main").or_fail(DOING)
-    }
-
-    /// Leaves DuckDB `bytes` less than the limit, until the next call.
-    pub(crate) fn lend_memory(&self, bytes: u64) -> Result<()> {
-        let bytes = if bytes < self.memory_limit / 16 { 0 } else { bytes };
-        if self.lent.get() != bytes {
-            self.execute(&format!("SET memory_limit = '{}B'", self.memory_limit - bytes))?;
-            self.lent.set(bytes);
-        }
-        Ok(())
     }
 
     pub(crate) fn begin(&self) -> Result<()> {

@@ -221,13 +221,18 @@ impl Table {
 
     /// Open segments, and closed ones that reach `since`, as one relation.
     pub(crate) fn segments(&self, since: Option<Time>) -> String {
+        self.segments_where(since, "true")
+    }
+
+    /// Those of them that meet a condition on `s`.
+    pub(crate) fn segments_where(&self, since: Option<Time>, condition: &str) -> String {
         let shared =
             format!("rowid AS row_id, {}, observed_at, valid_from, version_id, run, fingerprint", self.all("s"));
         let recent = since.map_or_else(|| "true".into(), |since| format!("valid_to >= {}", since.sql()));
         format!(
-            "(SELECT {shared}, {FOREVER} AS valid_to, NULL::BIGINT AS end_run, false AS superseded FROM {open} s
+            "(SELECT {shared}, {FOREVER} AS valid_to, NULL::BIGINT AS end_run, false AS superseded FROM {open} s WHERE {condition}
               UNION ALL
-              SELECT {shared}, valid_to, end_run, superseded FROM {closed} s WHERE {recent})",
+              SELECT {shared}, valid_to, end_run, superseded FROM {closed} s WHERE {recent} AND {condition})",
             open = self.open(),
             closed = self.closed()
         )

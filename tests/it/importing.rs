@@ -85,7 +85,7 @@ fn named_columns_in_a_zone_with_every_kind_of_fault() {
     let import = "import t --from rows.parquet --key id --valid-from since --valid-to until --timezone Asia/Tokyo";
     let said = project.run(import).expect(3, "not a sound history").stderr;
     for fault in [
-        "overlaps the next, 1 time (id=1",
+        "overlaps the next, 1 time (such as id=1",
         "ends before it starts",
         "without a key",
         "without a start",

@@ -11,7 +11,7 @@ use crate::error::{Error, Result, counted};
 use crate::sql::{self, Literal, ident};
 use crate::warehouse::Warehouse;
 
-const EXAMPLES: usize = 5;
+const EXAMPLES: usize = 3;
 /// Such a row was never in force, so leaving it out is no repair.
 const INSTANT: &str = "a version that ends as it starts";
 
@@ -98,16 +98,12 @@ impl Versions<'_> {
         let key = self.key.iter().map(|name| format!("{}, '=', {}", name.sql(), ident(name))).join(", ', ', ");
         let sql = format!(
             "SELECT _annals_fault, count(*), count(*) FILTER (_annals_kept),
-                    array_to_string(min_by(concat({key}, ' from ' || _annals_from), _annals_row, {EXAMPLES}), '; ')
+                    array_to_string(min(DISTINCT concat({key}, ' from ' || _annals_from), {EXAMPLES}), '; ')
              FROM versions WHERE _annals_fault IS NOT NULL GROUP BY 1 ORDER BY 1"
         );
         let faults: Vec<(String, u64, u64, String)> = self.engine.rows(&sql, |row| row.try_into())?;
         let found = |(fault, rows, _, examples): &(String, u64, u64, String)| {
-            format!(
-                "{fault}, {} ({examples}{})",
-                counted(*rows, "time"),
-                if *rows > EXAMPLES as u64 { "; ..." } else { "" }
-            )
+            format!("{fault}, {} (such as {examples})", counted(*rows, "time"))
         };
         if !repair && faults.iter().any(|(fault, ..)| fault != INSTANT) {
             return Err(Error::refused(format!(

@@ -1,0 +1,43 @@
+//! How much of `memory_limit` DuckDB has at each step.
+
+use itertools::Itertools;
+
+use super::{Table, Warehouse};
+use crate::error::Result;
+
+const MEBIBYTE: u64 = 1 << 20;
+/// The rows that a thread decodes at once.
+const VECTOR: u64 = 2048;
+
+impl Warehouse {
+    /// Leaves DuckDB `bytes` less than the limit, until the next call.
+    pub(crate) fn lend_memory(&self, bytes: u64) -> Result<()> {
+        let bytes = if bytes < self.memory_limit / 16 { 0 } else { bytes };
+        if self.lent.get() != bytes {
+            self.execute(&format!("SET memory_limit = '{}B'", self.memory_limit - bytes))?;
+            self.lent.set(bytes);
+        }
+        Ok(())
+    }
+
+    /// DuckDB keeps every block that it reads until it meets its limit. So for a scan that picks `rows` of the table's
+    /// open rows and joins them to as many others, the limit is what that needs if every one is of the greatest width.
+    pub(crate) fn picking(&self, table: &Table, rows: u64, scan: impl FnOnce() -> Result<()>) -> Result<()> {
+        let texts = table.columns.iter().filter(|column| column.column_type.arrow().primitive_width().is_none());
+        let longest = texts.map(|column| {
+            format!("CAST(CAST(stats({}) AS JSON) ->> 'max_string_length' AS UBIGINT), ", column.stored())
+        });
+        let sql = format!(
+            "SELECT list_sum([{} 0]), (SELECT sum(memory_usage_bytes) FROM duckdb_memory()) FROM {} LIMIT 1",
+            longest.format(""),
+            table.open()
+        );
+        let (text_bytes, in_use): (u64, u64) = self.first(&sql, |row| row.try_into())?.unwrap_or_default();
+        let (columns, threads) = (table.columns.len() as u64, self.threads as u64);
+        let width = text_bytes + 16 * (columns + 5);
+        let needed = in_use + 3 * rows * width + threads * (4 * VECTOR * width + (16 + columns) * MEBIBYTE);
+        self.lend_memory(self.memory_limit.saturating_sub(needed))?;
+        scan()?;
+        self.lend_memory(0)
+    }
+}
