@@ -61,7 +61,9 @@ def medians(repeats: int, *trials: Callable[[], Cost]) -> list[Cost]:
 
 def report(work: str, measured: str, figure: float, at_most: float) -> None:
     verdict = "met" if figure <= at_most else "MISSED"
-    print(f"| {work} | {measured} | {figure:.{0 if figure > 100 else 2}f} | at most {at_most:g} | {verdict} |", flush=True)
+    print(
+        f"| {work} | {measured} | {figure:.{0 if figure > 100 else 2}f} | at most {at_most:g} | {verdict} |", flush=True
+    )
 
 
 def compare(work: str, ours: Cost, theirs: Cost, at_most: float) -> None:

@@ -2,11 +2,14 @@
 
 from datetime import date, timedelta
 from pathlib import Path
+from statistics import fmean
 
 from measure import ANNALS, REPEATS, ROOT, ROWS, Cost, compare, fresh, medians, report, require, run
 from workload import connect, customers, digest
 
 HELD_BACK = 180
+# Row groups are merged on every seventh night, so a night's cost is the mean of a week.
+WEEK = 7
 
 
 def day(night: int) -> date:
@@ -35,18 +38,22 @@ def nights() -> None:
             file.unlink()
         if night == 1:
             fresh(young, like=year)
-    second, late, following = export(2), export(HELD_BACK), export(366)
-    night_2, in_order, spliced = medians(
-        REPEATS,
-        lambda: load(second, fresh(trial, like=young)),
-        lambda: load(following, fresh(trial, like=year)),
-        lambda: load(late, fresh(trial, like=year)),
+    second, following = ([export(first + night) for night in range(WEEK)] for first in (2, 366))
+    late = export(HELD_BACK)
+
+    def mean(nightly: list[Path], after: Path) -> Cost:
+        folder = fresh(trial, like=after)
+        costs = [load(file, folder) for file in nightly]
+        return Cost(fmean(cost.seconds for cost in costs), max(cost.mebibytes for cost in costs))
+
+    early, in_order, spliced = medians(
+        REPEATS, lambda: mean(second, young), lambda: mean(following, year), lambda: mean([late], year)
     )
     with connect(trial / "warehouse.duckdb") as warehouse:
         stored = digest(warehouse, f"t_as_of('{day(HELD_BACK)}')")
         require(stored == digest(warehouse, f"'{late}'"), "the late snapshot")
     compare("A late snapshot into a year of them, against the next night's", spliced, in_order, 3)
-    compare("The night after a year, against night 2", in_order, night_2, 1.5)
+    compare("The week after a year, against nights 2 to 8", in_order, early, 1.5)
 
     copy = fresh(trial) / "copy.duckdb"
     db.sql(f"ATTACH '{year / 'warehouse.duckdb'}' AS year (READ_ONLY)")

@@ -1,6 +1,6 @@
 //! Compares the rows of `incoming`, value by value, with what history holds at their times.
 //!
-//! It leaves the temporary table `prior`: for each incoming row whose key was live, the segment then in force.
+//! If there are any, it leaves the temporary table `prior`: for each incoming row whose key was live, the segment then in force.
 
 use itertools::Itertools;
 
@@ -10,7 +10,7 @@ use crate::time::Time;
 use crate::warehouse::{FOREVER, Role, Table, Warehouse, time_at};
 
 /// A smaller table takes little memory even if all of it is cached.
-const MANY_KEYS: u64 = 1_000_000;
+const MANY_VERSIONS: u64 = 1_000_000;
 
 #[derive(Default)]
 pub(crate) struct Changes {
@@ -55,7 +55,10 @@ pub(crate) fn classify(
     span: Span,
     staged: &Staged,
 ) -> Result<Changes> {
-    let is_wanted = if staged.rows > 0 { sieve(warehouse, table, staged)? } else { "false".into() };
+    if staged.rows == 0 {
+        return Ok(Changes { unchanged: staged.unchanged, ..Changes::default() });
+    }
+    let is_wanted = sieve(warehouse, table, staged)?;
     // DuckDB pushes the sieve into a scan only from that table's own WHERE clause, and with no join beside it.
     let wanted = match span.in_order {
         true => format!("(SELECT rowid AS row_id, *, {FOREVER} AS valid_to FROM {} s WHERE {is_wanted})", table.open()),
@@ -77,7 +80,8 @@ pub(crate) fn classify(
         ),
     )
     };
-    let sparse = span.in_order && staged.covered > MANY_KEYS && (1..staged.covered / 16).contains(&staged.rows);
+    let versions = table.next_version_id as u64;
+    let sparse = span.in_order && versions > MANY_VERSIONS && staged.rows < versions / 16;
     if sparse { warehouse.picking(table, staged.rows, fetch) } else { fetch() }?;
     let mut changes = count(warehouse)?;
     if matches!(observing, Observing::Delta(_) | Observing::Poll { logged: true, .. }) {

@@ -24,7 +24,10 @@ impl Finding {
     /// `missed` is the report of a full run whose rows are still in `incoming`.
     pub(crate) fn of_drift(warehouse: &Warehouse, missed: &RunReport) -> Result<Self> {
         let table = Table::named(warehouse, &missed.table)?;
-        let offenders = "FROM incoming ANTI JOIN (FROM prior WHERE NOT matters) USING (seq)";
+        let offenders = match missed.inserted + missed.updated + missed.deleted {
+            0 => "FROM incoming LIMIT 0",
+            _ => "FROM incoming ANTI JOIN (FROM prior WHERE NOT matters) USING (seq)",
+        };
         Self::of(warehouse, &table, NO_DRIFT, offenders)
     }
 

@@ -1,7 +1,7 @@
 //! `check --source`: the changes that an ordinary run would miss, found by rehearsing one and then a full one.
 
 use super::Annals;
-use super::ingest::Target;
+use super::ahead::Ahead;
 use super::poll::{self, Reading};
 use super::session::{Permits, Session};
 use super::source::{self, Connections};
@@ -31,9 +31,9 @@ impl Annals {
             warehouse.begin()?;
             let (mut attempt, mut missed) = (source::start(name, &settings), RunReport::default());
             attempt.report.run = ledger::next_run(&warehouse)?;
-            let target = Target::resolve(&warehouse, name, &settings, true)?;
+            let target = Ahead::default().take(&warehouse, name, &settings)?;
             let rehearse = |connection: &mut _| {
-                poll::read(&session, (connection, &server), &target, Reading::Both(&mut missed), &mut attempt)
+                poll::read(&session, (connection, &server), target, Reading::Both(&mut missed), &mut attempt)
             };
             connections.with(&server, rehearse).map_err(|error| error.about(name))?;
             findings.push(Finding::of_drift(&warehouse, &missed)?);

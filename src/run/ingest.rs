@@ -23,13 +23,20 @@ use crate::warehouse::{Table, Warehouse, forgotten, ledger};
 pub(super) struct Target {
     pub(super) plan: Plan,
     pub(super) stored: Option<Table>,
+    /// If it has been read already, for a run that comes after all others.
+    pub(super) history: Option<History>,
 }
 
 impl Target {
     /// A configured table's section is the whole truth about it. Any other table keeps what earlier loads said.
     pub(super) fn resolve(warehouse: &Warehouse, name: &str, given: &Settings, configured: bool) -> Result<Self> {
-        let stored = Table::find(warehouse, name)?;
-        let Some(table) = &stored else { return Ok(Self { plan: Plan::new(name, given.clone())?, stored }) };
+        Self::of(Table::find(warehouse, name)?, name, given, configured)
+    }
+
+    pub(super) fn of(stored: Option<Table>, name: &str, given: &Settings, configured: bool) -> Result<Self> {
+        let Some(table) = &stored else {
+            return Ok(Self { plan: Plan::new(name, given.clone())?, stored, history: None });
+        };
         let built = table.newest.is_some();
         if let Some(strategy) = given.strategy.filter(|strategy| built && *strategy != table.strategy()) {
             return Err(Error::usage(format!("it was built with the strategy {}, not {strategy}", table.strategy()))
@@ -41,7 +48,7 @@ impl Target {
             }
             false => table.settings.clone(),
         };
-        Ok(Self { plan: Plan::new(&table.name, given.or(&inherited))?, stored })
+        Ok(Self { plan: Plan::new(&table.name, given.or(&inherited))?, stored, history: None })
     }
 }
 
@@ -57,7 +64,7 @@ impl Ingest<'_> {
     pub(super) fn run(&self, input: &mut dyn Input, attempt: &mut Attempt) -> Result<()> {
         let Self {
             session: Session { warehouse, progress, .. },
-            target: Target { plan, stored },
+            target: Target { plan, stored, history },
             observing,
             elsewhere,
         } = *self;
@@ -72,7 +79,7 @@ impl Ingest<'_> {
             overwrite::forget_past(warehouse, &table)?;
         }
 
-        let mut history = History::read(warehouse, &table, report.as_of)?;
+        let mut history = history.clone().map_or_else(|| History::read(warehouse, &table, report.as_of), Ok)?;
         let comparison = Comparison {
             warehouse,
             plan,
@@ -188,7 +195,7 @@ impl Ingest<'_> {
         if staged.rejected > 0 {
             notes::keep_rejects(warehouse, &table, report, observing)?;
         }
-        if changes.differences > 0 || matches!(observing, Observing::Delta(_)) {
+        if changes.differences > 0 || (staged.rows > 0 && matches!(observing, Observing::Delta(_))) {
             match span.in_order && !changes.several_a_key {
                 true => append(warehouse, &mut table, run, observing, staged)?,
                 false => drop(splice(warehouse, &mut table, run, Edit::Add { snapshot: observing.is_snapshot() })?),

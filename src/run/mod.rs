@@ -1,5 +1,6 @@
 //! The jobs that write: each extracts, compares and loads in one transaction a run.
 
+mod ahead;
 pub(crate) mod capture;
 mod cursor;
 mod drift;
@@ -61,11 +62,11 @@ impl Annals {
         let warehouse = self.writable(options.dry_run)?;
         let permits = Permits { replace: options.replace, mass_delete: options.allow_mass_delete };
         let session = Session { warehouse: &warehouse, progress: &*self.progress, permits, dry_run: options.dry_run };
-        let mut connections = source::Connections::default();
+        let (mut connections, mut ahead) = (source::Connections::default(), ahead::Ahead::read(&warehouse)?);
         let reports = tables.iter().flat_map(|(name, settings, location)| match location {
             Location::Folder(folder) => folder::run(&session, name, settings, folder),
             Location::Database(server) => {
-                source::run(&session, (name, settings), (&mut connections, server), options.full)
+                source::run(&session, (name, settings), (&mut connections, server), &mut ahead, options.full)
             }
         });
         Ok(self.publish_runs(&warehouse, options.dry_run, reports.collect()))

@@ -49,18 +49,18 @@ impl Consumed {
 pub(super) fn read(
     session: &Session,
     (connection, server): (&mut Connection, &Server),
-    target: &Target,
+    (target, stored): (Target, Option<Position<Cursor>>),
     reading: Reading,
     attempt: &mut Attempt,
 ) -> Result<Consumed> {
-    let (plan, settings) = (&target.plan, &target.plan.settings);
+    let (target, plan, settings) = (&target, &target.plan, &target.plan.settings);
     if plan.is_delta() {
         return Err(
             Error::usage("delta is for files, and its source is a database").with_hint("use capture = \"timestamp\"")
         );
     }
     let capture = settings.capture.unwrap_or_default();
-    let stored = Position::<Cursor>::read(session.warehouse, &plan.table)?;
+    let had_position = stored.is_some();
     if let Some(stored) = stored.as_ref().filter(|_| capture == Capture::Trigger && !session.dry_run) {
         clear_leftovers((connection, server), plan, &stored.cursor)?;
     }
@@ -140,7 +140,8 @@ pub(super) fn read(
     }
     attempt.report.warnings.extend(warnings.into_iter().chain(read.end()?));
     match capture {
-        Capture::Snapshot => position::forget(session.warehouse, &plan.table)?,
+        Capture::Snapshot if had_position => position::forget(session.warehouse, &plan.table)?,
+        Capture::Snapshot => {}
         _ => next.save(session.warehouse, &plan.table)?,
     }
     Ok(consumed)

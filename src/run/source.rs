@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use chrono_tz::Tz;
 
-use super::ingest::Target;
+use super::ahead::Ahead;
 use super::poll::{self, Consumed, Reading};
 use super::session::{Attempt, Session};
 use crate::config::{Capture, Server, Settings};
@@ -82,6 +82,7 @@ pub(super) fn run(
     session: &Session,
     (table, settings): (&str, &Settings),
     (connections, server): (&mut Connections, &Server),
+    ahead: &mut Ahead,
     full: bool,
 ) -> Vec<RunReport> {
     let (warehouse, consumed) = (session.warehouse, RefCell::new(Consumed::Nothing));
@@ -93,9 +94,9 @@ pub(super) fn run(
                 warehouse.begin()?;
                 attempt.report = fresh.clone();
             }
-            let target = Target::resolve(warehouse, table, settings, true)?;
+            let target = ahead.take(warehouse, table, settings)?;
             let reading = if full { Reading::Everything } else { Reading::WhatIsNew };
-            connections.with(server, |connection| poll::read(session, (connection, server), &target, reading, attempt))
+            connections.with(server, |connection| poll::read(session, (connection, server), target, reading, attempt))
         })?;
         Ok(())
     };

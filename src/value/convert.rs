@@ -7,8 +7,8 @@ use arrow::compute::cast;
 use arrow::datatypes::*;
 use chrono_tz::Tz;
 
-use super::datetime::{has_short_year, parse_datetime, parse_time};
-use super::number::{digit_count, fits_double, parse_number, rescale};
+use super::datetime::{has_short_year, parse_datetime, parse_iso, parse_time};
+use super::number::{digit_count, fits_double, parse_number, parse_plain, rescale};
 use super::text::{float_text, to_text};
 use super::{Ambiguity, ColumnType, DecimalMark, Parsed, Profile, Scalar, Spelling};
 use crate::error::{OrFail, Result};
@@ -133,7 +133,19 @@ struct Parser<'a> {
 }
 
 impl Parser<'_> {
+    /// Nearly every value is plainly of its column's type, and inlining makes that case a tight loop.
+    #[inline(always)]
     fn parse(&self, text: &str) -> Parsed {
+        let plain = match self.to {
+            to if to.is_number() => parse_plain(text, self.spelling.decimal),
+            to if to.is_datetime() => parse_iso(text),
+            _ => None,
+        };
+        plain.unwrap_or_else(|| self.parse_any(text))
+    }
+
+    #[inline(never)]
+    fn parse_any(&self, text: &str) -> Parsed {
         let trimmed = text.trim();
         let number = || parse_number(trimmed, self.spelling.decimal, self.to.is_number());
         let datetime = || parse_datetime(trimmed, self.spelling);
@@ -152,6 +164,7 @@ impl Parser<'_> {
         }
     }
 
+    #[inline(always)]
     fn record(&mut self, row: usize, parsed: Parsed) -> Scalar {
         if let (Scalar::Ambiguous(kind), None) = (parsed.value, &self.profile.ambiguous) {
             self.profile.ambiguous = Some((self.lines[row], self.texts.value(row).to_owned(), kind));
@@ -195,7 +208,10 @@ impl Parser<'_> {
     fn booleans(&mut self) -> BooleanArray {
         let values = self.texts.iter().enumerate().map(|(row, text)| {
             let text = text?;
-            let known = boolean(text.trim(), &["true", "t", "yes", "y", "1"], &["false", "f", "no", "n", "0"]);
+            let known = match text {
+                "true" | "false" => Some(Parsed::new(Scalar::Boolean(text == "true"), true)),
+                _ => boolean(text.trim(), &["true", "t", "yes", "y", "1"], &["false", "f", "no", "n", "0"]),
+            };
             match self.record(row, known.unwrap_or_else(|| self.parse(text))) {
                 Scalar::Boolean(value) => Some(value),
                 _ => None,

@@ -26,6 +26,24 @@ pub(crate) fn parse_datetime(text: &str, spelling: &Spelling) -> Option<Parsed> 
     Some(Parsed { value, canonical, evidence: date.evidence })
 }
 
+/// Just `2024-01-31` and `2024-01-31 18:30:00`.
+#[inline(always)]
+pub(super) fn parse_iso(text: &str) -> Option<Parsed> {
+    let (date, rest) = iso_date(text)?;
+    let (Scalar::Date(days), &[b' ', h, hh, b':', m, mm, b':', s, ss]) = (date.value, rest.as_bytes()) else {
+        return rest.is_empty().then_some(date);
+    };
+    let seconds = clock_seconds(number(&[h, hh])?, number(&[m, mm])?, number(&[s, ss])?)?;
+    Some(Parsed::new(
+        Scalar::Timestamp { micros: i64::from(days) * MICROS_PER_DAY + seconds * 1_000_000, nanos: 0 },
+        true,
+    ))
+}
+
+fn clock_seconds(hour: u32, minute: u32, second: u32) -> Option<i64> {
+    (hour < 24 && minute < 60 && second < 60).then_some((hour * 3600 + minute * 60 + second).into())
+}
+
 /// `10:30` is a time only where one is `expected`: elsewhere it may be a score or a duration.
 pub(super) fn parse_time(text: &str, expected: bool) -> Option<Parsed> {
     let clock = Clock::read(text).filter(|clock| clock.offset_seconds.is_none() && clock.nanos == 0)?;
@@ -45,6 +63,7 @@ fn number(digits: &[u8]) -> Option<u32> {
     digits.iter().try_fold(0, |sum, byte| byte.is_ascii_digit().then(|| sum * 10 + u32::from(byte - b'0')))
 }
 
+#[inline(always)]
 fn iso_date(text: &str) -> Option<(Parsed, &str)> {
     let (date, rest) = text.split_at_checked(10)?;
     let date = date.as_bytes();
@@ -138,9 +157,9 @@ impl Clock {
             hour = (1..=12).contains(&hour).then_some(hour % 12 + 12 * afternoon as u32)?;
             rest = after.trim_start();
         }
-        let seconds = (hour < 24 && minute < 60 && second < 60).then_some(hour * 3600 + minute * 60 + second)?;
+
         Some(Self {
-            micros: i64::from(seconds) * 1_000_000 + i64::from(nanos / 1000),
+            micros: clock_seconds(hour, minute, second)? * 1_000_000 + i64::from(nanos / 1000),
             nanos: (nanos % 1000) as u16,
             offset_seconds: if rest.is_empty() { None } else { Some(offset_seconds(rest)?) },
             canonical,

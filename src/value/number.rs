@@ -27,7 +27,8 @@ pub(super) fn parse_number(text: &str, mark: DecimalMark, expected: bool) -> Opt
 }
 
 /// The common case in one pass: digits, and perhaps a sign and a decimal point.
-fn parse_plain(text: &str, mark: DecimalMark) -> Option<Parsed> {
+#[inline(always)]
+pub(super) fn parse_plain(text: &str, mark: DecimalMark) -> Option<Parsed> {
     let body = text.strip_prefix('-').unwrap_or(text).as_bytes();
     if body.len() > 18 {
         return None;
@@ -107,6 +108,7 @@ impl Written {
     }
 }
 
+#[inline]
 pub(super) fn digit_count(digits: i128) -> u8 {
     let magnitude = digits.unsigned_abs();
     let log = u64::try_from(magnitude).map_or_else(|_| magnitude.checked_ilog10(), u64::checked_ilog10);
@@ -114,6 +116,7 @@ pub(super) fn digit_count(digits: i128) -> u8 {
 }
 
 /// The digits at another scale, if none is lost.
+#[inline]
 pub(super) fn rescale(digits: i128, from: u8, to: u8) -> Option<i128> {
     if from == to {
         return Some(digits);
@@ -123,6 +126,7 @@ pub(super) fn rescale(digits: i128, from: u8, to: u8) -> Option<i128> {
 }
 
 /// Whether a double keeps the number: an integer exactly, a fraction to the 17 digits that doubles are printed with.
+#[inline]
 pub(super) fn fits_double(digits: i128, scale: u8) -> bool {
     if digits.unsigned_abs() < 1 << 53 {
         return true;

@@ -46,6 +46,7 @@ impl Numbers {
 }
 
 impl Profile {
+    #[inline(always)]
     pub(super) fn add(&mut self, parsed: Parsed) {
         self.respelled |= !parsed.canonical;
         self.evidence = self.evidence.or(parsed.evidence);
@@ -69,14 +70,19 @@ impl Profile {
         }
     }
 
+    #[inline]
     pub(super) fn add_other(&mut self, column_type: ColumnType) {
-        self.others = self.others.join(column_type);
+        if self.others != column_type {
+            self.others = self.others.join(column_type);
+        }
     }
 
+    #[inline]
     fn add_numbers(&mut self, numbers: Numbers) {
         self.numbers = Some(self.numbers.unwrap_or_default().merge(numbers));
     }
 
+    #[inline]
     fn add_datetimes(&mut self, column_type: ColumnType) {
         if self.datetimes != column_type && column_type != ColumnType::Unknown {
             // A date among timestamps would be written back with a time.

@@ -75,7 +75,8 @@ pub(crate) struct Recorded {
 }
 
 pub(crate) fn next_run(warehouse: &Warehouse) -> Result<i64> {
-    warehouse.one("SELECT coalesce(max(run), 0) + 1 FROM _annals.runs", |row| row.get(0))
+    let ask = || warehouse.one("SELECT coalesce(max(run), 0) FROM _annals.runs", |row| row.get(0));
+    Ok(warehouse.last_run.get().map_or_else(ask, Ok)? + 1)
 }
 
 pub(crate) fn record(warehouse: &Warehouse, entry: &Entry, report: &RunReport) -> Result<()> {
@@ -97,7 +98,9 @@ pub(crate) fn record(warehouse: &Warehouse, entry: &Entry, report: &RunReport) -
         name = file.map(|file| &file.name).sql(),
         stat = file.map(|file| &file.stat).sql(),
         digest = file.map(|file| &*file.digest).sql(),
-    ))
+    ))?;
+    warehouse.last_run.set(Some(*run));
+    Ok(())
 }
 
 pub(crate) fn mark_undone(warehouse: &Warehouse, run: i64, by: i64) -> Result<()> {

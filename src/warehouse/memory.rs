@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{Table, Warehouse};
+use super::{Column, Table, Warehouse};
 use crate::error::Result;
 
 const MEBIBYTE: u64 = 1 << 20;
@@ -23,13 +23,9 @@ impl Warehouse {
     /// DuckDB keeps every block that it reads until it meets its limit. So for a scan that picks `rows` of the table's
     /// open rows and joins them to as many others, the limit is what that needs if every one is of the greatest width.
     pub(crate) fn picking(&self, table: &Table, rows: u64, scan: impl FnOnce() -> Result<()>) -> Result<()> {
-        let texts = table.columns.iter().filter(|column| column.column_type.arrow().primitive_width().is_none());
-        let longest = texts.map(|column| {
-            format!("CAST(CAST(stats({}) AS JSON) ->> 'max_string_length' AS UBIGINT), ", column.stored())
-        });
         let sql = format!(
-            "SELECT list_sum([{} 0]), (SELECT sum(memory_usage_bytes) FROM duckdb_memory()) FROM {} LIMIT 1",
-            longest.format(""),
+            "SELECT {}, (SELECT sum(memory_usage_bytes) FROM duckdb_memory()) FROM {} s LIMIT 1",
+            longest_texts(&table.columns),
             table.open()
         );
         let (text_bytes, in_use): (u64, u64) = self.first(&sql, |row| row.try_into())?.unwrap_or_default();
@@ -40,4 +36,12 @@ impl Warehouse {
         scan()?;
         self.lend_memory(0)
     }
+}
+
+/// The most bytes that a row of `s` can have in those of the columns whose width varies. It reads no row.
+pub(crate) fn longest_texts<'a>(columns: impl IntoIterator<Item = &'a Column>) -> String {
+    let texts = columns.into_iter().filter(|column| column.column_type.arrow().primitive_width().is_none());
+    let longest =
+        |column: &Column| format!("CAST(CAST(stats({}) AS JSON) ->> 'max_string_length' AS UBIGINT), ", column.of("s"));
+    format!("list_sum([{} 0])", texts.map(longest).format(""))
 }

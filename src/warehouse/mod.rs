@@ -4,7 +4,7 @@ mod backup;
 mod feed;
 pub(crate) mod forgotten;
 pub(crate) mod ledger;
-mod memory;
+pub(crate) mod memory;
 mod open;
 pub(crate) mod parquet;
 pub(crate) mod position;
@@ -38,6 +38,8 @@ pub(crate) struct Warehouse {
     /// In bytes, for DuckDB and the index together.
     pub(crate) memory_limit: u64,
     lent: Cell<u64>,
+    /// The ledger's, if this connection has written it and not rolled back since.
+    last_run: Cell<Option<i64>>,
     sieve: sieve::Sieve,
     upkeep: Cell<upkeep::Upkeep>,
     scratch_tables: RefCell<Vec<&'static str>>,
@@ -110,6 +112,7 @@ impl Warehouse {
 
     pub(crate) fn roll_back(&self) {
         self.scratch_tables.take();
+        self.last_run.take();
         // A commit that failed has ended the transaction already, and nothing else can be done about an error here.
         let _ = self.execute("ROLLBACK");
         let _ = self.lend_memory(0);

@@ -123,6 +123,7 @@ impl Warehouse {
             threads,
             memory_limit: 0,
             lent: 0.into(),
+            last_run: None.into(),
             sieve,
             upkeep: Default::default(),
             scratch_tables: Default::default(),

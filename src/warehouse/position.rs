@@ -1,5 +1,7 @@
 //! How far each polled table has been read.
 
+use std::collections::HashMap;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -22,17 +24,22 @@ pub(crate) struct Position<Cursor> {
 
 impl<Cursor: Serialize + DeserializeOwned> Position<Cursor> {
     pub(crate) fn read(warehouse: &Warehouse, table: &str) -> Result<Option<Self>> {
+        Ok(Self::select(warehouse, &of_table(table))?.into_values().next())
+    }
+
+    /// By table.
+    pub(crate) fn select(warehouse: &Warehouse, condition: &str) -> Result<HashMap<String, Self>> {
         let sql = format!(
-            "SELECT epoch_us(last_load), epoch_us(current_load), held_by, origin, cursor FROM _annals.positions WHERE {}",
-            of_table(table)
+            "SELECT epoch_us(last_load), epoch_us(current_load), held_by, origin, cursor, table_name FROM _annals.positions WHERE {condition}"
         );
-        let found = warehouse.first(&sql, |row| {
+        let found = warehouse.rows(&sql, |row| {
             let (last_load, current_load) =
                 (time_at(row, 0)?.unwrap_or_default(), time_at(row, 1)?.unwrap_or_default());
-            let (held_by, origin, cursor) = (row.get(2)?, row.get(3)?, row.get::<_, String>(4)?);
-            Ok(serde_json::from_str(&cursor).map(|cursor| Self { last_load, current_load, held_by, origin, cursor }))
+            let (held_by, origin, cursor, table) = (row.get(2)?, row.get(3)?, row.get::<_, String>(4)?, row.get(5)?);
+            Ok(serde_json::from_str(&cursor)
+                .map(|cursor| (table, Self { last_load, current_load, held_by, origin, cursor })))
         })?;
-        found.transpose().or_fail("reading a table's position")
+        found.into_iter().collect::<Result<_, _>>().or_fail("reading a table's position")
     }
 
     pub(crate) fn save(&self, warehouse: &Warehouse, table: &str) -> Result<()> {

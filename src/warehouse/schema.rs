@@ -84,14 +84,22 @@ pub(crate) struct History(BTreeMap<i64, ColumnHistory>);
 impl History {
     /// `around` is the time of the run being loaded, if it has one.
     pub(crate) fn read(warehouse: &Warehouse, table: &Table, around: Option<Time>) -> Result<Self> {
+        Ok(Self::select(warehouse, &format!("table_id = {}", table.id), around)?.remove(&table.id).unwrap_or_default())
+    }
+
+    /// By table id, for runs that come after all others.
+    pub(crate) fn of_every_table(warehouse: &Warehouse) -> Result<BTreeMap<i64, Self>> {
+        Self::select(warehouse, "true", None)
+    }
+
+    fn select(warehouse: &Warehouse, condition: &str, around: Option<Time>) -> Result<BTreeMap<i64, Self>> {
         let sql = format!(
             "SELECT column_id, type, bool_and(canonical), bool_or(stamp), epoch_us(min(as_of)),
-                    arg_min(position, (as_of, position)), epoch_us(max(as_of) FILTER (as_of <= coalesce({}, as_of)))
+                    arg_min(position, (as_of, position)), epoch_us(max(as_of) FILTER (as_of <= coalesce({}, as_of))), table_id
              FROM _annals.run_columns JOIN _annals.runs USING (run)
-             WHERE table_id = {} AND status = 'loaded'
-             GROUP BY column_id, type",
-            around.sql(),
-            table.id
+             WHERE {condition} AND status = 'loaded'
+             GROUP BY table_id, column_id, type",
+            around.sql()
         );
         let rows = warehouse.rows(&sql, |row| {
             let first = (time_at(row, 4)?.unwrap_or_default(), row.get(5)?);
@@ -102,11 +110,11 @@ impl History {
                 first,
                 last: time_at(row, 6)?,
             };
-            Ok((row.get(0)?, row.get::<_, String>(1)?, history))
+            Ok((row.get(7)?, row.get(0)?, row.get::<_, String>(1)?, history))
         })?;
-        let mut all = Self::default();
-        for (id, column_type, history) in rows {
-            all.absorb(id, ColumnHistory { types: vec![column_type.parse()?], ..history });
+        let mut all = BTreeMap::<i64, Self>::new();
+        for (table_id, id, column_type, history) in rows {
+            all.entry(table_id).or_default().absorb(id, ColumnHistory { types: vec![column_type.parse()?], ..history });
         }
         Ok(all)
     }

@@ -1,5 +1,7 @@
 //! A stored table's entry in the catalogue, and the pieces of SQL that follow from its columns.
 
+use std::collections::HashMap;
+
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +9,7 @@ use super::{Warehouse, time_at};
 use crate::config::{Settings, Strategy, same_name};
 use crate::error::{Error, OrFail, Result, nearest};
 use crate::sql::{self, Literal, ident};
-use crate::time::Time;
+use crate::time::{self, Time};
 use crate::value::{ColumnType, canonical_sql};
 
 /// The end of an open segment, in queries that treat open and closed ones alike.
@@ -80,12 +82,8 @@ pub(crate) struct Table {
 }
 
 impl Table {
-    pub(crate) fn names(warehouse: &Warehouse) -> Result<Vec<String>> {
-        warehouse.rows("SELECT table_name FROM _annals.tables ORDER BY table_name", |row| row.get(0))
-    }
-
     pub(crate) fn every(warehouse: &Warehouse) -> Result<Vec<Self>> {
-        Self::names(warehouse)?.iter().map(|name| Self::named(warehouse, name)).collect()
+        Self::select(warehouse, "true")
     }
 
     /// The named tables. No names means every table.
@@ -107,7 +105,7 @@ impl Table {
         if let Some(table) = Self::find(warehouse, name)? {
             return Ok(table);
         }
-        let hint = match nearest(name, Self::names(warehouse)?.iter().map(String::as_str)) {
+        let hint = match nearest(name, Self::every(warehouse)?.iter().map(|table| table.name.as_str())) {
             Some(known) => format!("did you mean {known}? `annals status` lists the tables"),
             None => "nothing has been loaded yet".into(),
         };
@@ -115,13 +113,16 @@ impl Table {
     }
 
     pub(crate) fn find(warehouse: &Warehouse, name: &str) -> Result<Option<Self>> {
+        Ok(Self::select(warehouse, &format!("lower(table_name) = lower({})", name.trim().sql()))?.pop())
+    }
+
+    fn select(warehouse: &Warehouse, condition: &str) -> Result<Vec<Self>> {
         let sql = format!(
             "SELECT table_id, table_name, next_version_id, epoch_us(newest), undoable_run, views_digest,
                     settings, source_columns, epoch_us(pruned_to), forgets, imported
-             FROM _annals.tables WHERE lower(table_name) = lower({})",
-            name.trim().sql()
+             FROM _annals.tables WHERE {condition} ORDER BY table_name"
         );
-        let found = warehouse.first(&sql, |row| {
+        let found = warehouse.rows(&sql, |row| {
             let table = Self {
                 id: row.get(0)?,
                 name: row.get(1)?,
@@ -136,16 +137,29 @@ impl Table {
             };
             Ok((table, row.get::<_, String>(6)?, row.get::<_, String>(7)?))
         })?;
-        let Some((mut table, settings, source_columns)) = found else { return Ok(None) };
-        table.settings = serde_json::from_str(&settings).or_fail("reading a table's settings")?;
-        table.source_columns = serde_json::from_str(&source_columns).or_fail("reading a table's columns")?;
-        table.columns = read_columns(warehouse, table.id)?;
-        Ok(Some(table))
+        let mut columns = read_columns(warehouse, found.iter().map(|(table, ..)| table.id))?;
+        let whole = |(table, settings, source_columns): (Self, String, String)| {
+            Ok(Self {
+                settings: serde_json::from_str(&settings).or_fail("reading a table's settings")?,
+                source_columns: serde_json::from_str(&source_columns).or_fail("reading a table's columns")?,
+                columns: columns.remove(&table.id).unwrap_or_default(),
+                ..table
+            })
+        };
+        found.into_iter().map(whole).collect()
     }
 
     /// Writes the entry. `before` is the entry as it was read.
     pub(crate) fn save(&self, warehouse: &Warehouse, before: Option<&Self>) -> Result<()> {
-        let id = self.id;
+        let Self { id, next_version_id, newest, undoable_run, .. } = *self;
+        // Most nights change only these.
+        if before.is_some_and(|before| *self == Self { next_version_id, newest, undoable_run, ..before.clone() }) {
+            return warehouse.execute(&format!(
+                "UPDATE _annals.tables SET next_version_id = {next_version_id}, newest = {}, undoable_run = {} WHERE table_id = {id}",
+                newest.sql(),
+                undoable_run.sql()
+            ));
+        }
         if before.is_none_or(|before| before.columns != self.columns) {
             let rows = self.columns.iter().enumerate().map(|(position, column)| {
                 let role = serde_json::json!(column.role);
@@ -293,24 +307,27 @@ impl Table {
     }
 }
 
-fn read_columns(warehouse: &Warehouse, table_id: i64) -> Result<Vec<Column>> {
+fn read_columns(warehouse: &Warehouse, table_ids: impl Iterator<Item = i64>) -> Result<HashMap<i64, Vec<Column>>> {
     let sql = format!(
-        "SELECT column_id, column_name, type, role, in_scope, epoch_us(filled_at)
-         FROM _annals.stored_columns WHERE table_id = {table_id} ORDER BY position"
+        "SELECT table_id, column_id, column_name, type, role, in_scope, epoch_us(filled_at)
+         FROM _annals.stored_columns WHERE table_id IN ({}) ORDER BY position",
+        table_ids.chain([0]).join(", ")
     );
-    let rows = warehouse.rows(&sql, |row| {
-        Ok((
-            row.get(0)?,
-            row.get(1)?,
-            row.get::<_, String>(2)?,
-            row.get::<_, String>(3)?,
-            row.get(4)?,
-            time_at(row, 5)?,
-        ))
-    })?;
-    let columns = rows.into_iter().map(|(id, name, column_type, role, in_scope, filled_at)| {
+    let rows: Vec<(i64, i64, String, String, String, bool, Option<i64>)> =
+        warehouse.rows(&sql, |row| row.try_into())?;
+    let columns = rows.into_iter().map(|(table_id, id, name, column_type, role, in_scope, filled_at)| {
         let role = serde_json::from_value(role.into()).or_fail("reading a column's role")?;
-        Ok(Column { id, name, column_type: column_type.parse()?, role, in_scope, filled_at })
+        Ok((
+            table_id,
+            Column {
+                id,
+                name,
+                column_type: column_type.parse()?,
+                role,
+                in_scope,
+                filled_at: filled_at.map(time::from_micros),
+            },
+        ))
     });
-    columns.collect()
+    columns.process_results(|columns| columns.into_group_map())
 }

@@ -16,6 +16,7 @@ use crate::error::{OrFail, Result};
 use crate::sql::Literal;
 use crate::time::Time;
 use crate::value::{ColumnType, normalize};
+use crate::warehouse::memory::longest_texts;
 use crate::warehouse::{Column, Table, Warehouse};
 
 const DOING: &str = "reading the current keys";
@@ -67,7 +68,9 @@ impl Layout {
         let bytes = match &counted {
             Some(counted) => u64::from(counted.entries) * an_entry,
             None if count == 0 => 0,
-            None => count * (an_entry + 4 * SLOTS_A_KEY as u64 + key_bytes(warehouse, &key, &rows)?),
+            None => {
+                count * (an_entry + 4 * SLOTS_A_KEY as u64 + key_bytes(warehouse, &key, &rows, budget / count / 4)?)
+            }
         };
         let shares =
             if counted.is_some() { 1 } else { bytes.div_ceil(budget).max(count.div_ceil(MOST_ENTRIES)).max(1) };
@@ -149,14 +152,18 @@ fn usable(fingerprint: u64) -> u64 {
     fingerprint.max(NO_FINGERPRINT)
 }
 
-/// The size of one key, going by a sample.
-fn key_bytes(warehouse: &Warehouse, key: &[&Column], rows: &str) -> Result<u64> {
+/// The size of one key. Unless even the longest is `harmless`, it goes by a sample, which takes longer.
+fn key_bytes(warehouse: &Warehouse, key: &[&Column], rows: &str, harmless: u64) -> Result<u64> {
     let width = |column: &&Column| column.column_type.arrow().primitive_width();
     let fixed = key.iter().map(|column| width(column).unwrap_or(4) as u64).sum();
     let lengths = key.iter().filter(|column| width(column).is_none());
     let lengths = lengths.map(|column| format!("coalesce(strlen(CAST({} AS VARCHAR)), 0)", column.of("s"))).join(" + ");
     if lengths.is_empty() {
         return Ok(fixed);
+    }
+    let longest = warehouse.count(&format!("SELECT {} FROM {rows} LIMIT 1", longest_texts(key.iter().copied())))?;
+    if (1..=harmless).contains(&longest) {
+        return Ok(fixed + longest);
     }
     let sql =
         format!("SELECT CAST(ceil(avg(bytes)) AS BIGINT) FROM (SELECT {lengths} AS bytes FROM {rows} LIMIT 8192)");

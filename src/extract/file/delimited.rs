@@ -169,8 +169,9 @@ impl Delimited {
         Ok(if found < width {
             fields.any(|field| field.contains('\n')).then(|| (reason(), "look for a stray quote in that row"))
         } else {
-            (found > self.header.fields.len() || fields.skip(width).any(|field| !field.trim().is_empty()))
-                .then(|| (reason(), "put quotes around a value that holds the delimiter"))
+            (found > self.header.fields.len()
+                || (found > width && fields.skip(width).any(|field| !field.trim().is_empty())))
+            .then(|| (reason(), "put quotes around a value that holds the delimiter"))
         })
     }
 }
