@@ -7,7 +7,8 @@ import duckdb
 from dlt.destinations.impl.duckdb.configuration import DuckDbCredentials
 
 db = duckdb.connect(config={"autoinstall_known_extensions": "false"})
-rows = db.sql(f"SELECT *, (hash(*COLUMNS(*)) >> 1)::BIGINT AS row_hash FROM '{sys.argv[1]}'").to_arrow_reader(100_000)
+db.execute(f"SELECT *, (hash(*COLUMNS(*)) >> 1)::BIGINT AS row_hash FROM '{sys.argv[1]}'")
+rows = db.fetch_record_batch(100_000)
 warehouse = DuckDbCredentials("warehouse.duckdb", global_config={"autoinstall_known_extensions": "false"})
 pipeline = dlt.pipeline("bench", "pipelines", destination=dlt.destinations.duckdb(warehouse), dataset_name="history")
 pipeline.run(

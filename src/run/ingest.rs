@@ -198,7 +198,7 @@ impl Ingest<'_> {
         if changes.differences > 0 || (staged.rows > 0 && matches!(observing, Observing::Delta(_))) {
             match span.in_order && !changes.several_a_key {
                 true => append(warehouse, &mut table, run, observing, staged)?,
-                false => drop(splice(warehouse, &mut table, run, Edit::Add { snapshot: observing.is_snapshot() })?),
+                false => _ = splice(warehouse, &mut table, run, Edit::Add { snapshot: observing.is_snapshot() })?,
             }
             warehouse.plan_upkeep(&table, staged.rows)?;
         }

@@ -313,8 +313,7 @@ fn read_columns(warehouse: &Warehouse, table_ids: impl Iterator<Item = i64>) -> 
          FROM _annals.stored_columns WHERE table_id IN ({}) ORDER BY position",
         table_ids.chain([0]).join(", ")
     );
-    let rows: Vec<(i64, i64, String, String, String, bool, Option<i64>)> =
-        warehouse.rows(&sql, |row| row.try_into())?;
+    let rows: Vec<(_, _, _, String, String, _, Option<_>)> = warehouse.rows(&sql, |row| row.try_into())?;
     let columns = rows.into_iter().map(|(table_id, id, name, column_type, role, in_scope, filled_at)| {
         let role = serde_json::from_value(role.into()).or_fail("reading a column's role")?;
         Ok((

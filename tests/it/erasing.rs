@@ -119,6 +119,8 @@ fn later_loads_and_undos_give_the_same_history_with_or_without_a_prune() {
         }
         project.ok("load t 2024-01-01.csv --as-of 2024-02-20");
         project.ok("undo 3 --yes");
+        // From here on the phone is tracked, which redraws every key's versions.
+        project.write("annals.toml", "[tables.t]").ok("load t 2024-02-01.csv --as-of 2024-05-01");
         project.ok("check");
         project.query("SELECT * EXCLUDE (version_id) FROM t WHERE coalesce(valid_to > '2024-02-15', true) ORDER BY id, valid_from")
     });

@@ -4,6 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
+use crate::database::Source;
 use crate::project::{Project, counts, in_repository, listed};
 
 fn fixtures() -> Project {
@@ -119,4 +120,26 @@ fn a_table_is_found_in_a_database_even_the_warehouse_itself() {
     import("v").expect(2, "--from-table: snapshots.t, snapshots.u");
     import("v --from-table snapshots.u --strategy history-table").expect(0, "");
     assert_eq!(project.query("SELECT count(*) FROM main.t, v_history"), "64");
+}
+
+#[test]
+fn a_polled_table_goes_on_from_its_import() {
+    let project = Source::sqlite();
+    project.execute(
+        "CREATE TABLE t (id INTEGER PRIMARY KEY, price NUMERIC(9,2), at TIMESTAMP);
+         INSERT INTO t VALUES (1, 2.5, '2024-02-01 10:00:00'), (2, 4, '2024-03-01 10:00:00')",
+    );
+    project.configure("[tables.t]\nkey = ['id']\ncapture = 'timestamp'\nupdated = 'at'");
+    project.write("seed.csv", "id\n1\n").ok("load seed seed.csv --key id");
+    project.query(
+        "COPY (SELECT id, price::DOUBLE AS price, since::TIMESTAMP AS \"at\", since::TIMESTAMP AS dbt_valid_from, until::TIMESTAMP AS dbt_valid_to
+               FROM (VALUES (1, 2, '2024-01-01 10:00', '2024-02-01 10:00'), (1, 2.5, '2024-02-01 10:00', NULL),
+                            (2, 3, '2024-01-01 10:00', NULL), (3, 3, '2024-01-01 10:00', NULL)) t(id, price, since, until)) TO 'rows.parquet'",
+    );
+    project.ok("import t --from rows.parquet --layout dbt");
+    assert_eq!(counts(&project.json("run")), json!([0, 1, 1]));
+    assert_eq!(
+        project.query("SELECT id, price, valid_from::DATE FROM t ORDER BY ALL"),
+        "1,2,2024-01-01\n1,2.5,2024-02-01\n2,3,2024-01-01\n2,4,2024-03-01\n3,3,2024-01-01"
+    );
 }

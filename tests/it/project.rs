@@ -143,6 +143,6 @@ pub(crate) fn left_out(what: &str) {
     assert!(std::env::var_os("ANNALS_TEST_ALL").is_none() || what.contains("data set"), "cannot test {what}");
     static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     if SAID.lock().unwrap().insert(what.into()) {
-        writeln!(std::io::stderr(), "left out: {what}").unwrap();
+        std::io::stderr().write_all(format!("left out: {what}\n").as_bytes()).unwrap();
     }
 }

@@ -46,7 +46,7 @@ pub(super) fn locate(
         &format!(
             "SELECT DISTINCT schema_name, table_name FROM duckdb_columns()
              WHERE database_name = {} AND lower(column_name) = lower({}) AND schema_name <> '_annals' ORDER BY ALL",
-            (&*catalog).sql(),
+            catalog.sql(),
             layout.valid_from.sql()
         ),
         |row| row.try_into(),
