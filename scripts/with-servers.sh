@@ -12,8 +12,10 @@ folder=$(mktemp -d)
 servers=()
 stop() {
   # Nothing in them is worth a clean shutdown.
-  for server in "${servers[@]}"; do pkill -KILL -P "$server" || true; kill -KILL "$server" 2>/dev/null || true; done
-  wait 2>/dev/null || true
+  {
+    for server in "${servers[@]}"; do pkill -KILL -P "$server" || true; kill -KILL "$server" || true; done
+    wait || true
+  } 2>/dev/null
   rm -rf "$folder"
 }
 trap stop EXIT

@@ -14,8 +14,19 @@ const NARROWEST: u16 = 10;
 /// A column's padding and border.
 const FRAME: u16 = 3;
 
+/// How much a reader would miss a column.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Worth {
+    Empty,
+    Filled,
+    Changed,
+    /// Keys come first, and times and results last.
+    Edge,
+}
+
 pub(super) struct Screen {
     table: Table,
+    worth: Vec<Worth>,
     most_rows: usize,
     coloured: bool,
 }
@@ -25,6 +36,7 @@ impl Screen {
         let most_rows = if io::stdout().is_terminal() { MOST_ROWS_ON_A_TERMINAL } else { usize::MAX };
         Self {
             table: Table::new(),
+            worth: Vec::new(),
             most_rows,
             coloured: std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
         }
@@ -43,6 +55,12 @@ impl Screen {
         };
         if self.table.row_count() < self.most_rows {
             self.table.add_row(headings.iter().zip(cells).enumerate().map(cell).collect_vec());
+            self.worth.resize(cells.len(), Worth::Empty);
+            for (at, (worth, text)) in self.worth.iter_mut().zip(cells).enumerate() {
+                let changed = marks.as_bytes().get(at).is_some_and(|mark| *mark != b' ');
+                let filled = if text.is_some() { Worth::Filled } else { Worth::Empty };
+                *worth = (*worth).max(if changed { Worth::Changed } else { filled });
+            }
         }
     }
 
@@ -62,8 +80,8 @@ impl Screen {
         }
     }
 
-    /// Hides the columns that would leave the others too narrow to read, and returns how many. Keys come first and
-    /// results last, so it starts in the middle.
+    /// Hides the columns that would leave the others too narrow to read, and returns how many. Those of least worth
+    /// go first, from the middle outwards.
     fn fit(&mut self, headings: &[Heading], width: u16) -> usize {
         let least = |(at, content): (usize, u16)| {
             let longest_number =
@@ -72,9 +90,14 @@ impl Screen {
             content.min(NARROWEST).max(number.unwrap_or(0))
         };
         let least = self.table.column_max_content_widths().into_iter().enumerate().map(least).collect_vec();
+        let worth = |at: usize| match at < 2 || at + 1 == least.len() {
+            true => Worth::Edge,
+            false => self.worth.get(at).copied().unwrap_or(Worth::Empty),
+        };
         let mut shown = (0..least.len()).collect_vec();
         while shown.len() > 1 && shown.iter().map(|at| usize::from(least[*at] + FRAME)).sum::<usize>() >= width.into() {
-            shown.remove(shown.len() / 2);
+            let least_missed = (0..shown.len()).min_by_key(|at| (worth(shown[*at]), at.abs_diff(shown.len() / 2)));
+            shown.remove(least_missed.unwrap_or_default());
         }
         self.table.set_constraints(least.iter().enumerate().map(|(at, least)| match shown.contains(&at) {
             true => ColumnConstraint::LowerBoundary(Width::Fixed(least + FRAME - 1)),
