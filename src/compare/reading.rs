@@ -8,7 +8,7 @@ use super::key_scan::KeyScan;
 use super::sift::Sifter;
 use super::stage::{self, Pass};
 use super::typing::Typing;
-use super::{Comparison, Observing};
+use super::{Comparison, Observing, duplicates};
 use crate::error::Result;
 use crate::extract::Input;
 use crate::warehouse::sieve::MOST_NUMBERS;
@@ -95,9 +95,7 @@ impl Comparison<'_> {
             schema::create_storage(warehouse, table)?;
         };
         self.progress.storing();
-        let twice =
-            format!("SELECT 1 FROM {} o GROUP BY {} HAVING count(*) > 1 LIMIT 1", table.open(), table.keys("o"));
-        if warehouse.first(&twice, |_| Ok(()))?.is_some() {
+        if duplicates::any_stored(warehouse, table)? {
             return schema::create_storage(warehouse, table).map(|()| None);
         }
         stage::start(warehouse, table)?;

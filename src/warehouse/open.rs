@@ -136,6 +136,8 @@ impl Warehouse {
             "SET memory_limit = '{}B'; SET TimeZone = 'UTC'; SET Calendar = 'gregorian'",
             warehouse.memory_limit
         ))?;
+        // With the default of 10 MiB, reading 5 million text keys takes half as long again.
+        warehouse.execute("SET streaming_buffer_size = '128KB'")?;
         // In DuckDB 2.0.0, a Bloom filter that a join pushes into a scan writes past its buffer (valgrind shows it in
         // BloomFilterExecutor::FilterSelection), and that has put garbage into stored rows.
         warehouse.execute("SET disabled_optimizers = 'join_filter_pushdown'")?;

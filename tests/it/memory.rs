@@ -64,3 +64,16 @@ fn the_limits_reach_duckdb_and_a_wrong_one_is_refused() {
     assert_eq!(project.query("SELECT current_setting('memory_limit'), current_setting('threads')"), "512.0 MiB,1");
     project.write("annals.toml", "memory_limit = '4'").run("show t").expect(2, "write it as 500MB");
 }
+
+#[test]
+fn a_first_load_finds_a_repeated_key_in_any_range_of_integers() {
+    let (least, most) = (i128::from(i64::MIN), i128::from(u64::MAX));
+    for (first, last, key_type) in
+        [(-2, 7, "int"), (1, 1 << 40, "bigint"), (least, least + 9, "bigint"), (most - 9, most, "ubigint")]
+    {
+        let (project, load) = (Project::new(), format!("load t file.csv --key id --types id={key_type}"));
+        project.write("file.csv", format!("id,n\n{first},1\n{last},2\n{first},3\n")).run(&load).expect(3, "id");
+        project.write("file.csv", format!("id,n\n{first},1\n{last},2\n")).ok(&load);
+        assert_eq!(project.query("SELECT sum(n) FROM t"), project.query("SELECT 3"));
+    }
+}
