@@ -102,7 +102,7 @@ fn a_narrow_terminal_keeps_the_column_that_changed() {
     let file = |city| {
         format!("id,first_name,last_name,street,city,country,segment,note\n1,Ada,Byron,Strand,{city},UK,home,\n")
     };
-    project.write("2024-01-01.csv", &file("Leeds")).write("2024-01-02.csv", &file("York"));
+    project.write("2024-01-01.csv", file("Leeds")).write("2024-01-02.csv", file("York"));
     project.ok("load t 2024-01-01.csv 2024-01-02.csv --key id");
     let Some(screen) = on_a_terminal(&project, "changes t", "1") else { return };
     assert!(screen.contains("York") && screen.contains("of 10 columns") && !screen.contains("note"), "{screen}");
