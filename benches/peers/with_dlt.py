@@ -9,7 +9,7 @@ from dlt.destinations.impl.duckdb.configuration import DuckDbCredentials
 
 db = duckdb.connect(config={"autoinstall_known_extensions": "false"})
 hashed = db.sql(f"SELECT *, (hash(*COLUMNS(*)) >> 1)::BIGINT AS row_hash FROM '{sys.argv[1]}'")
-rows = hashed.to_arrow_reader(100_000)
+rows = hashed.to_arrow_reader(100_000)  # type: ignore[operator]  # It is checked with DuckDB 1.4, which lacks this.
 # dlt would resolve a relative path against the folder of its first run.
 path = str(Path("warehouse.duckdb").resolve())
 warehouse = DuckDbCredentials(path, global_config={"autoinstall_known_extensions": "false"})
