@@ -3,11 +3,11 @@
 use itertools::Itertools;
 
 use super::Observing;
+use super::key_range::{KeyRange, count_and_range};
 use crate::config::{OnBadRow, Plan};
 use crate::error::{Error, Result, counted};
 use crate::extract::Description;
 use crate::sql::Literal;
-use crate::value::ColumnType;
 use crate::warehouse::{Table, Warehouse};
 
 /// The widest range of integer keys that is checked with a bit each: 32 MiB a thread.
@@ -22,23 +22,15 @@ pub(super) struct Resolved {
 
 /// Whether a first load has stored some key twice.
 pub(super) fn any_stored(warehouse: &Warehouse, table: &Table) -> Result<bool> {
-    let rows = format!("{} o", table.open());
-    if let [key] = table.key()[..]
-        && matches!(key.column_type, ColumnType::Integer { .. })
+    let rows = format!("{} s", table.open());
+    // Setting bits takes a tenth of the time of grouping.
+    if let (count, Some(KeyRange { column, first, last })) = count_and_range(warehouse, table, &rows)?
+        && last.abs_diff(first) < MOST_BITS.min(64 * count)
     {
-        let key = key.of("o");
-        let sql =
-            format!("SELECT count(*), TRY_CAST(min({key}) AS BIGINT), TRY_CAST(max({key}) AS BIGINT) FROM {rows}");
-        // Setting bits takes a tenth of the time of grouping.
-        if let (count, Some(first), Some(last)) =
-            warehouse.one::<(u64, Option<i64>, Option<i64>)>(&sql, |row| row.try_into())?
-            && last.abs_diff(first) < MOST_BITS.min(64 * count)
-        {
-            let bits = format!("bitstring_agg({key}::BIGINT, '{first}'::BIGINT, '{last}'::BIGINT)");
-            return Ok(warehouse.count(&format!("SELECT bit_count({bits}) FROM {rows}"))? < count);
-        }
+        let bits = format!("bitstring_agg({}::BIGINT, '{first}'::BIGINT, '{last}'::BIGINT)", column.of("s"));
+        return Ok(warehouse.count(&format!("SELECT bit_count({bits}) FROM {rows}"))? < count);
     }
-    let twice = format!("SELECT 1 FROM {rows} GROUP BY {} HAVING count(*) > 1 LIMIT 1", table.keys("o"));
+    let twice = format!("SELECT 1 FROM {rows} GROUP BY {} HAVING count(*) > 1 LIMIT 1", table.keys("s"));
     Ok(warehouse.first(&twice, |_| Ok(()))?.is_some())
 }
 

@@ -10,6 +10,7 @@ mod duplicates;
 mod fingerprint;
 pub(crate) mod guards;
 mod index;
+mod key_range;
 mod key_scan;
 mod parallel;
 pub(crate) mod polled;

@@ -11,6 +11,7 @@ use super::counted::Counted;
 use super::hashed::{Hashed, PAGE, SLOTS_A_KEY, Share};
 use super::{Index, Keys, NO_FINGERPRINT, VACANT, cells_of};
 use crate::compare::fingerprint::fingerprints;
+use crate::compare::key_range::{KeyRange, count_and_range};
 use crate::compare::sift::pick;
 use crate::error::{OrFail, Result};
 use crate::sql::Literal;
@@ -49,18 +50,12 @@ impl Layout {
             }
         };
         let key = table.key();
-        let integer =
-            key.iter().exactly_one().ok().filter(|only| matches!(only.column_type, ColumnType::Integer { .. }));
-        let number = integer.map_or("NULL".into(), |column| column.of("s"));
-        let sql = format!(
-            "SELECT count(*), TRY_CAST(min({number}) AS BIGINT), TRY_CAST(max({number}) AS BIGINT) FROM {rows}"
-        );
-        let (count, first, last): (u64, Option<i64>, Option<i64>) = warehouse.one(&sql, |row| row.try_into())?;
+        let (count, range) = count_and_range(warehouse, table, &rows)?;
 
         let budget = std::env::var("ANNALS_INDEX_BYTES").ok().and_then(|bytes| bytes.parse().ok());
         let budget = budget.unwrap_or(warehouse.memory_limit / 2).max(1);
         let an_entry = if scope.is_empty() { 9 } else { 17 };
-        let counted = integer.zip(first.zip(last)).and_then(|(column, (first, last))| {
+        let counted = range.and_then(|KeyRange { column, first, last }| {
             let entries = u32::try_from(last.abs_diff(first)).ok()?.checked_add(1)?;
             let worthwhile = u64::from(entries) <= 3 * count && u64::from(entries) * an_entry <= budget;
             worthwhile.then(|| Counted { first, entries, stored_as: column.column_type.arrow() })
