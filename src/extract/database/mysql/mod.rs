@@ -99,7 +99,11 @@ impl Database for MySql {
         Ok((from, declared.into_iter().map(column).collect()))
     }
 
-    fn select(&mut self, select: Select) -> Result<Parts<'_>> {
+    fn select(&mut self, mut select: Select) -> Result<Parts<'_>> {
+        // For each date in binary, sqlx 0.9 formats an error that it does not need, which doubles the time of a read.
+        for (_, column) in select.columns.iter_mut().filter(|(_, column)| column.source.column_type.is_datetime()) {
+            column.read = format!("CAST({} AS BINARY)", column.read);
+        }
         let Self { connection, link, zero_dates } = self;
         let mut stream = sqlx::query(AssertSqlSafe(select.sql())).persistent(false).fetch(connection);
         let (select, zero_dates, mut first_line) = (Arc::new(select), &*zero_dates, 1);

@@ -1,6 +1,7 @@
 //! Decodes rows of the binary protocol, whose numbers are little-endian.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Mutex;
 
 use arrow::array::ArrayRef;
@@ -73,14 +74,16 @@ fn decimal(bytes: &[u8], scale: usize) -> Option<i128> {
     Some(if bytes.starts_with(b"-") { -value } else { value })
 }
 
-/// A length, then the year in two bytes, the month, day, hour, minute and second, and four bytes of microseconds.
-/// Zeros at the end are left out. A date that does not exist gives `None`.
+/// A date comes as text: `2024-01-31 10:00:00.000000`, or the start of that. One that does not exist gives `None`.
 fn micros(bytes: &[u8]) -> Option<i64> {
-    let mut parts = [0; 12];
-    parts.get_mut(..bytes.len())?.copy_from_slice(bytes);
-    let date = NaiveDate::from_ymd_opt(unsigned(&parts[1..3])?, parts[3].into(), parts[4].into())?;
+    let mut text = *b"0000-00-00 00:00:00.000000";
+    text.get_mut(..bytes.len())?.copy_from_slice(bytes);
+    let part = |digits: Range<usize>| {
+        text[digits].iter().try_fold(0, |part, digit| Some(part * 10 + char::from(*digit).to_digit(10)?))
+    };
+    let date = NaiveDate::from_ymd_opt(part(0..4)?.cast_signed(), part(5..7)?, part(8..10)?)?;
     Some(
-        date.and_hms_micro_opt(parts[5].into(), parts[6].into(), parts[7].into(), unsigned(&parts[8..])?)?
+        date.and_hms_micro_opt(part(11..13)?, part(14..16)?, part(17..19)?, part(20..26)?)?
             .and_utc()
             .timestamp_micros(),
     )
