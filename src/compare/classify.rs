@@ -60,20 +60,29 @@ pub(crate) fn classify(
         return Ok(Changes { unchanged: staged.unchanged, ..Changes::default() });
     }
     let is_wanted = sieve(warehouse, table, staged)?;
-    // DuckDB pushes the sieve into a scan only from that table's own WHERE clause, and with no join beside it.
-    let wanted = match span.in_order {
-        true => format!("(SELECT rowid AS row_id, *, {FOREVER} AS valid_to FROM {} s WHERE {is_wanted})", table.open()),
-        false => table.segments_where(Some(span.first), &is_wanted),
+    // DuckDB pushes the sieve into a scan only if nothing else filters it, and it derives a filter from `unended`.
+    // Materializing prevents that, but copies every row.
+    let (with, wanted, unended) = match span.in_order {
+        true => (
+            String::new(),
+            format!("(SELECT rowid AS row_id, *, {FOREVER} AS valid_to FROM {} s WHERE {is_wanted})", table.open()),
+            "true",
+        ),
+        false => (
+            format!("WITH wanted AS MATERIALIZED {}", table.segments_where(Some(span.first), &is_wanted)),
+            "wanted".into(),
+            "i.observed_at < s.valid_to",
+        ),
     };
     let fetch = || {
         warehouse.scratch(
         "prior",
         &format!(
-            "AS WITH wanted AS MATERIALIZED {wanted}
+            "AS {with}
              SELECT s.*, i.seq, i.gone, i.line, i.observed_at AS new_at, i.fingerprint AS new_fingerprint,
                        i.gone OR {differs} AS differs, i.gone OR {matters} AS matters, i.gone OR {versions} AS ends_version
-             FROM wanted s JOIN incoming i ON {same_key}
-             WHERE s.observed_at <= i.observed_at AND i.observed_at < s.valid_to",
+             FROM {wanted} s JOIN incoming i ON {same_key}
+             WHERE s.observed_at <= i.observed_at AND {unended}",
             differs = table.differs("i", "s", |_| true),
             matters = table.differs("i", "s", |role| role != Role::Stamp),
             versions = table.starts_version("i", "s"),

@@ -17,17 +17,16 @@ pub(crate) fn append(
         "INSERT INTO {closed} BY NAME
          SELECT {old}, observed_at, valid_from, version_id, run, fingerprint,
                 new_at AS valid_to, {run} AS end_run, NOT ends_version AS superseded
-         FROM prior p WHERE differs;
-
-         DELETE FROM {open} WHERE rowid IN (SELECT row_id FROM prior WHERE differs);
-
-         INSERT INTO {open} BY NAME
+         FROM prior p WHERE differs",
+        old = table.all("p")
+    ))?;
+    warehouse.delete_open(table, "SELECT row_id FROM prior WHERE differs")?;
+    warehouse.execute(&format!(
+        "INSERT INTO {open} BY NAME
          SELECT {new}, i.observed_at, i.fingerprint, {run} AS run,
-                if(NOT p.ends_version, p.valid_from, i.observed_at) AS valid_from,
-                if(NOT p.ends_version, p.version_id, {first_id} + i.seq) AS version_id
-         FROM incoming i LEFT JOIN prior p ON p.seq = i.seq
+                coalesce(p.valid_from, i.observed_at) AS valid_from, coalesce(p.version_id, {first_id} + i.seq) AS version_id
+         FROM incoming i LEFT JOIN (SELECT * FROM prior WHERE NOT ends_version) p ON p.seq = i.seq
          WHERE NOT i.gone AND p.differs IS NOT false",
-        old = table.all("p"),
         new = table.all("i"),
         first_id = table.next_version_id
     ))?;

@@ -31,13 +31,12 @@ pub(crate) fn chain(warehouse: &Warehouse, table: &mut Table, run: i64, staged: 
         "INSERT INTO {closed} BY NAME
          SELECT {old}, p.observed_at, p.valid_from, p.version_id, p.run, p.fingerprint,
                 t.observed_at AS valid_to, {run} AS end_run, NOT t.ends_version AS superseded {ended};
-         INSERT INTO {closed} BY NAME {passing};
-         DELETE FROM {open} WHERE rowid IN (SELECT row_id {ended});
-         INSERT INTO {open} BY NAME {lasting}",
+         INSERT INTO {closed} BY NAME {passing}",
         old = table.all("p"),
-        passing = begun(&format!(", t.valid_to, {run} AS end_run, t.superseded"), "t.valid_to IS NOT NULL"),
-        lasting = begun("", "t.valid_to IS NULL")
+        passing = begun(&format!(", t.valid_to, {run} AS end_run, t.superseded"), "t.valid_to IS NOT NULL")
     ))?;
+    warehouse.delete_open(table, &format!("SELECT row_id {ended}"))?;
+    warehouse.execute(&format!("INSERT INTO {open} BY NAME {}", begun("", "t.valid_to IS NULL")))?;
     table.next_version_id += staged.rows as i64;
     let unstored =
         format!("SELECT *, {run} AS run FROM incoming WHERE seq IN (SELECT seq FROM steps WHERE gone OR NOT turns)");

@@ -9,11 +9,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use duckdb::core::{DataChunkHandle, LogicalTypeHandle, LogicalTypeId};
-use duckdb::vtab::{
-    BindInfo, InitInfo, TableFunctionInfo, VTab, record_batch_to_duckdb_data_chunk, to_duckdb_logical_type,
-};
+use duckdb::vtab::{BindInfo, InitInfo, TableFunctionInfo, VTab, to_duckdb_logical_type};
 
-use super::Warehouse;
+use super::{Warehouse, vectors};
 use crate::error::{self, Result};
 
 pub(super) const FUNCTION: &str = "_annals_feed";
@@ -56,7 +54,7 @@ impl VTab for Feed {
     fn func(call: &TableFunctionInfo<Self>, output: &mut DataChunkHandle) -> Result<(), Box<dyn Error>> {
         let next = locked(&call.get_bind_data().chunks).as_ref().and_then(|chunks| chunks.recv().ok());
         match next {
-            Some(chunk) => record_batch_to_duckdb_data_chunk(&chunk, output)?,
+            Some(chunk) => vectors::fill(output, &chunk)?,
             None => output.set_len(0),
         }
         Ok(())

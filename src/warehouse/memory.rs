@@ -24,7 +24,7 @@ impl Warehouse {
     /// open rows and joins them to as many others, the limit is what that needs if every one is of the greatest width.
     pub(crate) fn picking(&self, table: &Table, rows: u64, scan: impl FnOnce() -> Result<()>) -> Result<()> {
         let sql = format!(
-            "SELECT {}, (SELECT sum(memory_usage_bytes) FROM duckdb_memory()) FROM {} s LIMIT 1",
+            "SELECT {}, (SELECT sum(memory_usage_bytes) FROM duckdb_memory() WHERE tag <> 'BASE_TABLE') FROM {} s LIMIT 1",
             longest_texts(&table.columns),
             table.open()
         );

@@ -18,6 +18,7 @@ pub(crate) mod statements;
 mod table;
 pub(crate) mod typed_key;
 mod upkeep;
+mod vectors;
 
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};

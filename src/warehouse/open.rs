@@ -111,6 +111,8 @@ impl Warehouse {
             .and_then(|config| config.with("autoload_known_extensions", "false"))
             // A commit past this size goes straight to the file, where it would otherwise be written twice.
             .and_then(|config| config.with("checkpoint_threshold", "2MB"))
+            // With the default of five, a first load takes a third more memory, and longer.
+            .and_then(|config| config.with("write_buffer_row_group_count", "1"))
             .and_then(|config| config.with("threads", threads.to_string()));
         let connection = config.and_then(Connection::open_in_memory_with_flags).or_fail("cannot start DuckDB")?;
         let sieve = Sieve::default();
