@@ -4,9 +4,9 @@
 //! NULL adds nothing. So NULL, empty text and column boundaries all differ, a new column leaves old fingerprints
 //! valid, and one made by another recipe or under another type just fails to match.
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
-use arrow::datatypes::DataType;
+use arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
+use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
+use arrow::datatypes::{DataType, Int32Type};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::warehouse::Column;
@@ -24,10 +24,13 @@ pub(super) struct Cells {
 enum Layout {
     Fixed(usize),
     Variable(OffsetBuffer<i32>),
+    Views(StringViewArray),
+    /// Each row's place in a dictionary.
+    Coded(ScalarBuffer<i32>, Box<Cells>),
 }
 
 impl Cells {
-    /// `array` must have the layout of the column's type.
+    /// `array` must have the layout of the column's type, or be packed text.
     pub(super) fn new(column: &Column, array: &ArrayRef) -> Self {
         let (bytes, layout) = match array.data_type() {
             DataType::Utf8 => {
@@ -37,6 +40,14 @@ impl Cells {
             DataType::Binary => {
                 let blobs = array.as_binary::<i32>();
                 (blobs.values().clone(), Layout::Variable(blobs.offsets().clone()))
+            }
+            DataType::Utf8View => (Buffer::default(), Layout::Views(array.as_string_view().clone())),
+            DataType::Dictionary(..) => {
+                let coded = array.as_dictionary::<Int32Type>();
+                (
+                    Buffer::default(),
+                    Layout::Coded(coded.keys().values().clone(), Self::new(column, coded.values()).into()),
+                )
             }
             DataType::Boolean => (array.as_boolean().values().iter().map(u8::from).collect(), Layout::Fixed(1)),
             primitive => {
@@ -49,10 +60,16 @@ impl Cells {
     }
 
     pub(super) fn get(&self, row: usize) -> Option<&[u8]> {
-        self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| match &self.layout {
+        self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| self.bytes_of(row))
+    }
+
+    fn bytes_of(&self, row: usize) -> &[u8] {
+        match &self.layout {
             Layout::Fixed(width) => &self.bytes[row * width..][..*width],
             Layout::Variable(offsets) => &self.bytes[offsets[row] as usize..offsets[row + 1] as usize],
-        })
+            Layout::Views(texts) => texts.value(row).as_bytes(),
+            Layout::Coded(codes, dictionary) => dictionary.bytes_of(codes[row] as usize),
+        }
     }
 
     fn add_to(&self, hashes: &mut [u64]) {
@@ -66,15 +83,37 @@ impl Cells {
             Layout::Variable(offsets) => {
                 self.add(hashes, offsets.windows(2).map(|span| &self.bytes[span[0] as usize..span[1] as usize]));
             }
+            Layout::Views(texts) => self.add(hashes, texts.bytes_iter()),
+            Layout::Coded(codes, dictionary) => match &dictionary.layout {
+                Layout::Variable(offsets) if offsets.len() <= codes.len() => {
+                    let known = fingerprints([&**dictionary], offsets.len() - 1);
+                    self.add_with(hashes, codes.iter(), |code| known[*code as usize]);
+                }
+                _ => self.add_with(hashes, codes.iter(), |code| self.hash(dictionary.bytes_of(*code as usize))),
+            },
         }
     }
 
     fn add(&self, hashes: &mut [u64], values: impl Iterator<Item = impl AsRef<[u8]>>) {
-        for (row, (hash, value)) in hashes.iter_mut().zip(values).enumerate() {
+        self.add_with(
+            hashes,
+            values,
+            #[inline(always)]
+            |value| self.hash(value.as_ref()),
+        );
+    }
+
+    fn add_with<T>(&self, hashes: &mut [u64], values: impl Iterator<Item = T>, hash: impl Fn(T) -> u64) {
+        for (row, (sum, value)) in hashes.iter_mut().zip(values).enumerate() {
             if self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
-                *hash = hash.wrapping_add(xxh3_64_with_seed(value.as_ref(), self.seed));
+                *sum = sum.wrapping_add(hash(value));
             }
         }
+    }
+
+    #[inline(always)]
+    fn hash(&self, value: &[u8]) -> u64 {
+        xxh3_64_with_seed(value, self.seed)
     }
 }
 

@@ -133,8 +133,7 @@ impl Comparison<'_> {
             };
             if let Some(index) = index {
                 reading.spared.extend(pass.spare_quarantined(table, &index)?);
-                let met = reading.met.get_or_insert_default();
-                met.extend(index.unmatched_fingerprints().take((MOST_NUMBERS + 1).saturating_sub(met.len())));
+                index.add_unmatched(reading.met.get_or_insert_default(), MOST_NUMBERS);
                 let scope = std::mem::take(&mut pass.scope_hashes);
                 reading.covered +=
                     index.unseen(&scope, |keys| pass.stage_absent(warehouse, table, keys, self.observing.time()))?;

@@ -19,7 +19,7 @@ use super::typing::Typing;
 use crate::config::Plan;
 use crate::error::{OrFail, Result};
 use crate::extract::{Batch, Description};
-use crate::value::{ColumnType, Converted, Profile, to_text};
+use crate::value::{ColumnType, Converted, Profile, is_packed, normalize, to_text};
 use crate::warehouse::Table;
 
 /// What the values of one field have shown.
@@ -110,7 +110,10 @@ impl Sifter<'_> {
             .iter()
             .for_each(|events| gone.iter_mut().zip(&events.gone).for_each(|(gone, logged)| *gone |= logged));
         let observed_at = self.observed_at(&batch, &mut bad)?;
-        let good = (0..rows).filter(|row| bad.is_empty() || !bad.contains_key(row)).collect_vec();
+        let mut good = (0..rows).collect_vec();
+        if !bad.is_empty() {
+            good.retain(|row| !bad.contains_key(row));
+        }
 
         let cells = |slots: &[usize]| {
             let columns = self.binding.columns(self.table, slots);
@@ -268,10 +271,12 @@ pub(super) fn or_nulls(table: &Table, columns: Vec<Option<ArrayRef>>, rows: usiz
     typed.map(|(array, column)| array.unwrap_or_else(|| new_null_array(&column.column_type.arrow(), rows))).collect()
 }
 
-/// `rows` must rise.
+/// `rows` must rise. Packed text comes out as plain text.
 pub(super) fn pick(array: &ArrayRef, rows: &[usize]) -> Result<ArrayRef> {
-    if rows.len() == array.len() {
-        return Ok(array.clone());
-    }
-    take(array, &UInt32Array::from_iter_values(rows.iter().map(|row| *row as u32)), None).or_fail("selecting rows")
+    let picked = match rows.len() == array.len() {
+        true => array.clone(),
+        false => take(array, &UInt32Array::from_iter_values(rows.iter().map(|row| *row as u32)), None)
+            .or_fail("selecting rows")?,
+    };
+    if is_packed(picked.data_type()) { normalize(&picked, ColumnType::Text) } else { Ok(picked) }
 }

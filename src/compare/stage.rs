@@ -21,6 +21,9 @@ use crate::value::ColumnType;
 use crate::warehouse::append::{STAGING, batch_of};
 use crate::warehouse::{Column, Table, Warehouse};
 
+/// What an appender still holds when the read ends is stored on one core, while the others idle.
+const MOST_UNFLUSHED: usize = 16_384;
+
 #[derive(Default)]
 pub(super) struct Pass {
     pub(super) shown: Vec<Shown>,
@@ -53,10 +56,17 @@ impl Pass {
         progress: &dyn Progress,
     ) -> Result<Self> {
         let mut pass = Self { matched: self.matched, repeats: self.repeats, staged: self.staged, ..Self::default() };
-        let mut incoming = warehouse.scratch_appender("incoming")?;
-        let parts = input.read(&sifter.binding.all_positions())?;
+        let (mut incoming, mut unflushed) = (warehouse.scratch_appender("incoming")?, 0);
+        let wanted = sifter.binding.all_positions();
+        let parts = if sifter.index.is_some() { input.skim(&wanted) } else { input.read(&wanted) }?;
         pass.read((parts, warehouse.threads), sifter, progress, |rows| {
-            incoming.append_record_batch(rows).or_fail(STAGING)
+            unflushed += rows.num_rows();
+            incoming.append_record_batch(rows).or_fail(STAGING)?;
+            if unflushed >= MOST_UNFLUSHED {
+                unflushed = 0;
+                incoming.flush().or_fail(STAGING)?;
+            }
+            Ok(())
         })?;
         incoming.flush().or_fail(STAGING)?;
         Ok(pass)

@@ -114,6 +114,11 @@ pub(crate) trait Input {
     /// `wanted` holds positions in the description's columns, in rising order.
     fn read(&mut self, wanted: &[usize]) -> Result<Parts<'_>>;
 
+    /// As `read`, for when few of the rows will be kept. Text may then be [packed](crate::value::is_packed).
+    fn skim(&mut self, wanted: &[usize]) -> Result<Parts<'_>> {
+        self.read(wanted)
+    }
+
     /// Every row's `wanted` columns, and then a boolean: whether `read` gives that row.
     /// `None` where `read` gives every row.
     fn scan_keys(&mut self, _wanted: &[usize]) -> Result<Option<Parts<'_>>> {

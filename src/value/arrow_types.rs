@@ -45,6 +45,18 @@ pub(crate) fn type_of(data_type: &DataType) -> ColumnType {
     }
 }
 
+pub(crate) fn coded_text() -> DataType {
+    DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into())
+}
+
+/// Whether it is text as a Parquet page has it, in place or by a dictionary. Most is fingerprinted and never copied.
+pub(crate) fn is_packed(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Dictionary(..) => *data_type == coded_text(),
+        other => *other == DataType::Utf8View,
+    }
+}
+
 /// The same values in the one Arrow layout that `column_type` has.
 pub(crate) fn normalize(array: &ArrayRef, column_type: ColumnType) -> Result<ArrayRef> {
     let doing = "converting a column";

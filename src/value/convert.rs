@@ -10,7 +10,7 @@ use chrono_tz::Tz;
 use super::datetime::{has_short_year, parse_datetime, parse_iso, parse_time};
 use super::number::{digit_count, fits_double, parse_number, parse_plain, rescale};
 use super::text::{float_text, to_text};
-use super::{Ambiguity, ColumnType, DecimalMark, Parsed, Profile, Scalar, Spelling};
+use super::{Ambiguity, ColumnType, DecimalMark, Parsed, Profile, Scalar, Spelling, is_packed};
 use crate::error::{OrFail, Result};
 use crate::time::{MICROS_PER_DAY, micros_of};
 
@@ -38,7 +38,7 @@ impl Conversion<'_> {
         if array.null_count() == array.len() {
             return Ok(unchanged(new_null_array(&self.to.arrow(), array.len())));
         }
-        if from == self.to && *array.data_type() == self.to.arrow() {
+        if from == self.to && (*array.data_type() == self.to.arrow() || is_packed(array.data_type())) {
             return Ok(unchanged(array.clone()));
         }
         if wider_number || from == ColumnType::Blob {

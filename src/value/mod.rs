@@ -8,7 +8,7 @@ mod profile;
 mod text;
 mod types;
 
-pub(crate) use arrow_types::{normalize, type_of};
+pub(crate) use arrow_types::{coded_text, is_packed, normalize, type_of};
 pub(crate) use convert::{Conversion, Converted};
 pub(crate) use datetime::parse_datetime;
 pub(crate) use profile::{Profile, settle_spellings};

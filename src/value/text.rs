@@ -9,7 +9,7 @@ use arrow::datatypes::*;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use chrono::{DateTime, Datelike, NaiveDateTime, Timelike};
 
-use super::ColumnType;
+use super::{ColumnType, is_packed};
 use crate::error::{OrFail, Result};
 
 const DOING: &str = "writing values as text";
@@ -33,6 +33,7 @@ pub(crate) fn to_text(array: &dyn Array) -> Result<StringArray> {
     }
     Ok(match array.data_type() {
         DataType::Utf8 => array.as_string().clone(),
+        packed if is_packed(packed) => cast(array, &DataType::Utf8).or_fail(DOING)?.as_string().clone(),
         DataType::Null => StringArray::new_null(array.len()),
         DataType::Float32 => each::<Float32Type>(array, float_text),
         DataType::Float64 => each::<Float64Type>(array, float_text),

@@ -25,4 +25,5 @@ mod sources;
 mod spark;
 mod statements;
 mod stock_duckdb;
+mod text_layouts;
 mod vendors;

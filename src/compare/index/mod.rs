@@ -91,12 +91,16 @@ impl Index {
         any
     }
 
-    /// The stored fingerprints of the keys that were staged or not seen. Zero stands for NULL.
-    pub(super) fn unmatched_fingerprints(&self) -> impl Iterator<Item = u64> {
-        let entries = self.fingerprints.iter().zip(self.marks.iter().map(|marks| marks.load(Relaxed)));
-        let unmatched =
-            entries.filter(|(fingerprint, marks)| (*marks == 0 || marks & STAGED != 0) && **fingerprint != VACANT);
-        unmatched.map(|(fingerprint, _)| *fingerprint).chain([0, NO_FINGERPRINT])
+    /// Adds the stored fingerprints of the keys that were staged or not seen, until there are more than `most`.
+    /// Zero stands for NULL.
+    pub(super) fn add_unmatched(&self, met: &mut Vec<u64>, most: usize) {
+        met.extend([0, NO_FINGERPRINT]);
+        for (fingerprint, marks) in self.fingerprints.iter().zip(&self.marks) {
+            let marks = marks.load(Relaxed);
+            if (marks == 0 || marks & STAGED != 0) && *fingerprint != VACANT && met.len() <= most {
+                met.push(*fingerprint);
+            }
+        }
     }
 
     /// Hands over, in batches, the keys that the input should have had and did not. Returns how many it should have had.
@@ -107,9 +111,12 @@ impl Index {
     ) -> Result<u64> {
         let (mut covered, mut unseen) = (0, Vec::new());
         for (entry, (fingerprint, marks)) in self.fingerprints.iter().zip(&self.marks).enumerate() {
-            if *fingerprint != VACANT && self.scopes.get(entry).is_none_or(|hash| scope.contains(hash)) {
+            let is_unseen = marks.load(Relaxed) == 0;
+            // A marked entry is taken, which spares reading most fingerprints.
+            if !(is_unseen && *fingerprint == VACANT) && self.scopes.get(entry).is_none_or(|hash| scope.contains(hash))
+            {
                 covered += 1;
-                if marks.load(Relaxed) == 0 {
+                if is_unseen {
                     unseen.push(entry as u32);
                 }
             }

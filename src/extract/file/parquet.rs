@@ -3,14 +3,16 @@
 use std::fmt::Display;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, Schema};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
-use parquet::basic::{ConvertedType, LogicalType};
+use parquet::basic::{ConvertedType, Encoding, LogicalType};
+use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::Plain;
 use crate::error::{Error, Result};
 use crate::extract::{BATCH_ROWS, Batch, Description, Input, Part, Parts, SourceColumn};
-use crate::value::{ColumnType, normalize, type_of};
+use crate::value::{ColumnType, coded_text, is_packed, normalize, type_of};
 
 pub(crate) struct Parquet {
     file: Plain,
@@ -44,9 +46,37 @@ impl Parquet {
         Ok(Self { file, metadata, description })
     }
 
-    fn row_group(&self, group: usize, mut rows_before: i64, wanted: Vec<usize>) -> Result<Part<'_>> {
-        let file = self.file.open()?;
-        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.metadata.clone())
+    /// Has the row group's text read packed.
+    fn packed(&self, group: usize) -> parquet::errors::Result<ArrowReaderMetadata> {
+        let (stored, mut fields) = (self.metadata.metadata(), self.metadata.schema().fields().to_vec());
+        for (leaf, chunk) in stored.row_group(group).columns().iter().enumerate() {
+            let position = self.metadata.parquet_schema().get_column_root_idx(leaf);
+            if self.description.columns[position].column_type == ColumnType::Text
+                && fields[position].data_type().is_string()
+            {
+                let layout = if is_coded(chunk) { coded_text() } else { DataType::Utf8View };
+                fields[position] = Field::clone(&fields[position]).with_data_type(layout).into();
+            }
+        }
+        ArrowReaderMetadata::try_new(stored.clone(), ArrowReaderOptions::new().with_schema(Schema::new(fields).into()))
+    }
+
+    fn parts(&self, wanted: &[usize], packed: bool) -> Parts<'_> {
+        let (wanted, mut rows) = (wanted.to_vec(), 0_i64);
+        Box::new(self.metadata.metadata().row_groups().iter().enumerate().map(move |(index, group)| {
+            let rows_before = rows;
+            rows = rows.saturating_add(group.num_rows());
+            self.row_group(index, rows_before, wanted.clone(), packed)
+        }))
+    }
+
+    fn row_group(&self, group: usize, mut rows_before: i64, wanted: Vec<usize>, packed: bool) -> Result<Part<'_>> {
+        let metadata = if packed {
+            self.packed(group).map_err(|error| damaged(&self.file, error))?
+        } else {
+            self.metadata.clone()
+        };
+        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(self.file.open()?, metadata)
             .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), wanted.iter().copied()))
             .with_row_groups(vec![group])
             .with_batch_size(BATCH_ROWS)
@@ -56,6 +86,9 @@ impl Parquet {
             let rows: RecordBatch = rows.map_err(|error| damaged(&self.file, error))?;
             let columns = rows.columns().iter().zip(&wanted).map(|(array, position)| {
                 let column = &self.description.columns[*position];
+                if packed && column.column_type == ColumnType::Text && is_packed(array.data_type()) {
+                    return Ok(array.clone());
+                }
                 normalize(array, column.column_type).map_err(|error| {
                     Error::refused(format!("{}, column {}: {error}", self.file.label, column.name))
                         .with_hint("export that column as text, or leave it out with ignore")
@@ -73,6 +106,12 @@ impl Parquet {
     }
 }
 
+/// Whether every value is in the dictionary. Some writers give up on it midway, and not all count their pages.
+fn is_coded(chunk: &ColumnChunkMetaData) -> bool {
+    let of_pages = chunk.page_encoding_stats_mask().unwrap_or(chunk.encodings_mask());
+    of_pages.is_only(Encoding::RLE_DICTIONARY) || of_pages.is_only(Encoding::PLAIN_DICTIONARY)
+}
+
 fn damaged(file: &Plain, error: impl Display) -> Error {
     Error::refused(format!("{} is not a whole Parquet file ({error})", file.label))
         .with_hint("export it again, or name its real format with --format")
@@ -84,12 +123,10 @@ impl Input for Parquet {
     }
 
     fn read(&mut self, wanted: &[usize]) -> Result<Parts<'_>> {
-        let (file, wanted) = (&*self, wanted.to_vec());
-        let mut rows = 0_i64;
-        Ok(Box::new(file.metadata.metadata().row_groups().iter().enumerate().map(move |(index, group)| {
-            let rows_before = rows;
-            rows = rows.saturating_add(group.num_rows());
-            file.row_group(index, rows_before, wanted.clone())
-        })))
+        Ok(self.parts(wanted, false))
+    }
+
+    fn skim(&mut self, wanted: &[usize]) -> Result<Parts<'_>> {
+        Ok(self.parts(wanted, true))
     }
 }
