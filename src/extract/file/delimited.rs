@@ -176,11 +176,17 @@ impl Delimited {
     }
 
     /// `above` is the first field of the row before the chunk.
-    fn batch(&self, chunk: &Chunk, above: &str, wanted: &[usize]) -> Result<Batch> {
+    fn batch<'a>(&self, chunk: &'a Chunk, mut above: &'a str, wanted: &[usize]) -> Result<Batch> {
         let text = chunk.text().map_err(|line| self.file.not_utf8(line))?;
         let width = self.description.columns.len();
         let mut batch = Batch { weight: chunk.size() as u64, ..Batch::default() };
-        let mut rows: Vec<&Record> = Vec::with_capacity(chunk.records.len());
+        let (rows, is_spaced) = (chunk.records.len(), self.header.is_spaced());
+        let builder = |&position: &usize| {
+            let sampled = chunk.records.iter().take(SAMPLE).filter(|record| position < record.width());
+            let sampled: usize = sampled.map(|record| chunk.span(record, position).len() + 2).sum();
+            StringBuilder::with_capacity(rows, text.len().min(sampled * rows / SAMPLE))
+        };
+        let mut columns: Vec<_> = wanted.iter().map(builder).collect();
         for record in &chunk.records {
             let fields = (0..record.width()).map(|field| &text[chunk.span(record, field)]);
             // A second header is what joining files with `cat` leaves, and a fence what copying from Markdown does.
@@ -190,8 +196,7 @@ impl Delimited {
                 continue;
             }
             let first = &text[chunk.span(record, 0)];
-            let total =
-                is_total(first, rows.last().map_or(above, |above| &text[chunk.span(above, 0)])).then(|| total(first));
+            let total = is_total(first, above).then(|| total(first));
             if let Some((reason, hint)) = self.fault(record, fields.clone())?.or(total) {
                 let fields = fields.map(|field| Some(field.to_owned()).filter(|field| !field.is_empty())).collect();
                 batch.malformed.push(Malformed { line: record.line, reason, hint, fields });
@@ -201,22 +206,16 @@ impl Delimited {
                 batch.padded.push(record.line);
             }
             batch.lines.push(record.line);
-            rows.push(record);
-        }
-        let column = |&position: &usize| {
-            let sampled = rows.iter().take(SAMPLE).filter(|record| position < record.width());
-            let sampled: usize = sampled.map(|record| chunk.span(record, position).len() + 2).sum();
-            let mut values = StringBuilder::with_capacity(rows.len(), text.len().min(sampled * rows.len() / SAMPLE));
-            let spaced = position > 0 && self.header.is_spaced();
-            for record in &rows {
-                let field = (position < record.width()).then(|| &text[chunk.span(record, position)]);
-                let field =
-                    if spaced { field.map(|field| unquoted(field.strip_prefix(' ').unwrap_or(field))) } else { field };
-                values.append_option(field.filter(|field| !field.is_empty()));
+            above = first;
+            for (values, &position) in columns.iter_mut().zip(wanted) {
+                let mut field = if position < record.width() { &text[chunk.span(record, position)] } else { "" };
+                if is_spaced && position > 0 {
+                    field = unquoted(field.strip_prefix(' ').unwrap_or(field));
+                }
+                values.append_option(Some(field).filter(|field| !field.is_empty()));
             }
-            Arc::new(values.finish()) as ArrayRef
-        };
-        batch.columns = wanted.iter().map(column).collect();
+        }
+        batch.columns = columns.iter_mut().map(|values| Arc::new(values.finish()) as ArrayRef).collect();
         Ok(batch)
     }
 
