@@ -1,6 +1,7 @@
 //! Runs that read files.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::engine;
 use super::ingest::{Ingest, Target};
@@ -24,6 +25,8 @@ pub(super) struct DatedFile {
     /// `None` stands for the moment at which it is loaded.
     time: Result<Option<Time>>,
     format: Format,
+    /// A digest that was begun before the warehouse was opened, and the file's size and time then.
+    begun: Option<Arc<(String, Digest)>>,
 }
 
 impl DatedFile {
@@ -32,7 +35,7 @@ impl DatedFile {
         let format = settings.format.map_or_else(|| file::format_of(path), Ok)?;
         let time =
             if settings.time.is_some() || has_own_times(format) { Ok(None) } else { file::time_in_name(dated_part) };
-        Ok(Self { name: ledger_name(path), file: Plain::at(path), time, format })
+        Ok(Self { name: ledger_name(path), file: Plain::at(path), time, format, begun: None })
     }
 
     fn open(&self, plan: &Plan) -> Result<Box<dyn Input>> {
@@ -48,7 +51,15 @@ impl DatedFile {
             name: "-".into(),
             time: Ok(None),
             format: settings.format.unwrap_or_default(),
+            begun: None,
         })
+    }
+
+    fn digest(&self, stat: &str) -> Digest {
+        match self.begun.clone().filter(|begun| begun.0 == stat) {
+            Some(begun) => Digest::new(Box::new(move || begun.1.clone())),
+            None => digest_meanwhile(self.file.path.clone()),
+        }
     }
 }
 
@@ -85,8 +96,11 @@ pub(super) fn named(
         let file = if path == Path::new("-") {
             DatedFile::stdin(settings)?
         } else {
-            file::stat(path)?;
-            DatedFile::new(path, &path.file_name().unwrap_or_default().to_string_lossy(), settings)?
+            let stat = file::stat(path)?;
+            let file = DatedFile::new(path, &path.file_name().unwrap_or_default().to_string_lossy(), settings)?;
+            // Opening the warehouse leaves the other cores idle.
+            let is_next = paths.len() == 1 && settings.engine != Some(Engine::Spark);
+            DatedFile { begun: is_next.then(|| (stat, digest_meanwhile(path.into())).into()), ..file }
         };
         Ok(if as_of.is_some() { DatedFile { time: Ok(as_of.map(time::whole_micros)), ..file } } else { file })
     };
@@ -117,11 +131,7 @@ pub(super) fn load(
             name: file.name.clone(),
             stat: stat.clone(),
             // Spark works out its own.
-            digest: if on_spark {
-                Digest::new(Box::new(String::new))
-            } else {
-                digest_meanwhile(file.file.path.clone())
-            },
+            digest: if on_spark { Digest::new(Box::new(String::new)) } else { file.digest(&stat) },
         });
         let outcome = if let Some(format) = of_events {
             events::load_file(session, target, (&file.file, format, at), attempt)
