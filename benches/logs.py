@@ -1,7 +1,6 @@
 """Log capture from Postgres and MariaDB: catching up, and the delay in `--follow`."""
 
 import json
-import os
 import random
 import re
 import statistics
@@ -61,8 +60,6 @@ def catch_up(client: Client, folder: Path, workload: Workload) -> Cost:
     for at in range(0, len(statements), 400):
         execute(client("".join(f"BEGIN; {statement}; COMMIT;" for statement in statements[at : at + 400])))
     expected = (stored(folder)[0] + versions, *numbers(client, "SELECT sum(score), count(*)"))
-    # The servers do not sync, so the timed process would share the disk with the workload's writes.
-    os.sync()
     cost = run([ANNALS, "run"], folder)
     require(stored(folder) == expected, f"the log left {stored(folder)}, and not {expected}")
     return cost

@@ -30,6 +30,8 @@ class Cost:
 def run(command: Command, folder: Path) -> Cost:
     """GNU time gives the peak memory, because a forked child would start with this process's."""
     log, peak = folder / "output.log", folder / "peak.txt"
+    # Or the timed process would share the disk with what earlier steps wrote.
+    os.sync()
     with log.open("w") as output:
         started = time.perf_counter()
         timed = ["/usr/bin/time", "-f", "%M", "-o", peak, *command]
@@ -46,8 +48,6 @@ def fresh(folder: Path, like: Path | None = None) -> Path:
         folder.mkdir(parents=True)
     else:
         shutil.copytree(like, folder, symlinks=True)
-        # Or the timed process would wait for the copy to reach the disk.
-        os.sync()
     return folder
 
 
