@@ -4,7 +4,7 @@
 //! NULL adds nothing. So NULL, empty text and column boundaries all differ, a new column leaves old fingerprints
 //! valid, and one made by another recipe or under another type just fails to match.
 
-use arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
+use arrow::array::{Array, ArrayRef, AsArray, StringArray, StringViewArray};
 use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::datatypes::{DataType, Int32Type};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -26,7 +26,7 @@ enum Layout {
     Variable(OffsetBuffer<i32>),
     Views(StringViewArray),
     /// Each row's place in a dictionary.
-    Coded(ScalarBuffer<i32>, Box<Cells>),
+    Coded(ScalarBuffer<i32>, StringArray),
 }
 
 impl Cells {
@@ -44,10 +44,7 @@ impl Cells {
             DataType::Utf8View => (Buffer::default(), Layout::Views(array.as_string_view().clone())),
             DataType::Dictionary(..) => {
                 let coded = array.as_dictionary::<Int32Type>();
-                (
-                    Buffer::default(),
-                    Layout::Coded(coded.keys().values().clone(), Self::new(column, coded.values()).into()),
-                )
+                (Buffer::default(), Layout::Coded(coded.keys().values().clone(), coded.values().as_string().clone()))
             }
             DataType::Boolean => (array.as_boolean().values().iter().map(u8::from).collect(), Layout::Fixed(1)),
             primitive => {
@@ -59,16 +56,18 @@ impl Cells {
         Self { nulls: array.nulls().filter(|nulls| nulls.null_count() > 0).cloned(), bytes, layout, seed }
     }
 
+    #[inline(always)]
     pub(super) fn get(&self, row: usize) -> Option<&[u8]> {
         self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| self.bytes_of(row))
     }
 
+    #[inline(always)]
     fn bytes_of(&self, row: usize) -> &[u8] {
         match &self.layout {
             Layout::Fixed(width) => &self.bytes[row * width..][..*width],
             Layout::Variable(offsets) => &self.bytes[offsets[row] as usize..offsets[row + 1] as usize],
             Layout::Views(texts) => texts.value(row).as_bytes(),
-            Layout::Coded(codes, dictionary) => dictionary.bytes_of(codes[row] as usize),
+            Layout::Coded(codes, dictionary) => dictionary.value(codes[row] as usize).as_bytes(),
         }
     }
 
@@ -84,13 +83,14 @@ impl Cells {
                 self.add(hashes, offsets.windows(2).map(|span| &self.bytes[span[0] as usize..span[1] as usize]));
             }
             Layout::Views(texts) => self.add(hashes, texts.bytes_iter()),
-            Layout::Coded(codes, dictionary) => match &dictionary.layout {
-                Layout::Variable(offsets) if offsets.len() <= codes.len() => {
-                    let known = fingerprints([&**dictionary], offsets.len() - 1);
-                    self.add_with(hashes, codes.iter(), |code| known[*code as usize]);
-                }
-                _ => self.add_with(hashes, codes.iter(), |code| self.hash(dictionary.bytes_of(*code as usize))),
-            },
+            Layout::Coded(codes, dictionary) if dictionary.len() < codes.len() => {
+                let known: Vec<_> =
+                    (0..dictionary.len()).map(|code| self.hash(dictionary.value(code).as_bytes())).collect();
+                self.add_with(hashes, codes.iter(), |code| known[*code as usize]);
+            }
+            Layout::Coded(codes, dictionary) => {
+                self.add_with(hashes, codes.iter(), |code| self.hash(dictionary.value(*code as usize).as_bytes()));
+            }
         }
     }
 
@@ -115,6 +115,10 @@ impl Cells {
     fn hash(&self, value: &[u8]) -> u64 {
         xxh3_64_with_seed(value, self.seed)
     }
+}
+
+pub(super) fn fingerprint(columns: &[Cells], row: usize) -> u64 {
+    columns.iter().filter_map(|column| Some(column.hash(column.get(row)?))).fold(0, u64::wrapping_add)
 }
 
 pub(super) fn fingerprints<'a>(columns: impl IntoIterator<Item = &'a Cells>, rows: usize) -> Vec<u64> {

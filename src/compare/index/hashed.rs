@@ -8,7 +8,7 @@ use arrow::compute::interleave;
 use itertools::Itertools;
 
 use super::{Found, cells_of};
-use crate::compare::fingerprint::{Cells, fingerprints};
+use crate::compare::fingerprint::{Cells, fingerprint, fingerprints};
 use crate::error::{OrFail, Result};
 use crate::warehouse::Column;
 
@@ -38,6 +38,7 @@ pub(super) struct Hashed {
     pages: Vec<(Vec<ArrayRef>, Vec<Cells>)>,
     /// Zero, or an entry plus one, with some bits of its key's hash where the entry leaves room.
     slots: Vec<AtomicU32>,
+    entries: u32,
     tag_bits: u32,
     share: Share,
 }
@@ -52,6 +53,7 @@ impl Hashed {
         let table = Self {
             pages: pages.collect(),
             slots: std::iter::repeat_with(AtomicU32::default).take(entries * SLOTS_A_KEY + 1).collect(),
+            entries: entries as u32,
             tag_bits: !u32::MAX.unbounded_shr((entries as u32).leading_zeros()),
             share,
         };
@@ -102,12 +104,42 @@ impl Hashed {
         }
     }
 
+    fn holds(&self, entry: u32, keys: &[Cells], row: usize) -> bool {
+        let same = |(ours, theirs): (&Cells, &Cells)| ours.get(entry as usize % PAGE) == theirs.get(row);
+        entry < self.entries && self.pages[entry as usize / PAGE].1.iter().zip(keys).all(same)
+    }
+
     pub(super) fn find(&self, keys: &[Cells], rows: usize) -> Vec<Found> {
-        let hashes = self.hashes(keys, rows);
-        let same = |entry: u32, row| {
-            let (_, page) = &self.pages[entry as usize / PAGE];
-            page.iter().zip(keys).all(|(ours, theirs)| ours.get(entry as usize % PAGE) == theirs.get(row))
-        };
+        self.follow(keys, rows).unwrap_or_else(|| self.look_up(keys, rows))
+    }
+
+    /// An export often has the order of the one before, so this tries the next entry first. It gives up if many stray.
+    fn follow(&self, keys: &[Cells], rows: usize) -> Option<Vec<Found>> {
+        let (mut next, mut strays, mut found) = (0, 0, Vec::with_capacity(rows));
+        for row in 0..rows {
+            let mut place = Found::Entry(next);
+            if !self.holds(next, keys, row) {
+                strays += 1;
+                if strays > 16 + row / 8 {
+                    return None;
+                }
+                let hash = fingerprint(keys, row);
+                place = if self.share.has(hash) {
+                    self.search(hash, |entry| self.holds(entry, keys, row))
+                } else {
+                    Found::Elsewhere
+                };
+            }
+            if let Found::Entry(entry) = place {
+                next = entry + 1;
+            }
+            found.push(place);
+        }
+        Some(found)
+    }
+
+    fn look_up(&self, keys: &[Cells], rows: usize) -> Vec<Found> {
+        let (hashes, same) = (self.hashes(keys, rows), |entry, row| self.holds(entry, keys, row));
         let likely = |hash: &u64| if self.share.has(*hash) { self.search(*hash, |_| true) } else { Found::Elsewhere };
         let mut found = hashes.iter().map(likely).collect_vec();
         for (row, found) in found.iter_mut().enumerate() {
