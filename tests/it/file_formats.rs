@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::process::Stdio;
 
 use flate2::{Compression, write::GzEncoder};
 use itertools::Itertools;
@@ -67,6 +68,15 @@ fn stdin_takes_every_format() {
     assert_eq!(project.query("SELECT count(*) FROM t"), "2");
     let piped = File::open(project.write("piped", "id,zip\n1,2,3\n").path("piped")).unwrap();
     Outcome::of(project.command("load t -").stdin(piped)).expect(3, "stdin, line 2");
+}
+
+#[test]
+fn a_pipe_given_by_its_name_is_sent_to_stdin() {
+    let project = Project::new();
+    for command in ["load t /dev/stdin --format csv --key id", "diff /dev/stdin - --format csv --key id"] {
+        Outcome::of(project.command(command).stdin(Stdio::piped())).expect(2, "give - as the file");
+    }
+    assert!(!project.path("warehouse.duckdb").exists());
 }
 
 #[test]

@@ -105,6 +105,11 @@ pub(crate) fn stat(path: &Path) -> Result<String> {
         return Ok(format!("{:032x}", xxhash_rust::xxh3::xxh3_128(all.as_bytes())));
     }
     let metadata = path.metadata().map_err(|error| unreadable(path, &error))?;
+    // A file is opened several times, and each reader of a pipe would get only some of it.
+    if !metadata.is_file() {
+        return Err(Error::usage(format!("{} is a pipe or a device, and not a file", path.display()))
+            .with_hint("send it to stdin and give - as the file, or save it first"));
+    }
     let written = metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
     Ok(format!("{}@{}", metadata.len(), written.unwrap_or_default().as_nanos()))
 }
