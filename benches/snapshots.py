@@ -7,18 +7,20 @@ from measure import REPEATS, ROWS, Cost, compare, medians, report
 from workload import Days, two_days
 
 UUID = "CAST(CAST(md5('key' || id) AS UUID) AS TEXT) AS id"
+# The SQL is so close that medians of five put a figure on either side of its target from one run to the next.
+CLOSE_REPEATS = 3 * REPEATS
 
 
-def day_two(days: Days, *loaders: Loader) -> list[Cost]:
+def day_two(days: Days, *loaders: Loader, repeats: int = REPEATS) -> list[Cost]:
     for loader in loaders:
         loader.first(days)
-    return medians(REPEATS, *(partial(loader.second, days) for loader in loaders))
+    return medians(repeats, *(partial(loader.second, days) for loader in loaders))
 
 
 def plain() -> None:
     days = two_days("plain", ROWS)
-    first = medians(REPEATS, partial(annals().first, days), partial(BY_HAND.first, days))
-    ours, theirs = medians(REPEATS, partial(annals().second, days), partial(BY_HAND.second, days))
+    first = medians(CLOSE_REPEATS, partial(annals().first, days), partial(BY_HAND.first, days))
+    ours, theirs = medians(CLOSE_REPEATS, partial(annals().second, days), partial(BY_HAND.second, days))
     compare("Day 2, against hand-written SQL", ours, theirs, 0.8)
     report("Day 2, peak MiB", str(ours), ours.mebibytes, 500)
     compare("First load, against that SQL", first[0], first[1], 1.15)
@@ -38,7 +40,7 @@ def variants() -> None:
         ("a two-column key", two_days("pair", ROWS, replace="id // 10 AS id, id % 10 AS score", key=("id", "score"))),
         ("CSV", two_days("csv", ROWS, suffix="csv")),
     ):
-        ours, theirs = day_two(days, annals(), BY_HAND)
+        ours, theirs = day_two(days, annals(), BY_HAND, repeats=CLOSE_REPEATS)
         compare(f"Day 2 with {work}, against that SQL", ours, theirs, 1)
 
 
