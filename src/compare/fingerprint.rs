@@ -58,17 +58,12 @@ impl Cells {
 
     #[inline(always)]
     pub(super) fn get(&self, row: usize) -> Option<&[u8]> {
-        self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| self.bytes_of(row))
-    }
-
-    #[inline(always)]
-    fn bytes_of(&self, row: usize) -> &[u8] {
-        match &self.layout {
+        self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| match &self.layout {
             Layout::Fixed(width) => &self.bytes[row * width..][..*width],
             Layout::Variable(offsets) => &self.bytes[offsets[row] as usize..offsets[row + 1] as usize],
             Layout::Views(texts) => texts.value(row).as_bytes(),
             Layout::Coded(codes, dictionary) => dictionary.value(codes[row] as usize).as_bytes(),
-        }
+        })
     }
 
     fn add_to(&self, hashes: &mut [u64]) {

@@ -110,10 +110,7 @@ impl Sifter<'_> {
             .iter()
             .for_each(|events| gone.iter_mut().zip(&events.gone).for_each(|(gone, logged)| *gone |= logged));
         let observed_at = self.observed_at(&batch, &mut bad)?;
-        let mut good = (0..rows).collect_vec();
-        if !bad.is_empty() {
-            good.retain(|row| !bad.contains_key(row));
-        }
+        let good = (0..rows).filter(|row| bad.is_empty() || !bad.contains_key(row)).collect_vec();
 
         let cells = |slots: &[usize]| {
             let columns = self.binding.columns(self.table, slots);

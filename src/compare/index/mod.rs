@@ -111,12 +111,9 @@ impl Index {
     ) -> Result<u64> {
         let (mut covered, mut unseen) = (0, Vec::new());
         for (entry, (fingerprint, marks)) in self.fingerprints.iter().zip(&self.marks).enumerate() {
-            let is_unseen = marks.load(Relaxed) == 0;
-            // A marked entry is taken, which spares reading most fingerprints.
-            if !(is_unseen && *fingerprint == VACANT) && self.scopes.get(entry).is_none_or(|hash| scope.contains(hash))
-            {
+            if *fingerprint != VACANT && self.scopes.get(entry).is_none_or(|hash| scope.contains(hash)) {
                 covered += 1;
-                if is_unseen {
+                if marks.load(Relaxed) == 0 {
                     unseen.push(entry as u32);
                 }
             }
