@@ -30,7 +30,7 @@ pub(super) fn around(
 ) -> Vec<RunReport> {
     let warehouse = session.warehouse;
     // A run meets the same error, and reports it.
-    let before = Table::find(warehouse, name).ok().flatten().filter(|table| table.engine() == Engine::Spark);
+    let before = Table::find_on_spark(warehouse, name).ok().flatten();
     let mut reports = runs();
     if session.dry_run || (before.is_none() && settings.engine != Some(Engine::Spark)) {
         return reports;
@@ -60,8 +60,5 @@ pub(super) fn enter(warehouse: &Warehouse, table: &Table) -> Result<()> {
 
 /// Only while the transaction, if there is one, has not changed the table.
 pub(super) fn tidy(warehouse: &Warehouse, name: &str) -> Result<()> {
-    match Table::find(warehouse, name)? {
-        Some(table) if table.engine() == Engine::Spark => Home::of(warehouse, &table)?.tidy(),
-        _ => Ok(()),
-    }
+    Table::find_on_spark(warehouse, name)?.map_or(Ok(()), |table| Home::of(warehouse, &table)?.tidy())
 }

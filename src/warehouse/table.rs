@@ -115,7 +115,11 @@ impl Table {
     }
 
     pub(crate) fn find(warehouse: &Warehouse, name: &str) -> Result<Option<Self>> {
-        Ok(Self::select(warehouse, &format!("lower(table_name) = lower({})", name.trim().sql()))?.pop())
+        Ok(Self::select(warehouse, &is_named(name))?.pop())
+    }
+
+    pub(crate) fn find_on_spark(warehouse: &Warehouse, name: &str) -> Result<Option<Self>> {
+        Ok(Self::select(warehouse, &format!("{} AND generation IS NOT NULL", is_named(name)))?.pop())
     }
 
     fn select(warehouse: &Warehouse, condition: &str) -> Result<Vec<Self>> {
@@ -140,6 +144,9 @@ impl Table {
             };
             Ok((table, row.get::<_, String>(6)?, row.get::<_, String>(7)?))
         })?;
+        if found.is_empty() {
+            return Ok(Vec::new());
+        }
         let mut columns = read_columns(warehouse, found.iter().map(|(table, ..)| table.id))?;
         let whole = |(table, settings, source_columns): (Self, String, String)| {
             Ok(Self {
@@ -319,11 +326,15 @@ impl Table {
     }
 }
 
+fn is_named(name: &str) -> String {
+    format!("lower(table_name) = lower({})", name.trim().sql())
+}
+
 fn read_columns(warehouse: &Warehouse, table_ids: impl Iterator<Item = i64>) -> Result<HashMap<i64, Vec<Column>>> {
     let sql = format!(
         "SELECT table_id, column_id, column_name, type, role, in_scope, epoch_us(filled_at)
          FROM _annals.stored_columns WHERE table_id IN ({}) ORDER BY position",
-        table_ids.chain([0]).join(", ")
+        table_ids.format(", ")
     );
     let rows: Vec<(_, _, _, String, String, _, Option<_>)> = warehouse.rows(&sql, |row| row.try_into())?;
     let columns = rows.into_iter().map(|(table_id, id, name, column_type, role, in_scope, filled_at)| {
