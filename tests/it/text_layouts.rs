@@ -1,4 +1,4 @@
-//! Text is the same however a Parquet file lays it out, and whichever way it takes into the warehouse.
+//! Text is the same however a file lays it out, and whichever way it takes into the warehouse.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
+use itertools::Itertools;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Encoding;
 use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
@@ -91,4 +92,24 @@ fn a_first_load_keeps_text_of_every_length() {
     let db = duckdb::Connection::open(project.path("warehouse.duckdb")).unwrap();
     let same = format!("SELECT count(*), count(DISTINCT varied) FROM (FROM t_current INTERSECT ALL {file})");
     assert_eq!(db.query_row(&same, [], |row| row.try_into()), Ok((ROWS, 28)));
+}
+
+/// A line without quotes is split without the parser, unless it straddles two reads.
+#[test]
+fn quotes_and_line_ends_change_neither_values_nor_line_numbers() {
+    for (end, quote_every) in ["\n", "\r\n", "\r"].into_iter().cartesian_product([1, 2, 1000]) {
+        let line = |row: usize| {
+            let quote = if row.is_multiple_of(quote_every) { "\"" } else { "" };
+            format!("{row},{quote}é{}{quote},,{quote}{row} a{quote}{end}", "x".repeat(row % 700))
+        };
+        let (project, rows) = (Project::new(), (1..=ROWS).map(line).join(""));
+        project
+            .write("t.csv", format!("id,long,empty,short{end}{rows}"))
+            .ok("load t t.csv --key id --as-of 2024-01-01");
+        let same = "long = 'é' || repeat('x', id % 700) AND empty IS NULL AND short = id || ' a'";
+        assert_eq!(project.query(&format!("SELECT count(*) FROM t WHERE {same}")), ROWS.to_string(), "{end:?}");
+
+        project.write("t.csv", format!("id,long,empty,short{end}{rows}7,é,,other{end}"));
+        project.run("load t t.csv --as-of 2024-01-02").expect(3, &format!("lines 8 and {}", ROWS + 2));
+    }
 }

@@ -5,12 +5,17 @@ use std::ops::Range;
 
 use csv_core::ReadRecordResult;
 use encoding_rs::Encoding;
+use memchr::{memchr_iter, memchr3};
 
 use super::{LONGEST_ROW, Plain};
 use crate::error::{Error, Result};
 use crate::extract::{MOST_COLUMNS, too_wide};
 
-/// Many records' fields, unquoted and end to end.
+/// The room that the parser is given at a time.
+const STEP: usize = 512;
+const MOST_FIELDS: usize = 4 * MOST_COLUMNS;
+
+/// Many records' fields, unquoted.
 #[derive(Default)]
 pub(super) struct Chunk {
     bytes: Vec<u8>,
@@ -18,6 +23,8 @@ pub(super) struct Chunk {
     /// Where each field ends, counted from the start of its record.
     ends: Vec<usize>,
     ends_used: usize,
+    /// How many of the bytes are delimiters.
+    gaps: usize,
     pub(super) records: Vec<Record>,
 }
 
@@ -25,6 +32,8 @@ pub(super) struct Record {
     pub(super) line: i64,
     start: usize,
     fields: Range<usize>,
+    /// One if the delimiters still stand between its fields, and else zero.
+    gap: usize,
     /// No line break follows it.
     pub(super) unterminated: bool,
 }
@@ -41,22 +50,37 @@ pub(super) struct Room(usize, usize, usize);
 
 impl Chunk {
     pub(super) fn with(Room(bytes, fields, records): Room) -> Self {
-        Self { bytes: vec![0; bytes], ends: vec![0; fields], records: Vec::with_capacity(records), ..Self::default() }
+        let (bytes, ends, records) =
+            (Vec::with_capacity(bytes), Vec::with_capacity(fields), Vec::with_capacity(records));
+        Self { bytes, ends, records, ..Self::default() }
     }
 
     /// The next is much like this one, and growing a chunk copies it.
     pub(super) fn room_for_next(&self) -> Room {
-        Room(self.used + self.used / 16, self.ends_used + 1, self.records.len())
+        Room(self.used + self.used / 16 + STEP, self.ends_used + STEP, self.records.len())
     }
 
     pub(super) fn size(&self) -> usize {
-        self.used + self.ends_used
+        self.used + self.ends_used - self.gaps
     }
 
     pub(super) fn span(&self, record: &Record, field: usize) -> Range<usize> {
         let ends = &self.ends[record.fields.clone()];
-        let start = if field == 0 { 0 } else { ends[field - 1] };
+        let start = if field == 0 { 0 } else { ends[field - 1] + record.gap };
         record.start + start..record.start + ends[field]
+    }
+
+    /// Adds a record that has no quote, and so needs no parser.
+    fn add_unquoted(&mut self, text: &[u8], delimiter: u8, line: i64) {
+        let (start, first_field) = (self.used, self.ends_used);
+        self.bytes.truncate(start);
+        self.bytes.extend_from_slice(text);
+        self.ends.truncate(first_field);
+        self.ends.extend(memchr_iter(delimiter, text));
+        self.gaps += self.ends.len() - first_field;
+        self.ends.push(text.len());
+        (self.used, self.ends_used) = (self.bytes.len(), self.ends.len());
+        self.records.push(Record { line, start, fields: first_field..self.ends_used, gap: 1, unterminated: false });
     }
 
     pub(super) fn lossy_fields(&self, record: &Record) -> Vec<String> {
@@ -81,6 +105,7 @@ pub(super) struct Records {
     file: Plain,
     input: Box<dyn BufRead + Send>,
     parser: csv_core::Reader,
+    delimiter: u8,
     line: i64,
     /// A record is known by its number, whatever line breaks it holds.
     pub(super) by_number: bool,
@@ -93,6 +118,7 @@ impl Records {
             input: Box::new(file.text(encoding)?),
             by_number: false,
             parser: csv_core::ReaderBuilder::new().delimiter(delimiter).build(),
+            delimiter,
             line: 0,
         })
     }
@@ -106,9 +132,23 @@ impl Records {
             let at_end = input.is_empty();
             if line.is_none() {
                 let breaks = input.iter().take_while(|byte| matches!(byte, b'\r' | b'\n'));
-                let feeds = breaks.clone().filter(|byte| **byte == b'\n').count() as u64;
+                let counted = self.parser.line() + breaks.clone().filter(|byte| **byte == b'\n').count() as u64;
+                let rest = &input[breaks.count()..];
                 // Where lines end in a bare carriage return, the parser counts none.
-                line = (breaks.count() < input.len()).then(|| ((self.parser.line() + feeds) as i64).max(self.line + 1));
+                line = (!rest.is_empty()).then(|| (counted as i64).max(self.line + 1));
+                // The parser reads the first record, since it looks for a byte-order mark in the first that it is given.
+                if let Some(text) = unquoted_line(rest).filter(|_| self.line > 0) {
+                    self.line = line.filter(|_| !self.by_number).unwrap_or(self.line + 1);
+                    chunk.add_unquoted(text, self.delimiter, self.line);
+                    let read = input.len() - rest.len() + text.len();
+                    self.input.consume(read);
+                    self.parser.set_line(counted);
+                    return if chunk.ends_used - first_field > MOST_FIELDS {
+                        Err(too_wide(&self.file.label))
+                    } else {
+                        Ok(true)
+                    };
+                }
             }
             if at_end && line.is_none() {
                 return Ok(false);
@@ -124,16 +164,16 @@ impl Records {
                 _ if chunk.used - start + chunk.ends_used - first_field > LONGEST_ROW => {
                     return Err(self.file.too_long(line.unwrap_or(self.line)));
                 }
-                _ if chunk.ends_used - first_field > 4 * MOST_COLUMNS => return Err(too_wide(&self.file.label)),
+                _ if chunk.ends_used - first_field > MOST_FIELDS => return Err(too_wide(&self.file.label)),
                 ReadRecordResult::Record => {
                     self.line = line.filter(|_| !self.by_number).unwrap_or(self.line + 1);
                     let fields = first_field..chunk.ends_used;
-                    chunk.records.push(Record { line: self.line, start, fields, unterminated: at_end });
+                    chunk.records.push(Record { line: self.line, start, fields, gap: 0, unterminated: at_end });
                     return Ok(true);
                 }
                 _ if at_end && read > 0 => return Err(self.unclosed_quote(line.unwrap_or(self.line))),
-                ReadRecordResult::OutputFull => chunk.bytes.resize(chunk.bytes.len() * 2 + 4096, 0),
-                ReadRecordResult::OutputEndsFull => chunk.ends.resize(chunk.ends.len() * 2 + 256, 0),
+                ReadRecordResult::OutputFull => chunk.bytes.resize(chunk.used + STEP, 0),
+                ReadRecordResult::OutputEndsFull => chunk.ends.resize(chunk.ends_used + STEP / 8, 0),
                 ReadRecordResult::InputEmpty | ReadRecordResult::End => {}
             }
         }
@@ -143,4 +183,9 @@ impl Records {
         Error::refused(format!("{} ends inside a quoted field of the row on line {line}", self.file.label))
             .with_hint("the file was cut off, or that row has a stray quote; export it again")
     }
+}
+
+/// The first line, if it ends within `input` and holds no quote.
+fn unquoted_line(input: &[u8]) -> Option<&[u8]> {
+    memchr3(b'\n', b'\r', b'"', input).filter(|end| input[*end] != b'"').map(|end| &input[..end])
 }
