@@ -72,17 +72,18 @@ impl Sifter<'_> {
 
         // A malformed key cannot be asked for, so it counts as missed and has everything read.
         let mut scan = KeyScan { missed: batch.malformed.len() as u64, ..KeyScan::default() };
-        let mut missed = Vec::new();
+        let (mut missed, mut marks) = (Vec::new(), index.marks());
         for row in (0..rows).filter(|row| gone.as_ref().is_none_or(|gone| gone[*row] != Ok(true))) {
             scan.live += 1;
             // A key that occurs twice is fetched too, so that the guard against duplicates sees both rows.
             match entries[row] {
-                Found::Entry(entry) if index.mark(entry, SPARED) & SPARED == 0 => {}
+                Found::Entry(entry) if marks.add(entry, SPARED) & SPARED == 0 => {}
                 Found::New if in_window.value(row) => {}
                 Found::Elsewhere => {}
                 _ => missed.push(row),
             }
         }
+        drop(marks);
         scan.missed += missed.len() as u64;
         let plain =
             |column_type| matches!(column_type, ColumnType::Integer { .. } | ColumnType::Text | ColumnType::Uuid);

@@ -117,7 +117,7 @@ impl Comparison<'_> {
         let (layout, mut reading) = (self.layout(table, binding)?, Reading::default());
         stage::start(warehouse, table)?;
         for share in 0..layout.as_ref().map_or(1, |layout| layout.shares) {
-            let mut index = layout.as_ref().map(|layout| layout.load(warehouse, share)).transpose()?;
+            let index = layout.as_ref().map(|layout| layout.load(warehouse, share)).transpose()?;
             let (mut pass, key_scan) = loop {
                 let sifter = self.sifter(table, binding, typing, index.as_ref());
                 let key_scan =
@@ -126,7 +126,7 @@ impl Comparison<'_> {
                 if typing.settle(warehouse, table, binding, &pass.shown)? {
                     return Ok(None);
                 }
-                if !index.as_mut().is_some_and(Index::restart_if_contested) {
+                if !index.as_ref().is_some_and(Index::restart_if_contested) {
                     break (pass, key_scan.unwrap_or_default());
                 }
                 warehouse.execute(&format!("DELETE FROM incoming WHERE seq >= {}", reading.pass.staged))?;

@@ -13,7 +13,7 @@ use super::Observing;
 use super::binding::{Binding, Field};
 use super::dating::{deletions, times};
 use super::fingerprint::{Cells, fingerprints};
-use super::index::{Found, Index, MATCHED, STAGED};
+use super::index::{CONTESTED, Found, Index, MATCHED, STAGED};
 use super::rejects::{BadRow, Rejected};
 use super::typing::Typing;
 use crate::config::Plan;
@@ -110,7 +110,10 @@ impl Sifter<'_> {
             .iter()
             .for_each(|events| gone.iter_mut().zip(&events.gone).for_each(|(gone, logged)| *gone |= logged));
         let observed_at = self.observed_at(&batch, &mut bad)?;
-        let good = (0..rows).filter(|row| bad.is_empty() || !bad.contains_key(row)).collect_vec();
+        let mut good = (0..rows).collect_vec();
+        if !bad.is_empty() {
+            good.retain(|row| !bad.contains_key(row));
+        }
 
         let cells = |slots: &[usize]| {
             let columns = self.binding.columns(self.table, slots);
@@ -155,21 +158,23 @@ impl Sifter<'_> {
         let rows = rows.iter().copied().filter(|row| !(gone[*row] && absent));
         let Some(index) = self.index else { return Ok(rows.collect()) };
         let found = index.find(&self.binding.columns(self.table, &self.binding.key), key)?;
-        let (matches, mut kept) = (index.matches(&found, hashes), Vec::new());
+        let matches = index.matches(&found, hashes);
+        let (mut marks, mut kept, mut matched, mut repeats) = (index.marks(), Vec::new(), 0, 0);
         for row in rows {
             match found[row] {
-                Found::Entry(entry) if matches[row] && !gone[row] => {
-                    let first = index.mark(entry, MATCHED) & MATCHED == 0;
-                    *(if first { &mut sifted.matched } else { &mut sifted.repeats }) += 1;
+                Found::Entry(entry) if matches[row] && !gone[row] && !marks.has(entry, CONTESTED) => {
+                    matched += 1;
+                    repeats += u64::from(marks.add(entry, MATCHED) & MATCHED != 0);
                 }
                 Found::Entry(entry) => {
-                    index.mark(entry, STAGED);
+                    marks.add(entry, STAGED);
                     kept.push(row);
                 }
                 Found::New => kept.push(row),
                 Found::Elsewhere => {}
             }
         }
+        (sifted.matched, sifted.repeats) = (matched - repeats, repeats);
         Ok(kept)
     }
 

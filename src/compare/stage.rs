@@ -142,7 +142,7 @@ impl Pass {
     pub(super) fn spare_quarantined(&mut self, table: &Table, index: &Index) -> Result<Vec<Vec<ArrayRef>>> {
         let spare = |keys: Vec<ArrayRef>| {
             let unspoken = |found| match found {
-                Found::Entry(entry) => index.mark(entry, SPARED) & (MATCHED | STAGED) == 0,
+                Found::Entry(entry) => index.marks().add(entry, SPARED) & (MATCHED | STAGED) == 0,
                 other => other == Found::New,
             };
             let rows = index.find(&table.key(), &keys)?.into_iter().positions(unspoken).collect_vec();

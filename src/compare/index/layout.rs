@@ -1,7 +1,5 @@
 //! Chooses the index's form and how many shares it needs to fit in memory, and reads a share from the warehouse.
 
-use std::sync::atomic::AtomicU8;
-
 use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
 use arrow::compute::BatchCoalescer;
 use arrow::datatypes::{Int64Type, UInt64Type};
@@ -79,7 +77,7 @@ impl Layout {
             Some(counted) => self.load_counted(warehouse, counted)?,
             None => self.load_hashed(warehouse, Share { number: share, of: self.shares })?,
         };
-        let marks = std::iter::repeat_with(AtomicU8::default).take(fingerprints.len()).collect();
+        let marks = vec![0; fingerprints.len()].into();
         Ok(Index { keys, fingerprints, scopes, marks })
     }
 

@@ -5,9 +5,10 @@ mod hashed;
 mod layout;
 
 use std::collections::HashSet;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use arrow::array::ArrayRef;
+use itertools::Itertools;
 
 use self::counted::Counted;
 use self::hashed::Hashed;
@@ -23,7 +24,7 @@ pub(super) const STAGED: u8 = 2;
 /// A key scan saw the key, or its row was quarantined. It is not deleted.
 pub(super) const SPARED: u8 = 4;
 /// The key occurs with several values, so all its rows must go to SQL.
-const CONTESTED: u8 = 8;
+pub(super) const CONTESTED: u8 = 8;
 
 /// Stands for a stored fingerprint that is NULL, and matches none.
 const NO_FINGERPRINT: u64 = 1;
@@ -49,7 +50,22 @@ pub(super) struct Index {
     fingerprints: Vec<u64>,
     /// A hash of each key's scope values. Empty unless the snapshot is scoped.
     scopes: Vec<u64>,
-    marks: Vec<AtomicU8>,
+    marks: Mutex<Vec<u8>>,
+}
+
+/// One lock for a batch costs less than an atomic operation for each row.
+pub(super) struct Marks<'a>(MutexGuard<'a, Vec<u8>>);
+
+impl Marks<'_> {
+    pub(super) fn has(&self, entry: u32, mark: u8) -> bool {
+        self.0[entry as usize] & mark != 0
+    }
+
+    /// Returns the marks that the entry had before.
+    pub(super) fn add(&mut self, entry: u32, mark: u8) -> u8 {
+        let marks = &mut self.0[entry as usize];
+        std::mem::replace(marks, *marks | mark)
+    }
 }
 
 impl Index {
@@ -64,29 +80,23 @@ impl Index {
     /// Whether each row has its key's stored fingerprint. A loop of its own lets the cache misses overlap.
     pub(super) fn matches(&self, found: &[Found], fingerprints: &[u64]) -> Vec<bool> {
         let matches = |(found, &fingerprint): (&Found, &u64)| match *found {
-            Found::Entry(entry) => {
-                (self.fingerprints[entry as usize] == fingerprint)
-                    & (fingerprint != NO_FINGERPRINT)
-                    & (self.marks[entry as usize].load(Relaxed) & CONTESTED == 0)
-            }
+            Found::Entry(entry) => (self.fingerprints[entry as usize] == fingerprint) & (fingerprint != NO_FINGERPRINT),
             _ => false,
         };
         found.iter().zip(fingerprints).map(matches).collect()
     }
 
-    /// Returns the marks that the entry had before.
-    pub(super) fn mark(&self, entry: u32, mark: u8) -> u8 {
-        self.marks[entry as usize].fetch_or(mark, Relaxed)
+    pub(super) fn marks(&self) -> Marks<'_> {
+        Marks(self.marks.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// If some key had one row matched and another staged, prepares for a second read in which SQL sees both.
-    pub(super) fn restart_if_contested(&mut self) -> bool {
+    pub(super) fn restart_if_contested(&self) -> bool {
         let contested = |marks: u8| marks & (MATCHED | STAGED) == MATCHED | STAGED;
-        let any = self.marks.iter_mut().any(|marks| contested(*marks.get_mut()));
+        let Marks(mut all) = self.marks();
+        let any = all.iter().fold(false, |any, marks| any | contested(*marks));
         if any {
-            for marks in self.marks.iter_mut().map(AtomicU8::get_mut) {
-                *marks = if contested(*marks) { CONTESTED } else { *marks & CONTESTED };
-            }
+            all.iter_mut().for_each(|marks| *marks = if contested(*marks) { CONTESTED } else { *marks & CONTESTED });
         }
         any
     }
@@ -95,12 +105,10 @@ impl Index {
     /// Zero stands for NULL.
     pub(super) fn add_unmatched(&self, met: &mut Vec<u64>, most: usize) {
         met.extend([0, NO_FINGERPRINT]);
-        for (fingerprint, marks) in self.fingerprints.iter().zip(&self.marks) {
-            let marks = marks.load(Relaxed);
-            if (marks == 0 || marks & STAGED != 0) && *fingerprint != VACANT && met.len() <= most {
-                met.push(*fingerprint);
-            }
-        }
+        let Marks(all) = self.marks();
+        let unmatched = all.iter().positions(|marks| *marks == 0 || marks & STAGED != 0);
+        let stored = unmatched.map(|entry| self.fingerprints[entry]).filter(|fingerprint| *fingerprint != VACANT);
+        met.extend(stored.take((most + 1).saturating_sub(met.len())));
     }
 
     /// Hands over, in batches, the keys that the input should have had and did not. Returns how many it should have had.
@@ -109,15 +117,14 @@ impl Index {
         scope: &HashSet<u64>,
         mut each: impl FnMut(Vec<ArrayRef>) -> Result<()>,
     ) -> Result<u64> {
-        let (mut covered, mut unseen) = (0, Vec::new());
-        for (entry, (fingerprint, marks)) in self.fingerprints.iter().zip(&self.marks).enumerate() {
-            if *fingerprint != VACANT && self.scopes.get(entry).is_none_or(|hash| scope.contains(hash)) {
-                covered += 1;
-                if marks.load(Relaxed) == 0 {
-                    unseen.push(entry as u32);
-                }
-            }
-        }
+        let Marks(all) = self.marks();
+        let is_due = |entry: &usize| {
+            self.fingerprints[*entry] != VACANT && self.scopes.get(*entry).is_none_or(|hash| scope.contains(hash))
+        };
+        let unseen = memchr::memchr_iter(0, &all).filter(is_due).map(|entry| entry as u32).collect_vec();
+        let seen = all.len() - memchr::memchr_iter(0, &all).count();
+        let moved_in = self.scopes.iter().zip(&*all).filter(|(hash, marks)| **marks != 0 && !scope.contains(hash));
+        let covered = (seen - moved_in.count() + unseen.len()) as u64;
         for entries in unseen.chunks(hashed::PAGE) {
             each(match &self.keys {
                 Keys::Counted(keys) => vec![keys.at(entries)?],
