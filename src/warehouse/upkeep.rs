@@ -1,6 +1,6 @@
 //! How much work a checkpoint does.
 //!
-//! A night's changes make a small row group in each table. Compressing its text and merging it into its neighbour
+//! A night's changes make a small row group in each table. Compressing it and merging it into its neighbour
 //! takes a third of the night's time, and the next night would do both again. So they wait for every seventh.
 
 use super::{Table, Warehouse, ledger};
@@ -28,17 +28,17 @@ impl Warehouse {
         }
         if self.count(&format!("SELECT count(*) FROM _annals.runs WHERE {changed}"))? % RUNS_BETWEEN_MERGES == 0 {
             self.upkeep.set(Upkeep::Due);
-            return self.execute("RESET max_vacuum_tasks; RESET disabled_compression_methods");
+            return self.execute("RESET max_vacuum_tasks; RESET force_compression");
         }
         self.upkeep.set(Upkeep::Deferred);
-        let skipped = if rows <= FEW_ROWS { "dict_fsst" } else { "" };
-        self.execute(&format!("SET max_vacuum_tasks = 0; SET disabled_compression_methods = '{skipped}'"))
+        let method = if rows <= FEW_ROWS { "uncompressed" } else { "auto" };
+        self.execute(&format!("SET max_vacuum_tasks = 0; SET force_compression = '{method}'"))
     }
 
     /// Comes before a run, whose rows may be many.
     pub(super) fn compress_again(&self) -> Result<()> {
         match self.upkeep.get() {
-            Upkeep::Deferred => self.execute("RESET disabled_compression_methods"),
+            Upkeep::Deferred => self.execute("RESET force_compression"),
             _ => Ok(()),
         }
     }
