@@ -305,6 +305,10 @@ choice! {
 }
 
 impl Settings {
+    pub(crate) fn name_in_source<'a>(&'a self, table: &'a str) -> &'a str {
+        self.from.as_deref().unwrap_or(table)
+    }
+
     /// These settings, with `fallback`'s wherever they are silent.
     pub(crate) fn or(&self, fallback: &Self) -> Self {
         let mut merged = fallback.to_json();

@@ -80,7 +80,7 @@ impl Connections {
 
 pub(super) fn start(table: &str, settings: &Settings) -> Attempt {
     let polled = settings.capture.is_some_and(|capture| capture != Capture::Snapshot);
-    Attempt::new(table, settings.from.as_deref().unwrap_or(table), if polled { Kind::Poll } else { Kind::Snapshot })
+    Attempt::new(table, settings.name_in_source(table), if polled { Kind::Poll } else { Kind::Snapshot })
 }
 
 pub(super) fn run(

@@ -43,7 +43,7 @@ impl<'a> TableRead<'a> {
 
     /// The same in a view that is open already.
     pub(crate) fn in_view(database: &'a mut dyn Database, tables: &[Listed], plan: &'a Plan) -> Result<Self> {
-        let name = plan.settings.from.as_deref().unwrap_or(&plan.table);
+        let name = plan.settings.name_in_source(&plan.table);
         let table = plan.settings.query.is_none().then(|| catalogue::find(tables, name).cloned()).transpose()?;
         let relation =
             table.as_ref().map_or(Relation::Query(plan.settings.query.as_deref().unwrap_or_default()), Relation::Table);

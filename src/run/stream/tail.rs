@@ -98,7 +98,7 @@ impl<'a> Tail<'a> {
         let (listed, mut plans) = (catalogue::tables(log.database())?, plans.iter());
         let watched = self.each(desk, |table| {
             let plan = plans.next().ok_or_else(|| Error::failed("a table has no plan"))?;
-            let found = catalogue::find(&listed, table.settings.from.as_deref().unwrap_or(&plan.table))?;
+            let found = catalogue::find(&listed, table.settings.name_in_source(&plan.table))?;
             let watched = log.watch(catalogue::loggable(found)?, plan)?;
             let dropped =
                 |first: &Place| table.position.as_ref().is_some_and(|position| position.cursor.place < *first);

@@ -92,7 +92,7 @@ impl<'a> Tailed<'a> {
     }
 
     fn start(&self, session: &Session, kind: Kind) -> Result<(Target, Attempt)> {
-        let mut attempt = Attempt::new(self.name, self.settings.from.as_deref().unwrap_or(self.name), kind);
+        let mut attempt = Attempt::new(self.name, self.settings.name_in_source(self.name), kind);
         attempt.report.run = ledger::next_run(session.warehouse)?;
         Ok((Target::resolve(session.warehouse, self.name, self.settings, true)?, attempt))
     }

@@ -51,7 +51,7 @@ impl<'a> Topic<'a> {
     }
 
     fn topic(&self) -> &'a str {
-        self.settings.from.as_deref().unwrap_or(self.name)
+        self.settings.name_in_source(self.name)
     }
 
     /// Where to read each partition from. One that is new to a table that has begun is read whole.
