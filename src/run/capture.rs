@@ -84,7 +84,19 @@ fn act(action: Action, name: &str, settings: Settings, server: &Server) -> Resul
     };
     // MySQL commits each statement by itself. Running the command again completes what a failure left.
     database.apply(&statements).map_err(|error| error.with_hint(RIGHTS))?;
-    Ok(format!("The change log of {name} {done}.\n"))
+    let mut said = format!("The change log of {name} {done}.\n");
+    // Not dropped unasked, since another table or warehouse may read it. A server unfit for a slot has none.
+    if action == Action::Uninstall
+        && matches!(server.address, Address::Postgres(_))
+        && let Ok(slot) = Slot::of(&mut *database, server)
+        && slot.publishes(&mut *database, catalogue::find(&tables, plan.settings.name_in_source(name))?)?
+    {
+        said += &format!(
+            "It is still in the publication {}, whose slot holds WAL. To take it out, run this with capture = \"log\".\n",
+            slot.name
+        );
+    }
+    Ok(said)
 }
 
 /// What changes a whole server is left to its administrator.
@@ -108,7 +120,7 @@ fn statement_log(action: Action, server: &Server) -> Result<String> {
 /// `whole` says that the tables are all of the source's.
 fn act_on_log(action: Action, server: &Server, plans: &[&Plan], whole: bool) -> Result<String> {
     if matches!(server.address, Address::Odbc(..)) {
-        let tables = plans.iter().map(|plan| plan.settings.from.as_deref().unwrap_or(&plan.table)).collect_vec();
+        let tables = plans.iter().map(|plan| plan.settings.name_in_source(&plan.table)).collect_vec();
         return only_printed(action, || database::log_installation(server, &tables));
     }
     if !matches!(server.address, Address::Postgres(_)) {
@@ -124,7 +136,7 @@ fn act_on_log(action: Action, server: &Server, plans: &[&Plan], whole: bool) -> 
     let Connection { mut database, tables, .. } = Connection::open(server, Access::Write)?;
     let (slot, database) = (Slot::of(&mut *database, server)?, &mut *database);
     let find = |plan: &&'_ Plan| {
-        let found = catalogue::find(&tables, plan.settings.from.as_deref().unwrap_or(&plan.table));
+        let found = catalogue::find(&tables, plan.settings.name_in_source(&plan.table));
         found.and_then(catalogue::loggable).map_err(|error| error.about(&plan.table))
     };
     let listed: Vec<_> = plans.iter().filter(|_| !(whole && action == Action::Uninstall)).map(find).try_collect()?;

@@ -51,6 +51,22 @@ fn a_slot_is_installed_shown_lost_renewed_and_removed() {
 }
 
 #[test]
+fn uninstalling_a_table_that_has_left_the_log_says_that_its_slot_remains() {
+    for source in postgres() {
+        let slots = || source.select("SELECT count(*) FROM pg_replication_slots WHERE database = current_database()");
+        started(&source, "");
+        source.configure("[tables.t]\ncapture = 'snapshot'");
+        assert!(source.ok("capture uninstall t").stdout.contains("still in the publication annals_"));
+        assert_eq!(slots(), "1");
+
+        source.configure("[tables.t]\ncapture = 'log'").ok("capture uninstall t");
+        assert_eq!(slots(), "0");
+        source.configure("[tables.t]\ncapture = 'snapshot'");
+        assert_eq!(source.ok("capture uninstall t").stdout, "The change log of t is removed.\n");
+    }
+}
+
+#[test]
 fn a_table_that_postgres_cannot_log_is_not_published() {
     for source in postgres() {
         source.execute("CREATE TABLE t (id int, v text, twice int GENERATED ALWAYS AS (id * 2) STORED); INSERT INTO t VALUES (1, 'A')");

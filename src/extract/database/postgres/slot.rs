@@ -20,6 +20,10 @@ pub(super) struct SlotState {
     pub(super) lost: bool,
 }
 
+fn names(published: &TextRow, table: &Listed) -> bool {
+    table.schema == published.text(0) && table.name == published.text(1)
+}
+
 impl Slot {
     pub(crate) fn of(database: &mut dyn Database, server: &Server) -> Result<Self> {
         let facts = database.one(
@@ -97,13 +101,19 @@ impl Slot {
         Ok([statements, self.creation(database)?].concat())
     }
 
+    fn published(&self, database: &mut dyn Database) -> Result<Vec<TextRow>> {
+        database
+            .texts(&format!("SELECT schemaname, tablename FROM pg_publication_tables WHERE pubname = '{}'", self.name))
+    }
+
+    pub(crate) fn publishes(&self, database: &mut dyn Database, table: &Listed) -> Result<bool> {
+        Ok(self.published(database)?.iter().any(|row| names(row, table)))
+    }
+
     /// With tables, the statements that stop publishing those. With none, those that drop all.
     pub(crate) fn removal(&self, database: &mut dyn Database, tables: &[&Listed]) -> Result<Vec<String>> {
-        let name = &self.name;
-        let published = database
-            .texts(&format!("SELECT schemaname, tablename FROM pg_publication_tables WHERE pubname = '{name}'"))?;
-        let is_named =
-            |row: &&TextRow| tables.iter().any(|table| table.schema == row.text(0) && table.name == row.text(1));
+        let (name, published) = (&self.name, self.published(database)?);
+        let is_named = |row: &&TextRow| tables.iter().any(|table| names(row, table));
         if tables.is_empty() || published.iter().all(|row| is_named(&row)) {
             return Ok(vec![self.drop_slot(), format!("DROP PUBLICATION IF EXISTS \"{name}\"")]);
         }
