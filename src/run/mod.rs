@@ -82,7 +82,13 @@ impl Annals {
 
     /// Reads tables that follow no log or topic.
     fn read_each(&self, session: &Session, tables: &[&Sourced], full: bool) -> Result<Vec<RunReport>> {
-        let (mut connections, mut ahead) = (source::Connections::default(), ahead::Ahead::read(session.warehouse)?);
+        let first = match tables.first() {
+            Some((_, _, Location::Database(server))) => Some(server),
+            _ => None,
+        };
+        let (mut connections, ahead) =
+            source::Connections::opened_during(first, || ahead::Ahead::read(session.warehouse));
+        let mut ahead = ahead?;
         let reports = tables.iter().flat_map(|(name, settings, location)| match location {
             Location::Folder(folder) => {
                 engine::around(session, (name, settings, true), || folder::run(session, name, settings, folder))

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chrono_tz::Tz;
@@ -33,7 +33,7 @@ pub(super) struct Connection {
     /// The warnings about the whole source that have been given.
     said: Vec<String>,
     /// What was last read of the statement log, which the next table most likely needs too.
-    pub(super) statements: Option<(Extent, Rc<[Logged]>)>,
+    pub(super) statements: Option<(Extent, Arc<[Logged]>)>,
 }
 
 impl Connection {
@@ -64,12 +64,22 @@ impl Connection {
 pub(super) struct Connections(HashMap<String, Result<Connection>>);
 
 impl Connections {
+    /// Connects to `server`, which is mostly waiting, while this thread does other `work`.
+    pub(super) fn opened_during<T>(server: Option<&Server>, work: impl FnOnce() -> T) -> (Self, T) {
+        std::thread::scope(|scope| {
+            let opening = server.map(|server| scope.spawn(|| (server.name.clone(), Self::open(server))));
+            let done = work();
+            (Self(opening.into_iter().flat_map(|thread| thread.join()).collect()), done)
+        })
+    }
+
+    fn open(server: &Server) -> Result<Connection> {
+        Connection::open(server, Access::Read).map_err(Error::lasting)
+    }
+
     /// A failure leaves the connection in a state that nobody knows, so it is dropped.
     pub(super) fn with<T>(&mut self, server: &Server, work: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
-        let connection = self
-            .0
-            .entry(server.name.clone())
-            .or_insert_with(|| Connection::open(server, Access::Read).map_err(Error::lasting));
+        let connection = self.0.entry(server.name.clone()).or_insert_with(|| Self::open(server));
         let outcome = work(connection.as_mut().map_err(|error| error.clone())?);
         if outcome.is_err() {
             self.0.remove(&server.name);

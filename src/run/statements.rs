@@ -1,6 +1,6 @@
 //! What a poll under `statements` capture does before it reads its table.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::audit;
 use super::cursor::Cursor;
@@ -20,7 +20,7 @@ pub(super) fn since(
     (connection, server, log): (&mut Connection, &Server, &HistoryLog),
     (plan, stored, next): (&Plan, Option<&Position<Cursor>>, &mut Cursor),
     (report, warnings): (&RunReport, &mut Vec<String>),
-) -> Result<Option<Rc<[Logged]>>> {
+) -> Result<Option<Arc<[Logged]>>> {
     let bound = stored.and_then(|stored| stored.cursor.settled_number(stored.last_load, plan));
     let mut read = log.begin(&mut *connection.database, &connection.tables)?;
     // If the last entry that was read is gone, later ones may be too. If another has its number, the log was reset.

@@ -39,7 +39,7 @@ use crate::value::{ColumnType, Spelling};
 use crate::warehouse::Access;
 
 /// A connection to a database.
-pub(crate) trait Database {
+pub(crate) trait Database: Send {
     fn dialect(&self) -> &'static dyn Dialect;
 
     /// Runs statements, and returns every value as text.
