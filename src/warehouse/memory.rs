@@ -43,5 +43,6 @@ pub(crate) fn longest_texts<'a>(columns: impl IntoIterator<Item = &'a Column>) -
     let texts = columns.into_iter().filter(|column| column.column_type.arrow().primitive_width().is_none());
     let longest =
         |column: &Column| format!("CAST(CAST(stats({}) AS JSON) ->> 'max_string_length' AS UBIGINT), ", column.of("s"));
-    format!("list_sum([{} 0])", texts.map(longest).format(""))
+    // `list_sum` is a macro, and DuckDB takes 4 ms to parse it.
+    format!("list_aggr([{} 0], 'sum')", texts.map(longest).format(""))
 }
