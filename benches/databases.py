@@ -1,4 +1,4 @@
-"""Reading from Postgres and MariaDB, whose URLs scripts/with-servers.sh gives."""
+"""Reading from Postgres, MariaDB and MySQL, whose URLs scripts/with-servers.sh gives."""
 
 import os
 import subprocess
@@ -7,7 +7,21 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from loaders import annals
-from measure import ANNALS, REPEATS, ROOT, ROWS, Command, Cost, compare, fresh, medians, report, require, run
+from measure import (
+    ANNALS,
+    CLOSE_REPEATS,
+    REPEATS,
+    ROOT,
+    ROWS,
+    Command,
+    Cost,
+    compare,
+    fresh,
+    medians,
+    report,
+    require,
+    run,
+)
 from workload import COLUMNS, connect, digest, two_days
 
 DEFINITION = ", ".join(f"{name} {kind}" for name, kind in COLUMNS.items())
@@ -23,8 +37,8 @@ def psql(*statements: str) -> Command:
     return ["psql", *options, url("postgres")]
 
 
-def mariadb(*options: str) -> Command:
-    port = urlsplit(url("mariadb")).port
+def mariadb(*options: str, scheme: str = "mariadb") -> Command:
+    port = urlsplit(url(scheme)).port
     return ["mariadb", "--no-defaults", "--host=127.0.0.1", f"--port={port}", "--user=root", *options]
 
 
@@ -76,22 +90,24 @@ def postgres() -> None:
     unchanged("Postgres, an unchanged snapshot, against psql's binary COPY", url("postgres"), file, copy)
 
 
-def fill_mariadb(database: str, table: str) -> Path:
+def fill_mariadb(database: str, table: str, scheme: str = "mariadb") -> Path:
     file = two_days("csv", ROWS // 5, suffix="csv").files[0]
     fields = ", ".join(COLUMNS).replace("active", "@active")
-    fill = f"""SET sql_log_bin = 0; CREATE DATABASE {database}; USE {database};
+    fill = f"""SET GLOBAL local_infile = 1; SET sql_log_bin = 0; CREATE DATABASE {database}; USE {database};
         CREATE TABLE {table} ({DEFINITION.replace("TIMESTAMP", "DATETIME")}, PRIMARY KEY (id));
         LOAD DATA LOCAL INFILE '{file}' INTO TABLE {table} FIELDS TERMINATED BY ',' IGNORE 1 LINES ({fields})
         SET active = @active = 'true'"""
-    execute(mariadb("--local-infile", f"--execute={fill}"))
+    execute(mariadb("--local-infile", f"--execute={fill}", scheme=scheme))
     return file
 
 
 def mysql() -> None:
-    file = fill_mariadb("shop", "customers")
-    # Both use TLS, as annals does wherever the server offers it.
-    select = mariadb("--ssl", "--quick", "--execute=SELECT * FROM shop.customers")
-    unchanged("MariaDB, an unchanged snapshot, against `mysql --quick`", f"{url('mariadb')}/shop", file, select)
+    for server in ("MariaDB", "MySQL") if os.environ.get("MYSQLD") else ("MariaDB",):
+        scheme = server.lower()
+        file = fill_mariadb("shop", "customers", scheme)
+        # Both use TLS, as annals does wherever the server offers it.
+        select = mariadb("--ssl", "--quick", "--execute=SELECT * FROM shop.customers", scheme=scheme)
+        unchanged(f"{server}, an unchanged snapshot, against `mysql --quick`", f"{url(scheme)}/shop", file, select)
 
 
 def delta() -> None:
@@ -103,7 +119,8 @@ def delta() -> None:
     execute(psql(f"UPDATE polled SET score = score + 1, {stamp} WHERE id IN ({scattered})"))
     days = two_days("plain", ROWS)
     annals().first(days)
-    poll, snapshot = medians(REPEATS, partial(next_run, folder, "polled", 1000, 1000), partial(annals().second, days))
+    polled = partial(next_run, folder, "polled", 1000, 1000)
+    poll, snapshot = medians(CLOSE_REPEATS, polled, partial(annals().second, days))
     compare("A poll of 1,000 scattered rows, against day 2", poll, snapshot, 0.25)
 
 

@@ -14,6 +14,8 @@ ANNALS = Path(os.environ.get("ANNALS", "target/release/annals")).resolve()
 ROOT = Path(os.environ["BENCH_DIR"]).resolve()
 ROWS = int(os.environ.get("BENCH_ROWS", 5_000_000))
 REPEATS = int(os.environ.get("BENCH_REPEATS", 5))
+# For a figure so close to its target that medians of five put it on either side from one run to the next.
+CLOSE_REPEATS = 3 * REPEATS
 
 Command = Sequence[str | Path]
 

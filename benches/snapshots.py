@@ -3,12 +3,10 @@
 from functools import partial
 
 from loaders import BY_HAND, DBT, DLT, SQLMESH, Loader, annals, on_spark
-from measure import REPEATS, ROWS, Cost, compare, medians, report
+from measure import CLOSE_REPEATS, REPEATS, ROWS, Cost, compare, medians, report
 from workload import Days, two_days
 
 UUID = "CAST(CAST(md5('key' || id) AS UUID) AS TEXT) AS id"
-# The SQL is so close that medians of five put a figure on either side of its target from one run to the next.
-CLOSE_REPEATS = 3 * REPEATS
 
 
 def day_two(days: Days, *loaders: Loader, repeats: int = REPEATS) -> list[Cost]:
