@@ -3,8 +3,6 @@
 //! If there are any, it leaves the temporary table `prior`: for each incoming row whose key was live, the segment then in force.
 //! If a key has several, it also leaves `steps`: how each row differs from the one before, with `k` for its key's first.
 
-use itertools::Itertools;
-
 use super::{Observing, Staged};
 use crate::error::Result;
 use crate::time::Time;
@@ -114,9 +112,12 @@ fn sieve(warehouse: &Warehouse, table: &Table, staged: &Staged) -> Result<String
 }
 
 pub(super) fn sieve_of_keys(warehouse: &Warehouse, table: &Table) -> Result<String> {
-    let hashes = || table.key().into_iter().map(|column| format!("hash({})", column.of("s")));
-    let numbers = warehouse.numbers(&format!("SELECT {} FROM incoming s", hashes().join(", ")))?;
-    Ok(warehouse.sieve(&numbers, hashes()))
+    let values = match table.key()[..] {
+        [only] if only.column_type.fits_bigint() => vec![format!("CAST({} AS BIGINT)", only.of("s"))],
+        ref key => key.iter().map(|column| format!("hash({})", column.of("s"))).collect(),
+    };
+    let numbers = warehouse.numbers(&format!("SELECT {} FROM incoming s", values.join(", ")))?;
+    Ok(warehouse.sieve(&numbers, values))
 }
 
 fn count(warehouse: &Warehouse) -> Result<Changes> {

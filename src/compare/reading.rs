@@ -133,7 +133,9 @@ impl Comparison<'_> {
             };
             if let Some(index) = index {
                 reading.spared.extend(pass.spare_quarantined(table, &index)?);
-                index.add_unmatched(reading.met.get_or_insert_default(), MOST_NUMBERS);
+                if !layout.as_ref().is_some_and(|layout| layout.is_sieved_by_key) {
+                    index.add_unmatched(reading.met.get_or_insert_default(), MOST_NUMBERS);
+                }
                 let scope = std::mem::take(&mut pass.scope_hashes);
                 reading.covered +=
                     index.unseen(&scope, |keys| pass.stage_absent(warehouse, table, keys, self.observing.time()))?;

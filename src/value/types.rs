@@ -45,6 +45,10 @@ impl ColumnType {
         (digits <= MAX_DIGITS).then_some(Decimal { precision: if digits <= 18 { 18 } else { MAX_DIGITS }, scale })
     }
 
+    pub(crate) fn fits_bigint(self) -> bool {
+        matches!(self, Integer { bits, signed } if signed || bits < 64)
+    }
+
     pub(crate) fn is_exact_number(self) -> bool {
         matches!(self, Integer { .. } | Decimal { .. })
     }

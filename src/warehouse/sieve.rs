@@ -1,14 +1,13 @@
-//! A Bloom filter that DuckDB applies while it scans, so that it decodes the other columns of few rows.
-//! It stands in for DuckDB's own, which `connect` turns off.
+//! A set of numbers that DuckDB consults while it scans, so that it decodes the other columns of few rows.
+//! It stands in for DuckDB's Bloom filter, which `connect` turns off.
 
 use std::error::Error;
 use std::sync::{Arc, PoisonError, RwLock};
 
-use arrow::array::AsArray;
-use arrow::datatypes::UInt64Type;
 use duckdb::core::{DataChunkHandle, LogicalTypeId};
 use duckdb::vscalar::{ScalarFunctionSignature, VScalar};
 use duckdb::vtab::arrow::WritableVector;
+use itertools::Itertools;
 
 use super::{Table, Warehouse, vectors};
 use crate::error::Result;
@@ -18,9 +17,38 @@ pub(super) const FUNCTION: &str = "_annals_sieve";
 pub(crate) const MOST_NUMBERS: usize = 4 << 20;
 /// A row that passes by mistake has its neighbours decoded too, so even a few numbers get a wide sieve.
 const FEWEST_WORDS: usize = 4096;
+/// Numbers that lie this close get a bit each, in 8 MiB at most. Ids are mostly stored in order, so a scan then reads
+/// the bits in order too.
+const WIDEST_EXACT: u64 = 1 << 26;
 
 #[derive(Clone, Default)]
-pub(super) struct Sieve(Arc<RwLock<Vec<u64>>>);
+pub(super) struct Sieve(Arc<RwLock<Mesh>>);
+
+#[derive(Default)]
+struct Mesh {
+    words: Vec<u64>,
+    /// If there is one, each number from this one on has a bit of its own. Otherwise the words are a Bloom filter.
+    least: Option<u64>,
+}
+
+impl Mesh {
+    fn of(numbers: &[u64]) -> Self {
+        let range = numbers.iter().map(|number| number.cast_signed()).minmax().into_option();
+        if let Some((least, greatest)) = range.filter(|(least, greatest)| greatest.abs_diff(*least) < WIDEST_EXACT) {
+            let mut words = vec![0; greatest.abs_diff(least) as usize / 64 + 1];
+            for offset in numbers.iter().map(|number| number.wrapping_sub(least.cast_unsigned())) {
+                words[offset as usize / 64] |= 1 << (offset % 64);
+            }
+            return Self { words, least: Some(least.cast_unsigned()) };
+        }
+        let mut words = vec![0; (numbers.len() * 2 / 3).next_power_of_two().max(FEWEST_WORDS)];
+        for number in numbers {
+            let (word, bits) = place(*number, words.len().ilog2());
+            words[word] |= bits;
+        }
+        Self { words, least: None }
+    }
+}
 
 /// The word that a number falls in, and the three bits that it sets there. There are two to the power of `size` words.
 fn place(number: u64, size: u32) -> (usize, u64) {
@@ -33,16 +61,23 @@ impl VScalar for Sieve {
     type State = Self;
 
     fn invoke(
-        Self(words): &Self,
+        Self(mesh): &Self,
         input: &mut DataChunkHandle,
         output: &mut dyn WritableVector,
     ) -> Result<(), Box<dyn Error>> {
-        let words = words.read().unwrap_or_else(PoisonError::into_inner);
-        let (words, size) = (words.as_slice(), words.len().max(FEWEST_WORDS).ilog2());
-        vectors::judge(input, output.flat_vector(), |number| {
-            let (word, bits) = place(number, size);
-            words.get(word).is_some_and(|word| word & bits == bits)
-        })
+        let mesh = mesh.read().unwrap_or_else(PoisonError::into_inner);
+        let (words, size) = (mesh.words.as_slice(), mesh.words.len().max(FEWEST_WORDS).ilog2());
+        let has = |word: usize, bits: u64| words.get(word).is_some_and(|word| word & bits == bits);
+        match mesh.least {
+            Some(least) => vectors::judge(input, output.flat_vector(), |number| {
+                let offset = number.wrapping_sub(least);
+                has((offset / 64) as usize, 1 << (offset % 64))
+            }),
+            None => vectors::judge(input, output.flat_vector(), |number| {
+                let (word, bits) = place(number, size);
+                has(word, bits)
+            }),
+        }
     }
 
     fn signatures() -> Vec<ScalarFunctionSignature> {
@@ -59,12 +94,7 @@ impl Warehouse {
         if numbers.len() > MOST_NUMBERS {
             return "true".into();
         }
-        let mut words = vec![0; (numbers.len() * 2 / 3).next_power_of_two().max(FEWEST_WORDS)];
-        for number in numbers {
-            let (word, bits) = place(*number, words.len().ilog2());
-            words[word] |= bits;
-        }
-        *self.sieve.0.write().unwrap_or_else(PoisonError::into_inner) = words;
+        *self.sieve.0.write().unwrap_or_else(PoisonError::into_inner) = Mesh::of(numbers);
         crate::sql::all(values.into_iter().map(|value| format!("{FUNCTION}({value})")))
     }
 
@@ -73,16 +103,19 @@ impl Warehouse {
         // Without a sieve, DuckDB looks up the id of every row of the table among the query's.
         let is_likely = match self.is_on_spark() {
             true => "true".into(),
-            false => self.sieve(&self.numbers(&format!("SELECT row_id::UBIGINT FROM ({query})"))?, ["rowid".into()]),
+            false => self.sieve(&self.numbers(&format!("SELECT row_id FROM ({query})"))?, ["rowid".into()]),
         };
         self.execute(&format!("DELETE FROM {} WHERE {is_likely} AND rowid IN ({query})", table.open()))
     }
 
-    /// The numbers for a sieve, from a query whose columns are UBIGINT.
+    /// The numbers for a sieve, from a query whose columns are BIGINT or UBIGINT.
     pub(crate) fn numbers(&self, sql: &str) -> Result<Vec<u64>> {
         let mut numbers = Vec::new();
         self.stream(&format!("{sql} LIMIT {MOST_NUMBERS} + 1"), |batch| {
-            batch.columns().iter().for_each(|column| numbers.extend(column.as_primitive::<UInt64Type>().values()));
+            batch
+                .columns()
+                .iter()
+                .for_each(|column| numbers.extend(&column.to_data().buffer::<u64>(0)[..column.len()]));
             Ok(())
         })?;
         Ok(numbers)

@@ -1,6 +1,6 @@
 //! Chooses the index's form and how many shares it needs to fit in memory, and reads a share from the warehouse.
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt64Array};
 use arrow::compute::BatchCoalescer;
 use arrow::datatypes::{Int64Type, UInt64Type};
 use itertools::Itertools;
@@ -31,6 +31,8 @@ pub(in crate::compare) struct Layout {
     /// The input is read once for each.
     pub(in crate::compare) shares: u64,
     bytes_a_share: u64,
+    /// Keys that count up find their open rows faster than fingerprints do. In the past, a key has too many rows.
+    pub(in crate::compare) is_sieved_by_key: bool,
 }
 
 impl Layout {
@@ -68,7 +70,8 @@ impl Layout {
         let shares =
             if counted.is_some() { 1 } else { bytes.div_ceil(budget).max(count.div_ceil(MOST_ENTRIES)).max(1) };
         let owned = |columns: &[&Column]| columns.iter().copied().cloned().collect();
-        Ok(Self { key: owned(&key), scope: owned(scope), rows, counted, shares, bytes_a_share: bytes / shares })
+        let (bytes_a_share, is_sieved_by_key) = (bytes / shares, counted.is_some() && at.is_none());
+        Ok(Self { key: owned(&key), scope: owned(scope), rows, counted, shares, bytes_a_share, is_sieved_by_key })
     }
 
     pub(in crate::compare) fn load(&self, warehouse: &Warehouse, share: u64) -> Result<Index> {
@@ -128,14 +131,18 @@ impl Layout {
     ) -> Result<()> {
         let (columns, scope) = (|| self.key.iter().chain(&self.scope), self.scope.iter().collect_vec());
         let list = columns().map(|column| column.of("s")).join(", ");
-        let sql = format!("SELECT {list}, coalesce(fingerprint, 0::UBIGINT) FROM {}", self.rows);
+        let sql = format!("SELECT {list}, fingerprint FROM {}", self.rows);
         let read = |batch: RecordBatch| {
             let typed = columns().zip(batch.columns());
             let mut arrays: Vec<_> = typed.map(|(column, array)| normalize(array, column.column_type)).try_collect()?;
-            let stored = batch.column(arrays.len()).as_primitive::<UInt64Type>();
+            let mut stored = batch.column(arrays.len()).as_primitive::<UInt64Type>().clone();
+            // `coalesce` would copy every value, and few are NULL.
+            if stored.null_count() > 0 {
+                stored = stored.iter().map(Option::unwrap_or_default).collect_vec().into();
+            }
             let scoped = if scope.is_empty() { 0 } else { batch.num_rows() };
             let hashes = fingerprints(&cells_of(&scope, &arrays.split_off(self.key.len())), scoped);
-            each(arrays, stored, hashes)
+            each(arrays, &stored, hashes)
         };
         warehouse.unordered(|| warehouse.stream(&sql, read).map(drop))
     }
