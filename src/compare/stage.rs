@@ -63,12 +63,14 @@ impl Pass {
             unflushed += rows.num_rows();
             incoming.append_record_batch(rows).or_fail(STAGING)?;
             if unflushed >= MOST_UNFLUSHED {
+                warehouse.use_threads_for(unflushed as u64)?;
                 unflushed = 0;
                 incoming.flush().or_fail(STAGING)?;
             }
             Ok(())
         })?;
         incoming.flush().or_fail(STAGING)?;
+        warehouse.use_all_threads()?;
         Ok(pass)
     }
 

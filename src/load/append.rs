@@ -13,6 +13,8 @@ pub(crate) fn append(
     staged: &Staged,
 ) -> Result<()> {
     let [open, closed, _] = table.storage();
+    warehouse.delete_open(table, "SELECT row_id FROM prior WHERE differs")?;
+    warehouse.use_threads_for(staged.rows)?;
     warehouse.execute(&format!(
         "INSERT INTO {closed} BY NAME
          SELECT {old}, observed_at, valid_from, version_id, run, fingerprint,
@@ -20,7 +22,6 @@ pub(crate) fn append(
          FROM prior p WHERE differs",
         old = table.all("p")
     ))?;
-    warehouse.delete_open(table, "SELECT row_id FROM prior WHERE differs")?;
     warehouse.execute(&format!(
         "INSERT INTO {open} BY NAME
          SELECT {new}, i.observed_at, i.fingerprint, {run} AS run,
@@ -30,6 +31,7 @@ pub(crate) fn append(
         new = table.all("i"),
         first_id = table.next_version_id
     ))?;
+    warehouse.use_all_threads()?;
     table.next_version_id += staged.rows as i64;
     if observing.is_snapshot() {
         return Ok(());

@@ -88,11 +88,4 @@ impl Warehouse {
             stored.and(producer.join().unwrap_or_else(|_| Err(stopped())))
         })
     }
-
-    /// Lets DuckDB insert or stream rows on all cores, in any order.
-    pub(crate) fn unordered(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
-        self.execute("SET preserve_insertion_order = false")?;
-        work()?;
-        self.execute("RESET preserve_insertion_order")
-    }
 }

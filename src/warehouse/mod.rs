@@ -16,6 +16,7 @@ pub(crate) mod sieve;
 pub(crate) mod snapshots;
 pub(crate) mod statements;
 mod table;
+mod threads;
 pub(crate) mod typed_key;
 mod upkeep;
 mod vectors;
@@ -44,6 +45,7 @@ pub(crate) struct Warehouse {
     /// In bytes, for DuckDB and the index together.
     pub(crate) memory_limit: u64,
     lent: Cell<u64>,
+    is_alone: Cell<bool>,
     /// The ledger's, if this connection has written it and not rolled back since.
     last_run: Cell<Option<i64>>,
     sieve: sieve::Sieve,
@@ -144,7 +146,7 @@ impl Warehouse {
         // A commit that failed has ended the transaction already, and nothing else can be done about an error here.
         let _ = self.execute("ROLLBACK");
         let _ = self.execute("RESET preserve_insertion_order");
-        let _ = self.lend_memory(0);
+        let _ = (self.lend_memory(0), self.use_all_threads());
     }
 
     /// Commits `work` if it succeeds and this is no dry run.

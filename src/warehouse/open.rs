@@ -125,6 +125,7 @@ impl Warehouse {
             threads,
             memory_limit: 0,
             lent: 0.into(),
+            is_alone: false.into(),
             last_run: None.into(),
             sieve,
             upkeep: Default::default(),

@@ -1,0 +1,38 @@
+//! How many threads DuckDB has at each step.
+//!
+//! With several, an insert of less than a row group is stored twice: by the thread that read it, and again when the
+//! threads' rows are merged. With one, it is stored once, and no other thread spins while it waits.
+
+use std::ops::Range;
+
+use super::Warehouse;
+use crate::error::Result;
+
+/// For fewer rows, stopping the threads costs more than it saves. More fill a row group, which is merged as it is.
+const FASTER_ALONE: Range<u64> = 8192..122_880;
+
+impl Warehouse {
+    /// Leaves DuckDB one thread, if that inserts `rows` at a time faster, until `use_all_threads`.
+    pub(crate) fn use_threads_for(&self, rows: u64) -> Result<()> {
+        self.set_alone(FASTER_ALONE.contains(&rows) && !self.is_on_spark())
+    }
+
+    pub(crate) fn use_all_threads(&self) -> Result<()> {
+        self.set_alone(false)
+    }
+
+    fn set_alone(&self, alone: bool) -> Result<()> {
+        if self.is_alone.get() != alone {
+            self.execute(&format!("SET threads = {}", if alone { 1 } else { self.threads }))?;
+            self.is_alone.set(alone);
+        }
+        Ok(())
+    }
+
+    /// Lets DuckDB insert or stream rows on all cores, in any order.
+    pub(crate) fn unordered(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.execute("SET preserve_insertion_order = false")?;
+        work()?;
+        self.execute("RESET preserve_insertion_order")
+    }
+}
