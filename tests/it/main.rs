@@ -8,6 +8,7 @@ mod database;
 mod docs;
 mod erasing;
 mod events;
+mod fetching;
 mod file_formats;
 mod files;
 mod formats;
