@@ -128,10 +128,10 @@ pub(crate) struct Sibling {
 }
 
 impl Sibling {
-    pub(crate) fn new(name: &str, Settings { from, ignore, rename, .. }: &Settings) -> Self {
+    pub(crate) fn new(name: &str, settings @ Settings { ignore, rename, .. }: &Settings) -> Self {
         let renamed = rename.iter().filter(|(_, to)| ignore.iter().any(|ignored| same_name(ignored, to)));
         let ignored = ignore.iter().chain(renamed.map(|(from, _)| from)).cloned().collect();
-        let from = from.as_deref().unwrap_or(name);
+        let from = settings.name_in_source(name);
         Self { name: name.trim().into(), in_source: from.rsplit('.').next().unwrap_or(from).into(), ignored }
     }
 }

@@ -4,13 +4,14 @@
 use std::error::Error;
 use std::sync::{Arc, PoisonError, RwLock};
 
+use arrow::datatypes::DataType;
 use duckdb::core::{DataChunkHandle, LogicalTypeId};
 use duckdb::vscalar::{ScalarFunctionSignature, VScalar};
 use duckdb::vtab::arrow::WritableVector;
 use itertools::Itertools;
 
 use super::{Table, Warehouse, vectors};
-use crate::error::Result;
+use crate::error::{self, Result};
 
 pub(super) const FUNCTION: &str = "_annals_sieve";
 /// Of so many rows, a scan decodes most pages anyway.
@@ -112,10 +113,14 @@ impl Warehouse {
     pub(crate) fn numbers(&self, sql: &str) -> Result<Vec<u64>> {
         let mut numbers = Vec::new();
         self.stream(&format!("{sql} LIMIT {MOST_NUMBERS} + 1"), |batch| {
-            batch
-                .columns()
-                .iter()
-                .for_each(|column| numbers.extend(&column.to_data().buffer::<u64>(0)[..column.len()]));
+            for column in batch.columns() {
+                match column.data_type() {
+                    DataType::Int64 | DataType::UInt64 => {
+                        numbers.extend(&column.to_data().buffer::<u64>(0)[..column.len()]);
+                    }
+                    other => return Err(error::Error::failed(format!("a sieve takes no {other}"))),
+                }
+            }
             Ok(())
         })?;
         Ok(numbers)
