@@ -5,12 +5,15 @@ use crate::sql::Literal;
 use crate::time::Time;
 use crate::warehouse::{Table, Warehouse, ledger, time_at};
 
+fn earliest(warehouse: &Warehouse) -> Result<Option<Time>> {
+    warehouse.one("SELECT epoch_us(min(observed_at)) FROM incoming", |row| time_at(row, 0))
+}
+
 /// `incoming` with `boundary`: the last time at which anything is known of the row's key, if that is not before it.
-fn bounded(warehouse: &Warehouse, table: &Table) -> Result<String> {
-    let ([open, closed, notes], keys) = (table.storage(), table.keys("b"));
-    // As a constant, this lets DuckDB pass over most of the table.
-    let recent = warehouse.one("SELECT epoch_us(min(observed_at)) FROM incoming", |row| time_at(row, 0))?.sql();
-    Ok(format!(
+/// As a constant, the time of its `earliest` row lets DuckDB pass over most of the table.
+fn bounded(table: &Table, earliest: Option<Time>) -> String {
+    let ([open, closed, notes], keys, recent) = (table.storage(), table.keys("b"), earliest.sql());
+    format!(
         "(SELECT i.*, greatest(b.boundary, {horizon}, (SELECT max(as_of) FROM _annals.runs WHERE {in_force} AND kind = 'snapshot')) AS boundary
           FROM incoming i
           LEFT JOIN (
@@ -24,12 +27,16 @@ fn bounded(warehouse: &Warehouse, table: &Table) -> Result<String> {
           ) b ON {same_key})",
         horizon = table.pruned_to.sql(),
         in_force = ledger::in_force(&table.name),
-        same_key = table.same_key("i", "b")))
+        same_key = table.same_key("i", "b"))
 }
 
 /// Where a row's stamp is too early, the poll dates it.
 pub(crate) fn date_rows(warehouse: &Warehouse, table: &Table, read_at: Time) -> Result<()> {
-    let too_early = format!("SELECT seq FROM {} WHERE observed_at <= boundary", bounded(warehouse, table)?);
+    let earliest = earliest(warehouse)?;
+    if earliest > table.newest.max(table.pruned_to) {
+        return Ok(());
+    }
+    let too_early = format!("SELECT seq FROM {} WHERE observed_at <= boundary", bounded(table, earliest));
     warehouse.execute(&format!("UPDATE incoming SET observed_at = {} WHERE seq IN ({too_early})", read_at.sql()))
 }
 
@@ -45,6 +52,6 @@ pub(crate) fn date_entries(warehouse: &Warehouse, table: &Table, read_at: Time) 
          WHERE seq = dated AND epoch_us(observed_at) <> micros",
         keys = table.keys("i"),
         read_at = read_at.sql(),
-        bounded = bounded(warehouse, table)?
+        bounded = bounded(table, earliest(warehouse)?)
     ))
 }

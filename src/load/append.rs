@@ -1,6 +1,7 @@
 //! The nightly case: at most one observation a key, and each after all that is known of it.
 
 use super::notes;
+use crate::compare::classify::Changes;
 use crate::compare::{Observing, Staged};
 use crate::error::Result;
 use crate::warehouse::{Table, Warehouse};
@@ -10,7 +11,7 @@ pub(crate) fn append(
     table: &mut Table,
     run: i64,
     observing: Observing,
-    staged: &Staged,
+    (staged, changes): (&Staged, &Changes),
 ) -> Result<()> {
     let [open, closed, _] = table.storage();
     warehouse.delete_open(table, "SELECT row_id FROM prior WHERE differs")?;
@@ -33,7 +34,8 @@ pub(crate) fn append(
     ))?;
     warehouse.use_all_threads()?;
     table.next_version_id += staged.rows as i64;
-    if observing.is_snapshot() {
+    // If every row made a version, none is left to note.
+    if observing.is_snapshot() || changes.inserted + changes.updated == staged.rows {
         return Ok(());
     }
     let unstored =

@@ -219,7 +219,7 @@ impl Ingest<'_> {
         let mut effect = Effect::None;
         if changes.differences > 0 || (staged.rows > 0 && matches!(observing, Observing::Delta(_))) {
             match (span.in_order, changes.several_a_key) {
-                (true, false) => append(warehouse, &mut table, run, observing, staged)?,
+                (true, false) => append(warehouse, &mut table, run, observing, (staged, changes))?,
                 (true, true) if matches!(observing, Observing::Delta(_)) => chain(warehouse, &mut table, run, staged)?,
                 _ => _ = splice(warehouse, &mut table, run, Edit::Add { snapshot: observing.is_snapshot() })?,
             }

@@ -4,6 +4,7 @@ use itertools::Itertools;
 
 use super::{Column, Table, Warehouse};
 use crate::error::Result;
+use crate::value::ColumnType;
 
 const MEBIBYTE: u64 = 1 << 20;
 /// The rows that a thread decodes at once.
@@ -23,12 +24,10 @@ impl Warehouse {
     /// DuckDB keeps every block that it reads until it meets its limit. So for a scan that picks `rows` of the table's
     /// open rows and joins them to as many others, the limit is what that needs if every one is of the greatest width.
     pub(crate) fn picking(&self, table: &Table, rows: u64, scan: impl FnOnce() -> Result<()>) -> Result<()> {
-        let sql = format!(
-            "SELECT {}, (SELECT sum(memory_usage_bytes) FROM duckdb_memory() WHERE tag <> 'BASE_TABLE') FROM {} s LIMIT 1",
-            longest_texts(&table.columns),
-            table.open()
-        );
-        let (text_bytes, in_use): (u64, u64) = self.first(&sql, |row| row.try_into())?.unwrap_or_default();
+        let longest = format!("SELECT {} FROM {} s LIMIT 1", longest_texts(&table.columns), table.open());
+        let text_bytes: u64 = self.first(&longest, |row| row.get(0))?.unwrap_or_default();
+        let uses = "SELECT memory_usage_bytes FROM duckdb_memory() WHERE tag <> 'BASE_TABLE'";
+        let in_use: u64 = self.rows(uses, |row| row.get::<_, u64>(0))?.iter().sum();
         let (columns, threads) = (table.columns.len() as u64, self.threads as u64);
         let width = text_bytes + 16 * (columns + 5);
         let needed = in_use + 3 * rows * width + threads * (4 * VECTOR * width + (16 + columns) * MEBIBYTE);
@@ -40,7 +39,9 @@ impl Warehouse {
 
 /// The most bytes that a row of `s` can have in those of the columns whose width varies. It reads no row.
 pub(crate) fn longest_texts<'a>(columns: impl IntoIterator<Item = &'a Column>) -> String {
-    let texts = columns.into_iter().filter(|column| column.column_type.arrow().primitive_width().is_none());
+    let texts = columns.into_iter().filter(|column| {
+        column.column_type != ColumnType::Boolean && column.column_type.arrow().primitive_width().is_none()
+    });
     let longest =
         |column: &Column| format!("CAST(CAST(stats({}) AS JSON) ->> 'max_string_length' AS UBIGINT), ", column.of("s"));
     // `list_sum` is a macro, and DuckDB takes 4 ms to parse it.

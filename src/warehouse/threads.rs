@@ -8,8 +8,9 @@ use std::ops::Range;
 use super::Warehouse;
 use crate::error::Result;
 
-/// For fewer rows, stopping the threads costs more than it saves. More fill a row group, which is merged as it is.
-const FASTER_ALONE: Range<u64> = 8192..122_880;
+/// At 1,000 rows, stopping the threads costs as much as it saves. More than these fill a row group, which is merged
+/// as it is.
+const FASTER_ALONE: Range<u64> = 2048..122_880;
 
 impl Warehouse {
     /// Leaves DuckDB one thread, if that inserts `rows` at a time faster, until `use_all_threads`.
