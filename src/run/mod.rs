@@ -31,6 +31,7 @@ use itertools::Itertools;
 
 pub use options::{LoadOptions, Options, RunOptions, UndoOptions};
 use session::{Permits, Session};
+use source::Connections;
 pub(crate) use stream::Following;
 use stream::{Desk, Hold};
 
@@ -71,29 +72,38 @@ impl Annals {
     /// The nightly job: reads each configured table from its source.
     pub fn run(&self, options: &RunOptions) -> Result<Vec<RunReport>> {
         let tables = self.sourced(&options.tables)?;
-        let warehouse = self.writable(options.dry_run)?;
         let (feeds, others) = stream::feeds(&tables, options.full);
+        let first = match others.first() {
+            Some((_, _, Location::Database(server))) if feeds.is_empty() => Some(server),
+            _ => None,
+        };
+        // Starting DuckDB leaves the other cores idle.
+        let (connections, warehouse) = Connections::opened_during(first, || self.writable(options.dry_run));
+        let warehouse = warehouse?;
         let desk = Desk::new(self, options, Hold::Throughout(&warehouse));
         feeds.into_iter().try_for_each(|mut feed| desk.drain(&mut *feed))?;
         let mut reports = desk.reports.take();
-        reports.extend(desk.session(|session| self.read_each(session, &others, options.full))?);
+        reports.extend(desk.session(|session| self.read_each(session, &others, connections, options.full))?);
         Ok(self.publish_runs(&warehouse, options.dry_run, reports))
     }
 
     /// Reads tables that follow no log or topic.
-    fn read_each(&self, session: &Session, tables: &[&Sourced], full: bool) -> Result<Vec<RunReport>> {
-        let first = match tables.first() {
-            Some((_, _, Location::Database(server))) => Some(server),
-            _ => None,
-        };
-        let (mut connections, ahead) =
-            source::Connections::opened_during(first, || ahead::Ahead::read(session.warehouse));
-        let mut ahead = ahead?;
-        let reports = tables.iter().flat_map(|(name, settings, location)| match location {
+    fn read_each(
+        &self,
+        session: &Session,
+        tables: &[&Sourced],
+        mut connections: Connections,
+        full: bool,
+    ) -> Result<Vec<RunReport>> {
+        let mut ahead = ahead::Ahead::read(session.warehouse)?;
+        let reports = (1..).zip(tables).flat_map(|(place, (name, settings, location))| match location {
             Location::Folder(folder) => {
                 engine::around(session, (name, settings, true), || folder::run(session, name, settings, folder))
             }
             Location::Database(server) => {
+                if place == tables.len() {
+                    session.warehouse.expect_last_run();
+                }
                 source::run(session, (name, settings), (&mut connections, server), &mut ahead, full)
             }
             Location::Topics(_) => vec![],
@@ -108,6 +118,9 @@ impl Annals {
             configured.as_ref().map_or_else(|| options.settings.clone(), |config| options.settings.or(config));
         let files = files::named(table, &settings, files, options.as_of)?;
         let warehouse = self.writable(options.dry_run)?;
+        if files.len() == 1 {
+            warehouse.expect_last_run();
+        }
         let permits = Permits { replace: options.replace, mass_delete: options.allow_mass_delete };
         let session = Session { warehouse: &warehouse, progress: &*self.progress, permits, dry_run: options.dry_run };
         let table = (table, &settings, configured.is_some());

@@ -23,6 +23,8 @@ use crate::warehouse::ledger::Kind;
 
 /// An earlier look at the open transactions is as safe as a new one, and on MySQL a new one costs 0.1 s.
 const ACTIVITY_KEEPS: Duration = Duration::from_secs(5);
+/// After a wait for the warehouse, a connection made before it may be closed, and its list of tables outdated.
+const LONGEST_IDLE: Duration = Duration::from_secs(1);
 
 /// One source, as its tables share it during a command.
 pub(super) struct Connection {
@@ -64,12 +66,13 @@ impl Connection {
 pub(super) struct Connections(HashMap<String, Result<Connection>>);
 
 impl Connections {
-    /// Connects to `server`, which is mostly waiting, while this thread does other `work`.
+    /// Connects to `server` while this thread does other `work`.
     pub(super) fn opened_during<T>(server: Option<&Server>, work: impl FnOnce() -> T) -> (Self, T) {
         std::thread::scope(|scope| {
             let opening = server.map(|server| scope.spawn(|| (server.name.clone(), Self::open(server))));
-            let done = work();
-            (Self(opening.into_iter().flat_map(|thread| thread.join()).collect()), done)
+            let (started, done) = (Instant::now(), work());
+            let is_fresh = started.elapsed() < LONGEST_IDLE;
+            (Self(opening.into_iter().flat_map(|thread| thread.join()).filter(|_| is_fresh).collect()), done)
         })
     }
 

@@ -35,6 +35,13 @@ impl Warehouse {
         self.execute(&format!("SET max_vacuum_tasks = 0; SET force_compression = '{method}'"))
     }
 
+    /// Comes before the last run on this connection. Closing the file makes a checkpoint anyway, so that run's rows
+    /// need not go through the write-ahead log. DuckDB logs a commit of under 100 kB whatever this says.
+    pub(crate) fn expect_last_run(&self) {
+        // If an earlier run has broken the warehouse, this one says so in its own report.
+        let _ = self.execute("SET checkpoint_threshold = '100KB'");
+    }
+
     /// Comes before a run, whose rows may be many.
     pub(super) fn compress_again(&self) -> Result<()> {
         match self.upkeep.get() {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::{Desk, Hold, feeds};
 use crate::error::{Error, Result};
 use crate::report::{RunReport, Status};
+use crate::run::source::Connections;
 use crate::run::{Annals, RunOptions, Sourced};
 
 /// Long enough for a waiting reader to get in.
@@ -98,7 +99,8 @@ impl Annals {
                         && report.inserted + report.updated + report.deleted + report.rejected > 0
                 }
             };
-            self.read_each(session, tables, full)?.into_iter().filter(is_news).for_each(|report| desk.keep(report));
+            let reports = self.read_each(session, tables, Connections::default(), full)?;
+            reports.into_iter().filter(is_news).for_each(|report| desk.keep(report));
             self.refresh_copy(session.warehouse)
         })
     }

@@ -1,6 +1,7 @@
 //! Sources that are down, slow or cut off.
 
 use std::net::TcpListener;
+use std::time::Duration;
 
 use super::{colors, section};
 use crate::database::{Kind, Source};
@@ -38,6 +39,24 @@ fn a_server_that_never_answers_times_out_and_no_message_has_the_password() {
             configure(&format!("{scheme}://etl:hunter2#@{address}/db")).run("run").expect(2, "cannot be read");
         let stored = String::from_utf8_lossy(&std::fs::read(project.path("warehouse.duckdb")).unwrap()).into_owned();
         assert!(!format!("{timed_out:?}{malformed:?}{stored}").contains("hunter2"));
+    }
+}
+
+#[test]
+fn a_run_that_waits_for_the_warehouse_reads_the_source_as_it_is_afterwards() {
+    for source in Source::by_every_client() {
+        colors(&source, "snapshot", "");
+        source.ok("run");
+        source.configure("[tables.later]");
+        let holder = duckdb::Connection::open(source.path("warehouse.duckdb")).unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| source.ok("run --wait 600"));
+            std::thread::sleep(Duration::from_millis(500));
+            source.execute("CREATE TABLE later (id INTEGER PRIMARY KEY); INSERT INTO later VALUES (7)");
+            std::thread::sleep(Duration::from_millis(1100));
+            drop(holder);
+        });
+        assert_eq!(source.query("SELECT id FROM later"), "7");
     }
 }
 
