@@ -1,13 +1,29 @@
 //! The least and greatest value of an integer key, which tell whether its values can serve as positions.
 
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::Int64Type;
+use itertools::Itertools;
+
 use crate::error::Result;
-use crate::value::ColumnType;
+use crate::value::{ColumnType, normalize};
 use crate::warehouse::{Column, Table, Warehouse};
 
 pub(super) struct KeyRange<'a> {
     pub(super) column: &'a Column,
     pub(super) first: i64,
     pub(super) last: i64,
+}
+
+/// The same as `count_and_range`, for rows that have been read, with the key in their first column.
+pub(super) fn count_and_range_of<'a>(table: &'a Table, rows: &[RecordBatch]) -> Result<(u64, Option<KeyRange<'a>>)> {
+    let count = rows.iter().map(|batch| batch.num_rows() as u64).sum();
+    let column = match table.key()[..] {
+        [only] if only.column_type.fits_bigint() => only,
+        _ => return Ok((count, None)),
+    };
+    let keys: Vec<_> = rows.iter().map(|batch| normalize(batch.column(0), ColumnType::BIGINT)).try_collect()?;
+    let range = keys.iter().flat_map(|keys| keys.as_primitive::<Int64Type>().values()).minmax().into_option();
+    Ok((count, range.map(|(&first, &last)| KeyRange { column, first, last })))
 }
 
 /// Counts `rows`, a relation called `s`. There is a range only if the key is one integer that fits a BIGINT.

@@ -95,7 +95,8 @@ pub(crate) struct Staged {
 }
 
 impl Comparison<'_> {
-    /// Reads the input, and leaves one row a key and time in `incoming`.
+    /// Reads the input, and leaves one row a key and time in `incoming`. If there is none, and no bad row, the newest
+    /// snapshot or a poll need not make that table.
     pub(crate) fn stage(&self, table: &mut Table, input: &mut dyn Input) -> Result<Staged> {
         let Self { warehouse, plan, history, observing, .. } = *self;
         let description = input.description().clone();

@@ -6,7 +6,7 @@ use super::binding::Binding;
 use super::index::{Index, Layout};
 use super::key_scan::KeyScan;
 use super::sift::Sifter;
-use super::stage::{self, Pass};
+use super::stage::Pass;
 use super::typing::Typing;
 use super::{Comparison, Observing, duplicates};
 use crate::error::Result;
@@ -38,19 +38,24 @@ impl Comparison<'_> {
         typing: &mut Typing,
     ) -> Result<Reading> {
         let one_row_a_key = matches!(self.observing, Observing::Snapshot(_) | Observing::Poll { logged: false, .. });
-        if self.history.is_empty()
-            && one_row_a_key
-            && !table.forgets
-            && let Some(reading) = self.read_into_storage(table, input, binding, typing)?
-        {
-            return Ok(reading);
+        let is_plain = one_row_a_key && !table.forgets;
+        let mut done = None;
+        if is_plain && self.history.is_empty() {
+            done = self.read_into_storage(table, input, binding, typing)?;
         }
-        loop {
-            if let Some(reading) = self.read_shares(table, input, binding, typing)? {
-                self.warehouse.lend_memory(0)?;
-                return Ok(reading);
+        let reading = loop {
+            match done {
+                Some(reading) => break reading,
+                None => done = self.read_shares(table, input, binding, typing)?,
             }
+        };
+        self.warehouse.lend_memory(0)?;
+        // Any other run consults `incoming` even if it is empty.
+        let is_next = Some(self.observing.time()) > table.newest;
+        if !(is_plain && is_next && reading.pass.rejected.count == 0 && input.links().is_none()) {
+            reading.pass.start_if_first(self.warehouse, table)?;
         }
+        Ok(reading)
     }
 
     pub(super) fn sifter<'a>(
@@ -99,7 +104,6 @@ impl Comparison<'_> {
         if duplicates::any_stored(warehouse, table)? {
             return schema::create_storage(warehouse, table).map(|()| None);
         }
-        stage::start(warehouse, table)?;
         table.next_version_id += pass.staged as i64;
         let spared = pass.rejected.keys.clone();
         Ok(Some(Reading { stored: pass.staged, pass: Pass { staged: 0, ..pass }, spared, ..Reading::default() }))
@@ -115,7 +119,6 @@ impl Comparison<'_> {
     ) -> Result<Option<Reading>> {
         let warehouse = self.warehouse;
         let (layout, mut reading) = (self.layout(table, binding)?, Reading::default());
-        stage::start(warehouse, table)?;
         for share in 0..layout.as_ref().map_or(1, |layout| layout.shares) {
             let index = layout.as_ref().map(|layout| layout.load(warehouse, share)).transpose()?;
             let (mut pass, key_scan) = loop {

@@ -56,10 +56,17 @@ impl Pass {
         progress: &dyn Progress,
     ) -> Result<Self> {
         let mut pass = Self { matched: self.matched, repeats: self.repeats, staged: self.staged, ..Self::default() };
-        let (mut incoming, mut unflushed) = (warehouse.scratch_appender("incoming")?, 0);
+        let (mut appender, mut unflushed) = (None, 0);
         let wanted = sifter.binding.all_positions();
         let parts = if sifter.index.is_some() { input.skim(&wanted) } else { input.read(&wanted) }?;
         pass.read((parts, warehouse.threads), sifter, progress, |rows| {
+            let incoming = match &mut appender {
+                Some(incoming) => incoming,
+                None => {
+                    self.start_if_first(warehouse, sifter.table)?;
+                    appender.insert(warehouse.scratch_appender("incoming")?)
+                }
+            };
             unflushed += rows.num_rows();
             incoming.append_record_batch(rows).or_fail(STAGING)?;
             if unflushed >= MOST_UNFLUSHED {
@@ -69,9 +76,14 @@ impl Pass {
             }
             Ok(())
         })?;
-        incoming.flush().or_fail(STAGING)?;
+        appender.map_or(Ok(()), |mut incoming| incoming.flush()).or_fail(STAGING)?;
         warehouse.use_all_threads()?;
         Ok(pass)
+    }
+
+    /// `incoming` waits for its first row, since most of a project's small tables have none on most nights.
+    pub(super) fn start_if_first(&self, warehouse: &Warehouse, table: &Table) -> Result<()> {
+        if self.staged == 0 { start(warehouse, table) } else { Ok(()) }
     }
 
     /// A pass that puts each row into the table's empty storage, as its key's first version.
@@ -143,11 +155,12 @@ impl Pass {
     /// Spares the keys of quarantined rows, except those that a good row speaks for. Returns the rest.
     pub(super) fn spare_quarantined(&mut self, table: &Table, index: &Index) -> Result<Vec<Vec<ArrayRef>>> {
         let spare = |keys: Vec<ArrayRef>| {
+            let (found, mut marks) = (index.find(&table.key(), &keys)?, index.marks());
             let unspoken = |found| match found {
-                Found::Entry(entry) => index.marks().add(entry, SPARED) & (MATCHED | STAGED) == 0,
+                Found::Entry(entry) => marks.add(entry, SPARED) & (MATCHED | STAGED) == 0,
                 other => other == Found::New,
             };
-            let rows = index.find(&table.key(), &keys)?.into_iter().positions(unspoken).collect_vec();
+            let rows = found.into_iter().positions(unspoken).collect_vec();
             keys.iter().map(|column| pick(column, &rows)).collect()
         };
         std::mem::take(&mut self.rejected.keys).into_iter().map(spare).collect()
@@ -161,9 +174,8 @@ impl Pass {
         keys: Vec<ArrayRef>,
         at: Time,
     ) -> Result<()> {
-        let rows = keys[0].len();
-
-        let key = table.key();
+        self.start_if_first(warehouse, table)?;
+        let (rows, key) = (keys[0].len(), table.key());
         let own = |column: &Column| key.iter().position(|part| part.id == column.id).map(|part| keys[part].clone());
         let mut columns = or_nulls(table, table.columns.iter().map(own).collect(), rows);
         columns.extend([

@@ -21,14 +21,14 @@ pub(crate) struct Finding {
 }
 
 impl Finding {
-    /// `missed` is the report of a full run whose rows are still in `incoming`.
+    /// `missed` is the report of a full run whose changes, if any, are still in `incoming`.
     pub(crate) fn of_drift(warehouse: &Warehouse, missed: &RunReport) -> Result<Self> {
         let table = Table::named(warehouse, &missed.table)?;
         let offenders = match missed.inserted + missed.updated + missed.deleted {
-            0 => "FROM incoming LIMIT 0",
-            _ => "FROM incoming ANTI JOIN (FROM prior WHERE NOT matters) USING (seq)",
+            0 => format!("FROM {} LIMIT 0", table.open()),
+            _ => "FROM incoming ANTI JOIN (FROM prior WHERE NOT matters) USING (seq)".into(),
         };
-        Self::of(warehouse, &table, NO_DRIFT, offenders)
+        Self::of(warehouse, &table, NO_DRIFT, &offenders)
     }
 
     fn of(warehouse: &Warehouse, table: &Table, invariant: &'static str, offenders: &str) -> Result<Self> {

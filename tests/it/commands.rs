@@ -83,6 +83,17 @@ fn a_dry_run_reports_each_file_against_those_before_it_and_writes_nothing() {
 }
 
 #[test]
+fn in_a_dry_run_a_file_with_nothing_new_does_not_repeat_the_changes_before_it() {
+    let project = Project::new();
+    for (day, city) in [(1, "Oslo"), (2, "Lima"), (3, "Lima")] {
+        project.write(&format!("2024-01-0{day}.csv"), format!("id,city\n1,{city}\n"));
+    }
+    let runs = &project.json("load t 2024-01-01.csv 2024-01-02.csv 2024-01-03.csv --key id --dry-run")["runs"];
+    let found = [0, 1, 2].map(|at| json!([runs[at]["inserted"], runs[at]["updated"], runs[at]["unchanged"]]));
+    assert_eq!(found, [json!([1, 0, 0]), json!([0, 1, 0]), json!([0, 0, 1])]);
+}
+
+#[test]
 fn undo_asks_first_and_stays_in_the_ledger() {
     let project = loaded_shop();
     project.run("undo 2").expect(2, "--yes");

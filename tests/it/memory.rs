@@ -77,3 +77,20 @@ fn a_first_load_finds_a_repeated_key_in_any_range_of_integers() {
         assert_eq!(project.query("SELECT sum(n) FROM t"), project.query("SELECT 3"));
     }
 }
+
+#[test]
+fn the_index_of_a_small_table_and_of_a_larger_one_find_the_same_changes() {
+    let (least, most) = (i128::from(i64::MIN), i128::from(u64::MAX));
+    for rows in [40, 5000] {
+        for (first, step, key_type) in [(-20, 1, "int"), (least, 1 << 51, "bigint"), (most - 6000, 1, "ubigint")] {
+            let project = Project::new();
+            for (day, places) in [(1, 0..rows), (2, 2..rows + 3)] {
+                let row = |place: i128| format!("{},{}\n", first + place * step, if place == 7 { day } else { 0 });
+                project.write("file.csv", format!("id,n\n{}", places.map(row).collect::<String>()));
+                project.ok(&format!("load t file.csv --key id --types id={key_type} --as-of 2024-01-0{day}"));
+            }
+            let counts = project.query("SELECT inserted, updated, deleted FROM _annals.runs WHERE run = 2");
+            assert_eq!(counts, "3,1,2", "{rows} keys of {key_type}");
+        }
+    }
+}

@@ -9,7 +9,7 @@ use super::counted::Counted;
 use super::hashed::{Hashed, PAGE, SLOTS_A_KEY, Share};
 use super::{Index, Keys, NO_FINGERPRINT, VACANT, cells_of};
 use crate::compare::fingerprint::fingerprints;
-use crate::compare::key_range::{KeyRange, count_and_range};
+use crate::compare::key_range::{KeyRange, count_and_range, count_and_range_of};
 use crate::compare::sift::pick;
 use crate::error::{OrFail, Result};
 use crate::sql::Literal;
@@ -21,12 +21,16 @@ use crate::warehouse::{Column, Table, Warehouse};
 const DOING: &str = "reading the current keys";
 /// An entry is a `u32`, and a share can be larger than its due.
 const MOST_ENTRIES: u64 = 1 << 31;
+/// A table that has had so few has its keys read before they are measured, which takes one statement and not four.
+const FEW_VERSIONS: i64 = 4096;
 
 pub(in crate::compare) struct Layout {
     key: Vec<Column>,
     scope: Vec<Column>,
-    /// The live rows, as a relation called `s`.
-    rows: String,
+    /// Gives the key, the scope and the fingerprint of each live row.
+    query: String,
+    /// Its result, if that is small.
+    held: Option<Vec<RecordBatch>>,
     counted: Option<Counted>,
     /// The input is read once for each.
     pub(in crate::compare) shares: u64,
@@ -50,7 +54,18 @@ impl Layout {
             }
         };
         let key = table.key();
-        let (count, range) = count_and_range(warehouse, table, &rows)?;
+        let list = key.iter().chain(scope).map(|column| column.of("s")).join(", ");
+        let (query, mut held) = (format!("SELECT {list}, fingerprint FROM {rows}"), None);
+        let (count, range) = if table.next_version_id <= FEW_VERSIONS {
+            let batches = held.insert(Vec::new());
+            warehouse.stream(&query, |batch| {
+                batches.push(batch);
+                Ok(())
+            })?;
+            count_and_range_of(table, batches)?
+        } else {
+            count_and_range(warehouse, table, &rows)?
+        };
 
         let budget = std::env::var("ANNALS_INDEX_BYTES").ok().and_then(|bytes| bytes.parse().ok());
         let budget = budget.unwrap_or(warehouse.memory_limit / 2).max(1);
@@ -71,7 +86,16 @@ impl Layout {
             if counted.is_some() { 1 } else { bytes.div_ceil(budget).max(count.div_ceil(MOST_ENTRIES)).max(1) };
         let owned = |columns: &[&Column]| columns.iter().copied().cloned().collect();
         let (bytes_a_share, is_sieved_by_key) = (bytes / shares, counted.is_some() && at.is_none());
-        Ok(Self { key: owned(&key), scope: owned(scope), rows, counted, shares, bytes_a_share, is_sieved_by_key })
+        Ok(Self {
+            key: owned(&key),
+            scope: owned(scope),
+            query,
+            held,
+            counted,
+            shares,
+            bytes_a_share,
+            is_sieved_by_key,
+        })
     }
 
     pub(in crate::compare) fn load(&self, warehouse: &Warehouse, share: u64) -> Result<Index> {
@@ -130,8 +154,6 @@ impl Layout {
         mut each: impl FnMut(Vec<ArrayRef>, &UInt64Array, Vec<u64>) -> Result<()>,
     ) -> Result<()> {
         let (columns, scope) = (|| self.key.iter().chain(&self.scope), self.scope.iter().collect_vec());
-        let list = columns().map(|column| column.of("s")).join(", ");
-        let sql = format!("SELECT {list}, fingerprint FROM {}", self.rows);
         let read = |batch: RecordBatch| {
             let typed = columns().zip(batch.columns());
             let mut arrays: Vec<_> = typed.map(|(column, array)| normalize(array, column.column_type)).try_collect()?;
@@ -144,7 +166,10 @@ impl Layout {
             let hashes = fingerprints(&cells_of(&scope, &arrays.split_off(self.key.len())), scoped);
             each(arrays, &stored, hashes)
         };
-        warehouse.unordered(|| warehouse.stream(&sql, read).map(drop))
+        match &self.held {
+            Some(batches) => batches.iter().cloned().try_for_each(read),
+            None => warehouse.unordered(|| warehouse.stream(&self.query, read).map(drop)),
+        }
     }
 }
 
