@@ -40,12 +40,6 @@ pub(super) struct Pass {
     pub(super) scopes: Vec<Vec<ArrayRef>>,
 }
 
-/// Makes an empty `incoming`.
-pub(super) fn start(warehouse: &Warehouse, table: &Table) -> Result<()> {
-    let own = "fingerprint UBIGINT, observed_at TIMESTAMPTZ, gone BOOLEAN, line BIGINT, seq BIGINT";
-    warehouse.scratch("incoming", &format!("({}, {own})", definitions(&table.columns)))
-}
-
 impl Pass {
     /// The next pass, which adds to `incoming` and to this one's counts of keys.
     pub(super) fn followed(
@@ -81,9 +75,13 @@ impl Pass {
         Ok(pass)
     }
 
-    /// `incoming` waits for its first row, since most of a project's small tables have none on most nights.
+    /// Makes an empty `incoming`. It waits for the first row, since most small tables have none on most nights.
     pub(super) fn start_if_first(&self, warehouse: &Warehouse, table: &Table) -> Result<()> {
-        if self.staged == 0 { start(warehouse, table) } else { Ok(()) }
+        if self.staged > 0 {
+            return Ok(());
+        }
+        let own = "fingerprint UBIGINT, observed_at TIMESTAMPTZ, gone BOOLEAN, line BIGINT, seq BIGINT";
+        warehouse.scratch("incoming", &format!("({}, {own})", definitions(&table.columns)))
     }
 
     /// A pass that puts each row into the table's empty storage, as its key's first version.
