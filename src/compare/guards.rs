@@ -64,7 +64,8 @@ pub(crate) fn refuse_mass_delete(
     }
     let sql = "SELECT count(*), count(*) FILTER (valid_from < new_at) FROM prior WHERE line IS NULL";
     let (absent, ended): (u64, u64) = if staged.rows > 0 { warehouse.one(sql, |row| row.try_into())? } else { (0, 0) };
-    let has_rows = || Ok(warehouse.first(&format!("SELECT 1 FROM {} LIMIT 1", table.open()), |_| Ok(()))?.is_some());
+    let any_row = || warehouse.first(&format!("SELECT 1 FROM {} LIMIT 1", table.open()), |_| Ok(()));
+    let has_rows = || warehouse.books_aside(any_row).map(|row| row.is_some());
     let cause = if staged.live == 0 && (absent > 0 || (observing.is_snapshot() && staged.read == 0 && has_rows()?)) {
         format!("{label} has no live rows, and the table is not empty")
     } else if ended > FEW_KEYS && ended * 100 > staged.covered * limit {

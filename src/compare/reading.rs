@@ -118,9 +118,10 @@ impl Comparison<'_> {
         typing: &mut Typing,
     ) -> Result<Option<Reading>> {
         let warehouse = self.warehouse;
-        let (layout, mut reading) = (self.layout(table, binding)?, Reading::default());
+        let (layout, mut reading) = (warehouse.books_aside(|| self.layout(table, binding))?, Reading::default());
         for share in 0..layout.as_ref().map_or(1, |layout| layout.shares) {
-            let index = layout.as_ref().map(|layout| layout.load(warehouse, share)).transpose()?;
+            let index =
+                warehouse.books_aside(|| layout.as_ref().map(|layout| layout.load(warehouse, share))).transpose()?;
             let (mut pass, key_scan) = loop {
                 let sifter = self.sifter(table, binding, typing, index.as_ref());
                 let key_scan =

@@ -108,7 +108,7 @@ impl Annals {
             }
             Location::Topics(_) => vec![],
         });
-        Ok(reports.collect())
+        Ok(session.settle(reports.collect()))
     }
 
     /// Loads files into a table, oldest first. One that is refused does not stop the others.

@@ -38,11 +38,19 @@ pub(super) enum Consumed {
 }
 
 impl Consumed {
+    pub(super) fn is_empty(&self) -> bool {
+        match self {
+            Self::Nothing => true,
+            Self::Marks(marks) => marks.is_empty(),
+            Self::Entries(_, entries) => entries.is_empty(),
+        }
+    }
+
     pub(super) fn clear(&self, server: &Server) -> Result<()> {
         let writer = || database::connect(server, Access::Write);
         database::patiently(server.retries, || match self {
-            Self::Marks(marks) if !marks.is_empty() => marks.clear(&mut *writer()?),
-            Self::Entries(log, entries) if !entries.is_empty() => log.clear(&mut *writer()?, entries),
+            Self::Marks(marks) if !self.is_empty() => marks.clear(&mut *writer()?),
+            Self::Entries(log, entries) if !self.is_empty() => log.clear(&mut *writer()?, entries),
             _ => Ok(()),
         })
     }

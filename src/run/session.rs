@@ -113,4 +113,15 @@ impl Session<'_> {
         }
         reports
     }
+
+    /// Commits the runs that wait for it, and fails their reports if it cannot.
+    pub(super) fn settle(&self, mut reports: Vec<RunReport>) -> Vec<RunReport> {
+        if let Err(error) = self.warehouse.catch_up() {
+            for report in reports.iter_mut().filter(|report| self.warehouse.is_waiting(report.run)) {
+                *report = std::mem::take(report).stopped(error.clone());
+                self.progress.finished(report);
+            }
+        }
+        reports
+    }
 }

@@ -96,6 +96,7 @@ pub(super) fn start(table: &str, settings: &Settings) -> Attempt {
     Attempt::new(table, settings.name_in_source(table), if polled { Kind::Poll } else { Kind::Snapshot })
 }
 
+/// The run may be left waiting for its commit, so `Session::settle` must follow.
 pub(super) fn run(
     session: &Session,
     (table, settings): (&str, &Settings),
@@ -116,6 +117,9 @@ pub(super) fn run(
             let reading = if full { Reading::Everything } else { Reading::WhatIsNew };
             connections.with(server, |connection| poll::read(session, (connection, server), target, reading, attempt))
         })?;
+        if consumed.borrow().is_empty() {
+            warehouse.may_wait(attempt.report.run);
+        }
         Ok(())
     };
     // Only now, because a mark that is cleared cannot be read again.

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use super::books::Line;
 use super::{Table, Warehouse, time_at};
 use crate::error::Result;
 use crate::report::{RunReport, Status};
@@ -96,10 +97,9 @@ pub(crate) fn record(warehouse: &Warehouse, entry: &Entry, report: &RunReport) -
         ));
     }
     let file = entry.file.as_ref();
-    warehouse.execute(&format!(
-        "INSERT INTO _annals.runs VALUES ({run}, {table}, '{kind}', '{status}', {input}, {as_of}, {started}, {finished},
-             {read}, {inserted}, {updated}, {deleted}, {unchanged}, {rejected}, NULL, {error}, {scoped},
-             {name}, {stat}, {digest}, false)",
+    let values = format!(
+        "{run}, {table}, '{kind}', '{status}', {input}, {as_of}, {started}, {finished}, {read}, {inserted}, {updated},
+         {deleted}, {unchanged}, {rejected}, NULL, {error}, {scoped}, {name}, {stat}, {digest}, false",
         table = report.table.sql(),
         kind = entry.kind.name(),
         status = if report.error.is_some() { report.status } else { Status::Loaded },
@@ -112,7 +112,8 @@ pub(crate) fn record(warehouse: &Warehouse, entry: &Entry, report: &RunReport) -
         name = file.map(|file| &file.name).sql(),
         stat = file.map(|file| &file.stat).sql(),
         digest = file.map(|file| &*file.digest).sql(),
-    ))?;
+    );
+    warehouse.write_down(Line { book: "runs", replaces: None, values })?;
     warehouse.last_run.set(Some(*run));
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod append;
 mod backup;
+mod books;
 pub(crate) mod delivered;
 mod feed;
 pub(crate) mod forgotten;
@@ -48,6 +49,7 @@ pub(crate) struct Warehouse {
     is_alone: Cell<bool>,
     /// The ledger's, if this connection has written it and not rolled back since.
     last_run: Cell<Option<i64>>,
+    books: RefCell<books::Books>,
     sieve: sieve::Sieve,
     upkeep: Cell<upkeep::Upkeep>,
     scratch_tables: RefCell<Vec<&'static str>>,
@@ -59,12 +61,19 @@ pub(crate) struct Warehouse {
 impl Warehouse {
     /// Runs statements that return nothing.
     pub(crate) fn execute(&self, sql: &str) -> Result<()> {
+        let Some(job) = self.engagement.job() else { return self.execute_here(sql) };
         let _trace = Trace::of(sql);
-        self.engagement.job().map_or_else(|| self.execute_here(sql), |job| job.execute(self, sql))
+        job.execute(self, sql)
     }
 
     /// In DuckDB, even while a table is open on Spark.
     pub(crate) fn execute_here(&self, sql: &str) -> Result<()> {
+        self.catch_up().and_then(|()| self.send(sql))
+    }
+
+    /// With no regard for the lines that are still to be written.
+    fn send(&self, sql: &str) -> Result<()> {
+        let _trace = Trace::of(sql);
         self.connection.execute_batch(sql).or_fail(DOING)
     }
 
@@ -78,8 +87,8 @@ impl Warehouse {
     }
 
     pub(crate) fn rows<T>(&self, sql: &str, read: impl FnMut(&Row) -> duckdb::Result<T>) -> Result<Vec<T>> {
-        let _trace = Trace::of(sql);
-        let mut statement = self.connection.prepare(&self.answerable(sql)?).or_fail(DOING)?;
+        let (connection, _trace) = (self.caught_up()?, Trace::of(sql));
+        let mut statement = connection.prepare(&self.answerable(sql)?).or_fail(DOING)?;
         statement.query_map([], read).and_then(Iterator::collect).or_fail(DOING)
     }
 
@@ -89,8 +98,8 @@ impl Warehouse {
 
     /// The row of a query that always has one, such as an aggregate.
     pub(crate) fn one<T>(&self, sql: &str, read: impl FnOnce(&Row) -> duckdb::Result<T>) -> Result<T> {
-        let _trace = Trace::of(sql);
-        self.connection.query_row(&self.answerable(sql)?, [], read).or_fail(DOING)
+        let (connection, _trace) = (self.caught_up()?, Trace::of(sql));
+        connection.query_row(&self.answerable(sql)?, [], read).or_fail(DOING)
     }
 
     pub(crate) fn count(&self, sql: &str) -> Result<u64> {
@@ -99,8 +108,8 @@ impl Warehouse {
 
     /// Hands a query's result over batch by batch, and returns its schema.
     pub(crate) fn stream(&self, sql: &str, mut each: impl FnMut(RecordBatch) -> Result<()>) -> Result<SchemaRef> {
-        let _trace = Trace::of(sql);
-        let mut statement = self.connection.prepare(sql).or_fail(DOING)?;
+        let (connection, _trace) = (self.caught_up()?, Trace::of(sql));
+        let mut statement = connection.prepare(sql).or_fail(DOING)?;
         let batches = statement.stream_arrow([]).or_fail(DOING)?;
         let schema = batches.get_schema();
         for batch in batches {
@@ -121,30 +130,35 @@ impl Warehouse {
     }
 
     pub(crate) fn scratch_appender(&self, name: &str) -> Result<Appender<'_>> {
-        self.connection.appender_to_catalog_and_db(name, "temp", "main").or_fail(DOING)
+        self.caught_up()?.appender_to_catalog_and_db(name, "temp", "main").or_fail(DOING)
     }
 
     pub(crate) fn begin(&self) -> Result<()> {
         self.compress_again()?;
-        self.execute("BEGIN")
+        self.send("BEGIN").map(|()| self.books.borrow_mut().begin())
     }
 
     pub(crate) fn commit(&self) -> Result<()> {
+        if !self.books.borrow_mut().postpone() {
+            self.catch_up()?;
+        }
+        self.books.borrow_mut().end();
         let mut names = self.scratch_tables.take();
         names.sort_unstable();
         names.dedup();
         let drops: String = names.iter().map(|name| format!("DROP TABLE temp.{name}; ")).collect();
         self.engagement.keep();
         crate::failpoint::at("before-commit");
-        self.execute(&format!("{drops}COMMIT")).map(|()| crate::failpoint::at("after-commit"))
+        self.send(&format!("{drops}COMMIT")).map(|()| crate::failpoint::at("after-commit"))
     }
 
     pub(crate) fn roll_back(&self) {
         self.scratch_tables.take();
         self.last_run.take();
+        self.books.borrow_mut().end();
         self.engagement.discard();
         // A commit that failed has ended the transaction already, and nothing else can be done about an error here.
-        let _ = self.execute("ROLLBACK");
+        let _ = self.send("ROLLBACK");
         let _ = self.execute("RESET preserve_insertion_order");
         let _ = (self.lend_memory(0), self.use_all_threads());
     }

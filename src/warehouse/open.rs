@@ -127,6 +127,7 @@ impl Warehouse {
             lent: 0.into(),
             is_alone: false.into(),
             last_run: None.into(),
+            books: Default::default(),
             sieve,
             upkeep: Default::default(),
             scratch_tables: Default::default(),

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::books::Line;
 use super::{Warehouse, time_at};
 use crate::error::{OrFail, Result};
 use crate::sql::Literal;
@@ -49,16 +50,16 @@ impl<Cursor: Serialize + DeserializeOwned> Position<Cursor> {
     }
 
     pub(crate) fn save(&self, warehouse: &Warehouse, table: &str) -> Result<()> {
-        warehouse.execute(&format!(
-            "DELETE FROM _annals.positions WHERE {}; INSERT INTO _annals.positions VALUES ({}, {}, {}, {}, {}, {})",
-            of_table(table),
+        let values = [
             table.sql(),
             self.last_load.sql(),
             self.current_load.sql(),
             self.held_by.sql(),
             self.origin.sql(),
-            serde_json::to_string(&self.cursor).or_fail("saving a table's position")?.sql()
-        ))
+            serde_json::to_string(&self.cursor).or_fail("saving a table's position")?.sql(),
+        ];
+        let replaces = Some(("lower(table_name)", format!("lower({})", table.sql())));
+        warehouse.write_down(Line { book: "positions", replaces, values: values.join(", ") })
     }
 }
 

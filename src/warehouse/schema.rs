@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use chrono_tz::Tz;
 use itertools::Itertools;
 
+use super::books::Line;
 use super::retype::retype;
 use super::{Column, Role, Table, Warehouse, time_at};
 use crate::config::OnNewColumn;
@@ -154,13 +155,18 @@ impl History {
     ) -> Result<()> {
         let mut rows = Vec::new();
         for &Collected { column_id, position, column_type, canonical, stamp } in columns {
-            rows.push(format!("({}, {run}, {column_id}, {position}, '{column_type}', {canonical}, {stamp})", table.id));
+            rows.push(format!("{}, {run}, {column_id}, {position}, '{column_type}', {canonical}, {stamp}", table.id));
             let first = (as_of, position as i64);
             self.absorb(column_id, ColumnHistory { types: vec![column_type], canonical, stamp, first, last: None });
         }
-        let known =
-            if continues { format!(" EXCEPT FROM _annals.run_columns WHERE run = {run}") } else { String::new() };
-        warehouse.execute(&format!("INSERT INTO _annals.run_columns VALUES {}{known}", rows.join(", ")))
+        if continues {
+            return warehouse.execute(&format!(
+                "INSERT INTO _annals.run_columns VALUES ({}) EXCEPT FROM _annals.run_columns WHERE run = {run}",
+                rows.join("), (")
+            ));
+        }
+        rows.into_iter()
+            .try_for_each(|values| warehouse.write_down(Line { book: "run_columns", replaces: None, values }))
     }
 
     /// Sets what depends on which runs are in force, and must not depend on the order in which they came.

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::books::Line;
 use super::{Warehouse, time_at};
 use crate::config::{Engine, Settings, Strategy, same_name};
 use crate::error::{Error, OrFail, Result, nearest};
@@ -161,15 +162,7 @@ impl Table {
 
     /// Writes the entry. `before` is the entry as it was read.
     pub(crate) fn save(&self, warehouse: &Warehouse, before: Option<&Self>) -> Result<()> {
-        let Self { id, next_version_id, newest, undoable_run, .. } = *self;
-        // Most nights change only these.
-        if before.is_some_and(|before| *self == Self { next_version_id, newest, undoable_run, ..before.clone() }) {
-            return warehouse.execute(&format!(
-                "UPDATE _annals.tables SET next_version_id = {next_version_id}, newest = {}, undoable_run = {} WHERE table_id = {id}",
-                newest.sql(),
-                undoable_run.sql()
-            ));
-        }
+        let id = self.id;
         if before.is_none_or(|before| before.columns != self.columns) {
             let rows = self.columns.iter().enumerate().map(|(position, column)| {
                 let role = serde_json::json!(column.role);
@@ -189,9 +182,8 @@ impl Table {
                 rows.format(", ")
             ))?;
         }
-        warehouse.execute(&format!(
-            "DELETE FROM _annals.tables WHERE table_id = {id};
-             INSERT INTO _annals.tables VALUES ({id}, {}, '{}', {}, {}, {}, {}, {}, {}, {}, {}, {}, {})",
+        let values = format!(
+            "{id}, {}, '{}', {}, {}, {}, {}, {}, {}, {}, {}, {}, {}",
             self.name.sql(),
             self.strategy(),
             serde_json::Value::from(self.settings.to_json()).to_string().sql(),
@@ -204,7 +196,8 @@ impl Table {
             self.forgets,
             self.imported,
             self.generation.sql()
-        ))
+        );
+        warehouse.write_down(Line { book: "tables", replaces: Some(("table_id", id.to_string())), values })
     }
 
     pub(crate) fn strategy(&self) -> Strategy {

@@ -45,7 +45,7 @@ impl Warehouse {
     /// Comes before a run, whose rows may be many.
     pub(super) fn compress_again(&self) -> Result<()> {
         match self.upkeep.get() {
-            Upkeep::Deferred => self.execute("RESET force_compression"),
+            Upkeep::Deferred => self.send("RESET force_compression"),
             _ => Ok(()),
         }
     }

@@ -6,6 +6,7 @@ mod marks;
 mod modes;
 mod names;
 mod odbc;
+mod quiet;
 mod transactions;
 pub(crate) mod types;
 
