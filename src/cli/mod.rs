@@ -32,15 +32,15 @@ use crate::warehouse::{Table, Warehouse};
 pub fn main() -> ExitCode {
     let Cli { command, global } =
         Cli::from_arg_matches(&help::command().get_matches()).unwrap_or_else(|error| error.exit());
-    let outcome = execute(command, &global).unwrap_or_else(|error| {
+    let outcome = execute(command, &global, true).unwrap_or_else(|error| {
         terminal::complain(&error);
         Some(error.kind())
     });
     ExitCode::from(outcome.map_or(0, ErrorKind::exit_code))
 }
 
-/// `Ok(Some(_))` is a failure that has been reported already.
-fn execute(command: Command, global: &Global) -> Result<Option<ErrorKind>> {
+/// `Ok(Some(_))` is a failure that has been reported already. `is_last` says that the process ends after it.
+fn execute(command: Command, global: &Global, is_last: bool) -> Result<Option<ErrorKind>> {
     let options = Options { config: global.config.clone(), warehouse: global.warehouse.clone(), wait: global.wait };
     let open = || Ok::<_, Error>(Annals::open(&options)?.with_progress(terminal::Bar::default()));
     let save = |rows: Rows, saving: Saving| output::rows(&rows, global, saving.to_file.as_deref());
@@ -58,10 +58,10 @@ fn execute(command: Command, global: &Global) -> Result<Option<ErrorKind>> {
             return if follow {
                 follow::follow(&open()?, &run, every, global)
             } else {
-                finish(&open()?.run(&run)?, global)
+                finish(&open()?.with_last_call(is_last).run(&run)?, global)
             };
         }
-        Command::Load(arguments) => return finish(&load(&open()?, *arguments)?, global),
+        Command::Load(arguments) => return finish(&load(&open()?.with_last_call(is_last), *arguments)?, global),
         Command::Import(arguments) => return finish(&import(&open()?, *arguments)?, global),
         Command::Undo { run, consent } => output::reports(&amend::undo(&open()?, run, consent)?, global),
         Command::Forget { table, key, lift, consent } => {
@@ -186,7 +186,7 @@ fn show_demo(dir: &Path) -> Result<()> {
                 output::say(&format!("$ annals {line}\n"))?;
                 let Cli { command, global } =
                     Cli::try_parse_from(["annals"].into_iter().chain(line.split(' '))).or_fail("the demo")?;
-                if execute(command, &global)?.is_some() {
+                if execute(command, &global, false)?.is_some() {
                     return Err(Error::failed(format!("the demo stopped at `annals {line}`")));
                 }
             }

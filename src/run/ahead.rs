@@ -16,13 +16,13 @@ pub(super) struct Ahead(HashMap<String, (Table, History, Option<Position<Cursor>
 
 impl Ahead {
     pub(super) fn read(warehouse: &Warehouse) -> Result<Self> {
-        let (mut histories, mut positions) =
-            (History::of_every_table(warehouse)?, Position::select(warehouse, "true")?);
+        let others = || Ok((Table::every(warehouse)?, Position::select(warehouse, "true")?));
+        let (mut histories, (tables, mut positions)) = warehouse.side_by_side(History::of_every_table, others)?;
         let entry = |table: Table| {
             let (history, position) = (histories.remove(&table.id).unwrap_or_default(), positions.remove(&table.name));
             (table.name.clone(), (table, history, position))
         };
-        Ok(Self(Table::every(warehouse)?.into_iter().map(entry).collect()))
+        Ok(Self(tables.into_iter().map(entry).collect()))
     }
 
     /// An entry serves once, since the table's run outdates it. After that, the warehouse is asked.

@@ -58,6 +58,8 @@ pub struct Annals {
     wait: Duration,
     limits: Limits,
     progress: Box<dyn Progress + Send>,
+    /// The process ends after the next call.
+    is_last_call: bool,
 }
 
 impl Annals {
@@ -66,7 +68,8 @@ impl Annals {
         let config = Config::read(options.config.as_deref())?;
         let path = options.warehouse.clone().map_or_else(|| config.warehouse(), Ok)?;
         let limits = Limits { threads: config.threads, memory: config.memory_limit()? };
-        Ok(Self { publish_to: config.publish()?, config, path, limits, wait: options.wait, progress: Box::new(Silent) })
+        let (publish_to, wait) = (config.publish()?, options.wait);
+        Ok(Self { publish_to, config, path, limits, wait, progress: Box::new(Silent), is_last_call: false })
     }
 
     /// The nightly job: reads each configured table from its source.
@@ -74,7 +77,7 @@ impl Annals {
         let tables = self.sourced(&options.tables)?;
         let (feeds, others) = stream::feeds(&tables, options.full);
         let first = match others.first() {
-            Some((_, _, Location::Database(server))) if feeds.is_empty() => Some(server),
+            Some((_, settings, Location::Database(server))) if feeds.is_empty() => Some((server, settings)),
             _ => None,
         };
         // Starting DuckDB leaves the other cores idle.
@@ -84,7 +87,7 @@ impl Annals {
         feeds.into_iter().try_for_each(|mut feed| desk.drain(&mut *feed))?;
         let mut reports = desk.reports.take();
         reports.extend(desk.session(|session| self.read_each(session, &others, connections, options.full))?);
-        Ok(self.publish_runs(&warehouse, options.dry_run, reports))
+        Ok(self.conclude(warehouse, options.dry_run, reports))
     }
 
     /// Reads tables that follow no log or topic.
@@ -125,7 +128,15 @@ impl Annals {
         let session = Session { warehouse: &warehouse, progress: &*self.progress, permits, dry_run: options.dry_run };
         let table = (table, &settings, configured.is_some());
         let reports = engine::around(&session, table, || files::load(&session, table, files));
-        Ok(self.publish_runs(&warehouse, options.dry_run, reports))
+        Ok(self.conclude(warehouse, options.dry_run, reports))
+    }
+
+    fn conclude(&self, warehouse: Warehouse, dry_run: bool, reports: Vec<RunReport>) -> Vec<RunReport> {
+        let reports = self.publish_runs(&warehouse, dry_run, reports);
+        if self.is_last_call {
+            warehouse.close_for_exit(&self.path);
+        }
+        reports
     }
 
     /// Withdraws one run: history becomes what the other runs alone would have made it.
@@ -137,6 +148,10 @@ impl Annals {
 
     pub(crate) fn with_progress(self, progress: impl Progress + Send + 'static) -> Self {
         Self { progress: Box::new(progress), ..self }
+    }
+
+    pub(crate) fn with_last_call(self, is_last_call: bool) -> Self {
+        Self { is_last_call, ..self }
     }
 
     pub(crate) fn readable(&self) -> Result<Warehouse> {

@@ -66,13 +66,24 @@ impl Connection {
 pub(super) struct Connections(HashMap<String, Result<Connection>>);
 
 impl Connections {
-    /// Connects to `server` while this thread does other `work`.
-    pub(super) fn opened_during<T>(server: Option<&Server>, work: impl FnOnce() -> T) -> (Self, T) {
+    /// Gets ready for the `first` table while this thread does other `work`.
+    pub(super) fn opened_during<T>(first: Option<(&Server, &Settings)>, work: impl FnOnce() -> T) -> (Self, T) {
+        let get_ready = |(server, settings): (&Server, &Settings)| {
+            let mut connection = Self::open(server);
+            if let Ok(open) = &mut connection
+                && settings.capture == Some(Capture::Timestamp)
+            {
+                // After a failure, the table's run starts afresh, and reports it.
+                open.activity(true).ok()?;
+            }
+            Some((server.name.clone(), connection))
+        };
         std::thread::scope(|scope| {
-            let opening = server.map(|server| scope.spawn(|| (server.name.clone(), Self::open(server))));
+            let opening = first.map(|first| scope.spawn(move || get_ready(first)));
             let (started, done) = (Instant::now(), work());
             let is_fresh = started.elapsed() < LONGEST_IDLE;
-            (Self(opening.into_iter().flat_map(|thread| thread.join()).filter(|_| is_fresh).collect()), done)
+            let ready = opening.and_then(|thread| thread.join().ok()?).filter(|_| is_fresh);
+            (Self(ready.into_iter().collect()), done)
         })
     }
 

@@ -6,7 +6,9 @@ use super::{Column, Table, Warehouse};
 use crate::error::Result;
 use crate::value::ColumnType;
 
-const MEBIBYTE: u64 = 1 << 20;
+/// What a thread pins for each column of a scan into a table: blocks of values, of NULLs and of output. The least
+/// limits that worked, for 3 to 42 columns on 1 to 8 threads, were at most half of what this gives.
+const BYTES_A_COLUMN: u64 = 680 << 10;
 /// The rows that a thread decodes at once.
 const VECTOR: u64 = 2048;
 
@@ -28,9 +30,9 @@ impl Warehouse {
         let text_bytes: u64 = self.first(&longest, |row| row.get(0))?.unwrap_or_default();
         let uses = "SELECT memory_usage_bytes FROM duckdb_memory() WHERE tag <> 'BASE_TABLE'";
         let in_use: u64 = self.rows(uses, |row| row.get::<_, u64>(0))?.iter().sum();
-        let (columns, threads) = (table.columns.len() as u64, self.threads as u64);
-        let width = text_bytes + 16 * (columns + 5);
-        let needed = in_use + 3 * rows * width + threads * (4 * VECTOR * width + (16 + columns) * MEBIBYTE);
+        let (columns, threads) = (table.columns.len() as u64 + 5, self.threads as u64);
+        let width = text_bytes + 16 * columns;
+        let needed = in_use + (2 * rows + 4 * VECTOR * threads) * width + (threads + 1) * columns * BYTES_A_COLUMN;
         self.lend_memory(self.memory_limit.saturating_sub(needed))?;
         scan()?;
         self.lend_memory(0)

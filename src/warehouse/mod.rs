@@ -3,6 +3,7 @@
 pub(crate) mod append;
 mod backup;
 mod books;
+mod close;
 pub(crate) mod delivered;
 mod feed;
 pub(crate) mod forgotten;

@@ -120,20 +120,7 @@ impl Warehouse {
             .register_table_function::<Feed>(feed::FUNCTION)
             .and_then(|()| connection.register_scalar_function_with_state::<Sieve>(sieve::FUNCTION, &sieve))
             .or_fail("cannot start DuckDB")?;
-        let mut warehouse = Self {
-            connection,
-            threads,
-            memory_limit: 0,
-            lent: 0.into(),
-            is_alone: false.into(),
-            last_run: None.into(),
-            books: Default::default(),
-            sieve,
-            upkeep: Default::default(),
-            scratch_tables: Default::default(),
-            engagement: Default::default(),
-            claim: None,
-        };
+        let mut warehouse = Self { sieve, ..Self::over(connection, threads) };
         // DuckDB's own limit is 80% of the memory that the machine or the container has.
         let usual = || warehouse.count("SELECT parse_formatted_bytes(current_setting('memory_limit'))");
         warehouse.memory_limit = limits.memory.map_or_else(usual, Ok)?;
@@ -147,6 +134,23 @@ impl Warehouse {
         // BloomFilterExecutor::FilterSelection), and that has put garbage into stored rows.
         warehouse.execute("SET disabled_optimizers = 'join_filter_pushdown'")?;
         Ok(warehouse)
+    }
+
+    pub(super) fn over(connection: Connection, threads: usize) -> Self {
+        Self {
+            connection,
+            threads,
+            memory_limit: 0,
+            lent: 0.into(),
+            is_alone: false.into(),
+            last_run: None.into(),
+            books: Default::default(),
+            sieve: Sieve::default(),
+            upkeep: Default::default(),
+            scratch_tables: Default::default(),
+            engagement: Default::default(),
+            claim: None,
+        }
     }
 
     /// Attached under a fixed name, because a catalog named after the file could hide a schema.

@@ -4,9 +4,10 @@
 //! threads' rows are merged. With one, it is stored once, and no other thread spins while it waits.
 
 use std::ops::Range;
+use std::{panic, thread};
 
-use super::Warehouse;
-use crate::error::Result;
+use super::{DOING, Warehouse};
+use crate::error::{OrFail, Result};
 
 /// At 1,000 rows, stopping the threads costs as much as it saves. More than these fill a row group, which is merged
 /// as it is.
@@ -28,6 +29,27 @@ impl Warehouse {
             self.is_alone.set(alone);
         }
         Ok(())
+    }
+
+    /// Looks something up on a second connection, which sees what is committed, while this one does its `own`.
+    /// DuckDB gives a small query only one core.
+    pub(crate) fn side_by_side<A: Send, B>(
+        &self,
+        look_up: impl FnOnce(&Self) -> Result<A> + Send,
+        own: impl FnOnce() -> Result<B>,
+    ) -> Result<(A, B)> {
+        if self.threads == 1 {
+            return Ok((look_up(self)?, own()?));
+        }
+        let second = self.caught_up()?.try_clone().or_fail(DOING)?;
+        thread::scope(|scope| {
+            let looking = scope.spawn(|| {
+                let second = Self::over(second, 1);
+                second.execute("USE warehouse").and_then(|()| look_up(&second))
+            });
+            let own = own()?;
+            Ok((looking.join().unwrap_or_else(|panicked| panic::resume_unwind(panicked))?, own))
+        })
     }
 
     /// Lets DuckDB insert or stream rows on all cores, in any order.
