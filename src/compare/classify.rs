@@ -107,15 +107,19 @@ fn sieve(warehouse: &Warehouse, table: &Table, staged: &Staged) -> Result<String
     match &staged.met {
         _ if warehouse.is_on_spark() => Ok("true".into()),
         Some(met) => Ok(warehouse.sieve(met, ["coalesce(s.fingerprint, 0::UBIGINT)".into()])),
-        None => sieve_of_keys(warehouse, table),
+        None => sieve_of_keys(warehouse, table, staged.keys.as_deref()),
     }
 }
 
-pub(super) fn sieve_of_keys(warehouse: &Warehouse, table: &Table) -> Result<String> {
-    let values = match table.key()[..] {
-        [only] if only.column_type.fits_bigint() => vec![format!("CAST({} AS BIGINT)", only.of("s"))],
-        ref key => key.iter().map(|column| format!("hash({})", column.of("s"))).collect(),
+/// `known` are the keys in `incoming`, if they are integers.
+pub(super) fn sieve_of_keys(warehouse: &Warehouse, table: &Table, known: Option<&[u64]>) -> Result<String> {
+    let (values, known) = match table.key()[..] {
+        [only] if only.column_type.fits_bigint() => (vec![format!("CAST({} AS BIGINT)", only.of("s"))], known),
+        ref key => (key.iter().map(|column| format!("hash({})", column.of("s"))).collect(), None),
     };
+    if let Some(numbers) = known {
+        return Ok(warehouse.sieve(numbers, values));
+    }
     let numbers = warehouse.numbers(&format!("SELECT {} FROM incoming s", values.join(", ")))?;
     Ok(warehouse.sieve(&numbers, values))
 }

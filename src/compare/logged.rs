@@ -66,7 +66,7 @@ impl Logged<'_> {
             Arc::new(BooleanArray::from_iter(carried.iter().map(|(link, _)| link.origin.stored))),
         ];
         warehouse.append("carried", [batch_of(columns)])?;
-        let wanted = table.segments_where(self.earliest()?, &super::classify::sieve_of_keys(warehouse, table)?);
+        let wanted = table.segments_where(self.earliest()?, &super::classify::sieve_of_keys(warehouse, table, None)?);
         let values = |alias| carried.iter().map(|(_, column)| column.of(alias)).unique().chain(["0".into()]).join(", ");
         warehouse.scratch(
             "origins",

@@ -20,6 +20,7 @@ mod reading;
 mod rejects;
 mod sift;
 mod stage;
+mod staged_keys;
 mod typing;
 
 use binding::Binding;
@@ -88,6 +89,8 @@ pub(crate) struct Staged {
     pub(crate) covered: u64,
     /// The stored fingerprints of the keys in `incoming`, if the index has told them.
     met: Option<Vec<u64>>,
+    /// At least those keys themselves, if they are integers and not too many.
+    keys: Option<Vec<u64>>,
     /// Of the input, where it was Spark that read it.
     pub(crate) digest: Option<String>,
     pub(crate) columns: Vec<Collected>,
@@ -129,7 +132,9 @@ impl Comparison<'_> {
         if let Some(links) = input.links() {
             Logged { warehouse, table, plan, input: &description, links }.complete(&binding, &mut pass)?;
         }
-        let resolved = match pass.staged > 1 && input.links().is_none() {
+        let keys = std::mem::take(&mut pass.keys).of_all(pass.staged);
+        let may_repeat = keys.as_ref().is_none_or(|keys| keys.windows(2).any(|pair| pair[0] == pair[1]));
+        let resolved = match pass.staged > 1 && may_repeat && input.links().is_none() {
             false => duplicates::Resolved::default(),
             true => duplicates::resolve(warehouse, table, plan, &description, observing)?,
         };
@@ -151,6 +156,7 @@ impl Comparison<'_> {
             live: pass.live.max(key_scan.live),
             covered,
             met,
+            keys,
             digest,
             columns: typing.collected(table, &binding, &pass.shown),
             warnings,

@@ -13,6 +13,7 @@ use super::index::{Found, Index, MATCHED, SPARED, STAGED};
 use super::parallel::each_batch;
 use super::rejects::{Reject, Rejected};
 use super::sift::{Shown, Sifted, Sifter, or_nulls, pick};
+use super::staged_keys::StagedKeys;
 use crate::error::{OrFail, Result};
 use crate::extract::{Input, Parts};
 use crate::progress::Progress;
@@ -33,6 +34,7 @@ pub(super) struct Pass {
     pub(super) matched: u64,
     pub(super) repeats: u64,
     pub(super) staged: u64,
+    pub(super) keys: StagedKeys,
     pub(super) padded: u64,
     pub(super) first_padded: Option<i64>,
     pub(super) rejected: Rejected,
@@ -50,7 +52,7 @@ impl Pass {
         progress: &dyn Progress,
     ) -> Result<Self> {
         let mut pass = Self { matched: self.matched, repeats: self.repeats, staged: self.staged, ..Self::default() };
-        let (mut appender, mut unflushed) = (None, 0);
+        let (mut appender, mut unflushed, mut keys) = (None, 0, self.keys.clone());
         let wanted = sifter.binding.all_positions();
         let parts = if sifter.index.is_some() { input.skim(&wanted) } else { input.read(&wanted) }?;
         pass.read((parts, warehouse.threads), sifter, progress, |rows| {
@@ -62,6 +64,7 @@ impl Pass {
                 }
             };
             unflushed += rows.num_rows();
+            keys.note(sifter.table, rows.columns())?;
             incoming.append_record_batch(rows).or_fail(STAGING)?;
             if unflushed >= MOST_UNFLUSHED {
                 warehouse.use_threads_for(unflushed as u64)?;
@@ -72,7 +75,7 @@ impl Pass {
         })?;
         appender.map_or(Ok(()), |mut incoming| incoming.flush()).or_fail(STAGING)?;
         warehouse.use_all_threads()?;
-        Ok(pass)
+        Ok(Self { keys, ..pass })
     }
 
     /// Makes an empty `incoming`. It waits for the first row, since most small tables have none on most nights.
@@ -182,6 +185,7 @@ impl Pass {
             Arc::new(BooleanArray::from(vec![true; rows])),
             Arc::new(Int64Array::new_null(rows)),
         ]);
+        self.keys.note(table, &columns)?;
         warehouse.append("incoming", [self.numbered(columns)])
     }
 }

@@ -1,6 +1,6 @@
 //! Whatever stops a command, running it again gives what it would have given.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Instant;
@@ -177,4 +177,21 @@ fn runs_at_once_take_turns() {
     assert!(children.map(|mut child| child.wait().unwrap().success()).iter().all(|success| *success));
     assert_eq!(state(&base), state(&in_turn));
     base.ok("check");
+}
+
+/// The report of so many files overfills a pipe, so the command cannot end before its reader goes on.
+#[test]
+fn the_warehouse_is_whole_and_free_once_a_command_starts_to_report() {
+    let project = Project::new();
+    let name = format!("{}/{}.csv", vec!["x".repeat(200); 15].join("/"), "t");
+    project.write(&name, "id\n1\n");
+    let load = format!("load t {} --key id --output json", vec![name; 30].join(" "));
+    let mut child = project.command(&load).stdout(Stdio::piped()).spawn().unwrap();
+    let mut report = child.stdout.take().unwrap();
+    report.read_exact(&mut [0]).unwrap();
+    assert!(!project.path("warehouse.duckdb.wal").exists());
+    assert_eq!(project.csv("sql 'SELECT count(*) AS runs FROM _annals.runs' --wait 0"), "runs\n30\n");
+    assert!(child.try_wait().unwrap().is_none());
+    std::io::copy(&mut report, &mut std::io::sink()).unwrap();
+    assert!(child.wait().unwrap().success());
 }

@@ -1,7 +1,10 @@
 //! An index that does not fit in memory is read in shares, and that changes no result.
 
+use itertools::Itertools;
+use serde_json::json;
+
 use crate::database::Source;
-use crate::project::Project;
+use crate::project::{Project, counts};
 
 /// The history, the rejects and the counts, with the default budget and with one that splits the keys many ways.
 fn whole_and_in_shares(play: impl Fn(&Source, &str)) {
@@ -91,6 +94,31 @@ fn the_index_of_a_small_table_and_of_a_larger_one_find_the_same_changes() {
             }
             let counts = project.query("SELECT inserted, updated, deleted FROM _annals.runs WHERE run = 2");
             assert_eq!(counts, "3,1,2", "{rows} keys of {key_type}");
+        }
+    }
+}
+
+/// For a few changes to a table of many versions, annals lowers DuckDB's limit to what the fetch of old rows needs.
+#[test]
+fn a_few_changes_to_a_large_table_have_memory_enough_however_wide_its_rows() {
+    let numbers = (0..60).map(|n| format!("CAST(nullif(hash(id + {n}) % 1000, 7) AS BIGINT) AS n{n}")).join(", ");
+    let long_texts = "if(id < 2048, repeat(md5(id::TEXT), 600), 'short') AS text";
+    for (columns, rows) in [(numbers.as_str(), 125_000), (long_texts, 20_000)] {
+        let project = Project::new();
+        let export = |name: &str, query: &str| {
+            let copy = format!("COPY ({query}) TO '{}'", project.path(name).display());
+            duckdb::Connection::open_in_memory().unwrap().execute_batch(&copy).unwrap();
+        };
+        export("all.parquet", &format!("SELECT id, 0 AS day, {columns} FROM range({rows}) t(id)"));
+        export("few.parquet", &format!("SELECT id, 1 AS day, {columns} FROM range(0, {rows}, 1000) t(id)"));
+        project.ok("load t all.parquet --key id --as-of 2024-01-01");
+        let many_versions = "UPDATE _annals.tables SET next_version_id = 2000000";
+        duckdb::Connection::open(project.path("warehouse.duckdb")).unwrap().execute_batch(many_versions).unwrap();
+        for threads in [1, 4] {
+            let load = "ANNALS_TRACE=1 load t few.parquet --delta --as-of 2024-01-02 --dry-run --output json";
+            let outcome =
+                project.write("annals.toml", format!("threads = {threads}")).run(load).expect(0, "duckdb_memory()");
+            assert_eq!(counts(&serde_json::from_str(&outcome.stdout).unwrap()), json!([0, rows / 1000, 0]));
         }
     }
 }
