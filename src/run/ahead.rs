@@ -9,14 +9,18 @@ use crate::config::Settings;
 use crate::error::Result;
 use crate::warehouse::position::Position;
 use crate::warehouse::schema::History;
-use crate::warehouse::{Table, Warehouse};
+use crate::warehouse::{Table, Warehouse, ledger};
 
 #[derive(Default)]
 pub(super) struct Ahead(HashMap<String, (Table, History, Option<Position<Cursor>>)>);
 
 impl Ahead {
     pub(super) fn read(warehouse: &Warehouse) -> Result<Self> {
-        let others = || Ok((Table::every(warehouse)?, Position::select(warehouse, "true")?));
+        let others = || {
+            // The warehouse remembers it, so the first run need not ask.
+            ledger::next_run(warehouse)?;
+            Ok((Table::every(warehouse)?, Position::select(warehouse, "true")?))
+        };
         let (mut histories, (tables, mut positions)) = warehouse.side_by_side(History::of_every_table, others)?;
         let entry = |table: Table| {
             let (history, position) = (histories.remove(&table.id).unwrap_or_default(), positions.remove(&table.name));

@@ -1,4 +1,4 @@
-//! The jobs that write: each extracts, compares and loads in one transaction a run.
+//! The jobs that write: each extracts, compares and loads, and commits a run whole or not at all.
 
 mod ahead;
 mod audit;

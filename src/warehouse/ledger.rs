@@ -81,7 +81,9 @@ pub(crate) struct Recorded {
 
 pub(crate) fn next_run(warehouse: &Warehouse) -> Result<i64> {
     let ask = || warehouse.one("SELECT coalesce(max(run), 0) FROM _annals.runs", |row| row.get(0));
-    Ok(warehouse.last_run.get().map_or_else(ask, Ok)? + 1)
+    let last = warehouse.last_run.get().map_or_else(ask, Ok)?;
+    warehouse.last_run.set(Some(last));
+    Ok(last + 1)
 }
 
 pub(crate) fn record(warehouse: &Warehouse, entry: &Entry, report: &RunReport) -> Result<()> {

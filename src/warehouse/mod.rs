@@ -48,7 +48,7 @@ pub(crate) struct Warehouse {
     pub(crate) memory_limit: u64,
     lent: Cell<u64>,
     is_alone: Cell<bool>,
-    /// The ledger's, if this connection has written it and not rolled back since.
+    /// The ledger's, if this connection has read or written it and not rolled back since.
     last_run: Cell<Option<i64>>,
     books: RefCell<books::Books>,
     sieve: sieve::Sieve,
