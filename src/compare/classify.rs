@@ -9,7 +9,7 @@ use crate::time::Time;
 use crate::warehouse::{FOREVER, Role, Table, Warehouse, time_at};
 
 /// A smaller table takes little memory even if all of it is cached.
-const MANY_VERSIONS: u64 = 1_000_000;
+pub(super) const MANY_VERSIONS: u64 = 1_000_000;
 
 #[derive(Default)]
 pub(crate) struct Changes {
@@ -90,7 +90,12 @@ pub(crate) fn classify(
     };
     let versions = table.next_version_id as u64;
     let sparse = span.in_order && !warehouse.is_on_spark() && versions > MANY_VERSIONS && staged.rows < versions / 16;
-    if sparse { warehouse.picking(table, staged.rows, fetch) } else { fetch() }?;
+    if sparse {
+        let text_bytes = staged.text_bytes.map_or_else(|| warehouse.text_bytes(table), Ok)?;
+        warehouse.picking(table, (staged.rows, text_bytes), fetch)?;
+    } else {
+        fetch()?;
+    }
     let mut changes = count(warehouse)?;
     if matches!(observing, Observing::Delta(_) | Observing::Poll { logged: true, .. }) {
         recount(warehouse, table, &mut changes)?;

@@ -34,8 +34,9 @@ use crate::config::{OnBadRow, Plan};
 use crate::error::{Result, counted};
 use crate::extract::{Description, Input};
 use crate::progress::Progress;
-use crate::time::Time;
+use crate::time::{self, Time};
 use crate::warehouse::forgotten::is_forgotten;
+use crate::warehouse::memory::longest_texts;
 use crate::warehouse::schema::{Collected, History};
 use crate::warehouse::{Table, Warehouse};
 
@@ -91,6 +92,10 @@ pub(crate) struct Staged {
     met: Option<Vec<u64>>,
     /// At least those keys themselves, if they are integers and not too many.
     keys: Option<Vec<u64>>,
+    /// No row that was read into `incoming` is earlier.
+    earliest: Option<Time>,
+    /// The most in an open row, if that was looked up while the input was read.
+    text_bytes: Option<u64>,
     /// Of the input, where it was Spark that read it.
     pub(crate) digest: Option<String>,
     pub(crate) columns: Vec<Collected>,
@@ -101,6 +106,18 @@ impl Comparison<'_> {
     /// Reads the input, and leaves one row a key and time in `incoming`. If there is none, and no bad row, the newest
     /// snapshot or a poll need not make that table.
     pub(crate) fn stage(&self, table: &mut Table, input: &mut dyn Input) -> Result<Staged> {
+        let is_large = table.next_version_id as u64 > classify::MANY_VERSIONS && !self.warehouse.is_on_spark();
+        if !(is_large && self.warehouse.has_changed_nothing()) {
+            return self.stage_alone(table, input);
+        }
+        let before = table.clone();
+        let (text_bytes, staged) =
+            self.warehouse.side_by_side(|second| second.text_bytes(&before), || self.stage_alone(table, input))?;
+        let has_same_texts = longest_texts(&table.columns) == longest_texts(&before.columns);
+        Ok(Staged { text_bytes: has_same_texts.then_some(text_bytes), ..staged })
+    }
+
+    fn stage_alone(&self, table: &mut Table, input: &mut dyn Input) -> Result<Staged> {
         let Self { warehouse, plan, history, observing, .. } = *self;
         let description = input.description().clone();
         let binding = Binding::new(warehouse, table, history, plan, &description, self.elsewhere)?;
@@ -157,6 +174,8 @@ impl Comparison<'_> {
             covered,
             met,
             keys,
+            earliest: pass.earliest.filter(|_| input.links().is_none()).map(time::from_micros),
+            text_bytes: None,
             digest,
             columns: typing.collected(table, &binding, &pass.shown),
             warnings,

@@ -1,5 +1,6 @@
 //! Dating polled rows. Each is the newest truth, so it must come after all that is known of its key.
 
+use super::Staged;
 use crate::error::Result;
 use crate::sql::Literal;
 use crate::time::Time;
@@ -31,8 +32,8 @@ fn bounded(table: &Table, earliest: Option<Time>) -> String {
 }
 
 /// Where a row's stamp is too early, the poll dates it.
-pub(crate) fn date_rows(warehouse: &Warehouse, table: &Table, read_at: Time) -> Result<()> {
-    let earliest = earliest(warehouse)?;
+pub(crate) fn date_rows(warehouse: &Warehouse, table: &Table, staged: &Staged, read_at: Time) -> Result<()> {
+    let earliest = if staged.earliest.is_some() { staged.earliest } else { earliest(warehouse)? };
     if earliest > table.newest.max(table.pruned_to) {
         return Ok(());
     }

@@ -4,9 +4,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray, UInt64Array,
+    Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
+    UInt64Array,
 };
-use arrow::datatypes::DataType;
+use arrow::compute::min;
+use arrow::datatypes::{DataType, TimestampMicrosecondType};
 use itertools::Itertools;
 
 use super::index::{Found, Index, MATCHED, SPARED, STAGED};
@@ -35,6 +37,8 @@ pub(super) struct Pass {
     pub(super) repeats: u64,
     pub(super) staged: u64,
     pub(super) keys: StagedKeys,
+    /// Of the staged rows' times.
+    pub(super) earliest: Option<i64>,
     pub(super) padded: u64,
     pub(super) first_padded: Option<i64>,
     pub(super) rejected: Rejected,
@@ -51,7 +55,8 @@ impl Pass {
         input: &mut dyn Input,
         progress: &dyn Progress,
     ) -> Result<Self> {
-        let mut pass = Self { matched: self.matched, repeats: self.repeats, staged: self.staged, ..Self::default() };
+        let Self { matched, repeats, staged, earliest, .. } = *self;
+        let mut pass = Self { matched, repeats, staged, earliest, ..Self::default() };
         let (mut appender, mut unflushed, mut keys) = (None, 0, self.keys.clone());
         let wanted = sifter.binding.all_positions();
         let parts = if sifter.index.is_some() { input.skim(&wanted) } else { input.read(&wanted) }?;
@@ -148,6 +153,10 @@ impl Pass {
 
     fn numbered(&mut self, mut columns: Vec<ArrayRef>) -> Result<RecordBatch> {
         let rows = columns[0].len();
+        if let [.., observed_at, _gone, _line] = &columns[..] {
+            let earliest = min(observed_at.as_primitive::<TimestampMicrosecondType>());
+            self.earliest = earliest.into_iter().chain(self.earliest).min();
+        }
         columns.push(Arc::new(Int64Array::from_iter_values((self.staged as i64..).take(rows))));
         self.staged += rows as u64;
         batch_of(columns)

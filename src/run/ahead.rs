@@ -16,12 +16,11 @@ pub(super) struct Ahead(HashMap<String, (Table, History, Option<Position<Cursor>
 
 impl Ahead {
     pub(super) fn read(warehouse: &Warehouse) -> Result<Self> {
-        let others = || {
-            // The warehouse remembers it, so the first run need not ask.
-            ledger::next_run(warehouse)?;
-            Ok((Table::every(warehouse)?, Position::select(warehouse, "true")?))
-        };
-        let (mut histories, (tables, mut positions)) = warehouse.side_by_side(History::of_every_table, others)?;
+        let ((mut histories, mut positions), tables) = warehouse.side_by_side(
+            |second| Ok((History::of_every_table(second)?, Position::select(second, "true")?)),
+            // The warehouse remembers the number, so the first run need not ask.
+            || ledger::next_run(warehouse).and_then(|_| Table::every(warehouse)),
+        )?;
         let entry = |table: Table| {
             let (history, position) = (histories.remove(&table.id).unwrap_or_default(), positions.remove(&table.name));
             (table.name.clone(), (table, history, position))

@@ -105,7 +105,7 @@ impl Ingest<'_> {
         match observing {
             Observing::Poll { at, logged: true, .. } if staged.rows > 0 => polled::date_entries(warehouse, &table, at)?,
             Observing::Poll { at, .. } if staged.rows > 0 && table.newest.is_some() => {
-                polled::date_rows(warehouse, &table, at)?
+                polled::date_rows(warehouse, &table, &staged, at)?
             }
             _ => {}
         }

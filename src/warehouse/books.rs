@@ -80,6 +80,11 @@ impl Warehouse {
         }
     }
 
+    /// Whether a second connection sees the same rows of users' tables as this transaction.
+    pub(crate) fn has_changed_nothing(&self) -> bool {
+        matches!(self.books.borrow().transaction, Transaction::Unused { .. })
+    }
+
     pub(crate) fn is_waiting(&self, run: i64) -> bool {
         self.books.borrow().waiting.iter().any(|(waiting, _)| *waiting == run)
     }

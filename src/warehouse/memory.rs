@@ -25,9 +25,13 @@ impl Warehouse {
 
     /// DuckDB keeps every block that it reads until it meets its limit. So for a scan that picks `rows` of the table's
     /// open rows and joins them to as many others, the limit is what that needs if every one is of the greatest width.
-    pub(crate) fn picking(&self, table: &Table, rows: u64, scan: impl FnOnce() -> Result<()>) -> Result<()> {
-        let longest = format!("SELECT {} FROM {} s LIMIT 1", longest_texts(&table.columns), table.open());
-        let text_bytes: u64 = self.first(&longest, |row| row.get(0))?.unwrap_or_default();
+    /// `text_bytes` is what the function of that name gives.
+    pub(crate) fn picking(
+        &self,
+        table: &Table,
+        (rows, text_bytes): (u64, u64),
+        scan: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         let uses = "SELECT memory_usage_bytes FROM duckdb_memory() WHERE tag <> 'BASE_TABLE'";
         let in_use: u64 = self.rows(uses, |row| row.get::<_, u64>(0))?.iter().sum();
         let (columns, threads) = (table.columns.len() as u64 + 5, self.threads as u64);
@@ -36,6 +40,12 @@ impl Warehouse {
         self.lend_memory(self.memory_limit.saturating_sub(needed))?;
         scan()?;
         self.lend_memory(0)
+    }
+
+    /// The most that one of the table's open rows can have.
+    pub(crate) fn text_bytes(&self, table: &Table) -> Result<u64> {
+        let longest = format!("SELECT {} FROM {} s LIMIT 1", longest_texts(&table.columns), table.open());
+        Ok(self.first(&longest, |row| row.get(0))?.unwrap_or_default())
     }
 }
 

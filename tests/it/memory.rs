@@ -112,8 +112,7 @@ fn a_few_changes_to_a_large_table_have_memory_enough_however_wide_its_rows() {
         export("all.parquet", &format!("SELECT id, 0 AS day, {columns} FROM range({rows}) t(id)"));
         export("few.parquet", &format!("SELECT id, 1 AS day, {columns} FROM range(0, {rows}, 1000) t(id)"));
         project.ok("load t all.parquet --key id --as-of 2024-01-01");
-        let many_versions = "UPDATE _annals.tables SET next_version_id = 2000000";
-        duckdb::Connection::open(project.path("warehouse.duckdb")).unwrap().execute_batch(many_versions).unwrap();
+        pretend_many_versions(&project);
         for threads in [1, 4] {
             let load = "ANNALS_TRACE=1 load t few.parquet --delta --as-of 2024-01-02 --dry-run --output json";
             let outcome =
@@ -121,4 +120,24 @@ fn a_few_changes_to_a_large_table_have_memory_enough_however_wide_its_rows() {
             assert_eq!(counts(&serde_json::from_str(&outcome.stdout).unwrap()), json!([0, rows / 1000, 0]));
         }
     }
+}
+
+/// A large table's widest row is looked up on a second connection, which does not see what the run does to columns.
+#[test]
+fn a_large_table_is_measured_again_only_if_its_texts_change() {
+    let source = Source::sqlite();
+    source.execute(
+        "CREATE TABLE t (id INTEGER PRIMARY KEY, v INTEGER, at TIMESTAMP DEFAULT NOW); INSERT INTO t (v) VALUES (1), (2)",
+    );
+    source.configure("[tables.t]\ncapture = 'timestamp'\nupdated = 'at'").ok("run");
+    pretend_many_versions(&source);
+    let measures = |change| source.execute(change).ok("ANNALS_TRACE=1 run").stderr.matches("SELECT list_aggr").count();
+    assert_eq!(measures("UPDATE t SET v = 3, at = NOW WHERE id = 1"), 1);
+    assert_eq!(measures("ALTER TABLE t ADD w TEXT; UPDATE t SET v = 'four', w = 'new', at = NOW WHERE id = 1"), 2);
+    assert_eq!(source.query("SELECT id, v, w FROM t ORDER BY id, valid_from"), "1,1,\n1,3,\n1,four,new\n2,2,");
+}
+
+fn pretend_many_versions(project: &Project) {
+    let warehouse = duckdb::Connection::open(project.path("warehouse.duckdb")).unwrap();
+    warehouse.execute_batch("UPDATE _annals.tables SET next_version_id = 2000000").unwrap();
 }
