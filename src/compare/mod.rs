@@ -94,7 +94,7 @@ pub(crate) struct Staged {
     keys: Option<Vec<u64>>,
     /// No row that was read into `incoming` is earlier.
     earliest: Option<Time>,
-    /// The most in an open row, if that was looked up while the input was read.
+    /// `Warehouse::text_bytes`, if it was looked up while the input was read.
     text_bytes: Option<u64>,
     /// Of the input, where it was Spark that read it.
     pub(crate) digest: Option<String>,

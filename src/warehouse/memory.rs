@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::value::ColumnType;
 
 /// What a thread pins for each column of a scan into a table: blocks of values, of NULLs and of output. The least
-/// limits that worked, for 3 to 42 columns on 1 to 8 threads, were at most half of what this gives.
+/// limits that worked, for 3 to 42 columns on 1 to 8 threads, were at most three fifths of what `picking` sets.
 const BYTES_A_COLUMN: u64 = 680 << 10;
 /// The rows that a thread decodes at once.
 const VECTOR: u64 = 2048;
@@ -25,7 +25,6 @@ impl Warehouse {
 
     /// DuckDB keeps every block that it reads until it meets its limit. So for a scan that picks `rows` of the table's
     /// open rows and joins them to as many others, the limit is what that needs if every one is of the greatest width.
-    /// `text_bytes` is what the function of that name gives.
     pub(crate) fn picking(
         &self,
         table: &Table,
@@ -42,7 +41,7 @@ impl Warehouse {
         self.lend_memory(0)
     }
 
-    /// The most that one of the table's open rows can have.
+    /// The most text that one of the table's open rows can have.
     pub(crate) fn text_bytes(&self, table: &Table) -> Result<u64> {
         let longest = format!("SELECT {} FROM {} s LIMIT 1", longest_texts(&table.columns), table.open());
         Ok(self.first(&longest, |row| row.get(0))?.unwrap_or_default())

@@ -1,7 +1,7 @@
-//! How many threads DuckDB has at each step.
+//! How many threads work at each step.
 //!
-//! With several, an insert of less than a row group is stored twice: by the thread that read it, and again when the
-//! threads' rows are merged. With one, it is stored once, and no other thread spins while it waits.
+//! With several in DuckDB, an insert of less than a row group is stored twice: by the thread that read it, and again
+//! when the threads' rows are merged. With one, it is stored once, and no other thread spins while it waits.
 
 use std::ops::Range;
 use std::{panic, thread};
