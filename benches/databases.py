@@ -74,12 +74,12 @@ def next_run(after: Path, table: str, read: int, changed: int) -> Cost:
     return cost
 
 
-def unchanged(work: str, source: str, file: Path, client: Command) -> None:
+def unchanged(work: str, source: str, file: Path, client: Command, repeats: int = REPEATS) -> None:
     folder = first_run(source, "[tables.customers]")
     with connect(folder / "warehouse.duckdb") as db:
         require(digest(db, "customers") == digest(db, f"'{file}'"), work)
     ours, theirs = medians(
-        REPEATS, partial(next_run, folder, "customers", ROWS // 5, 0), partial(run, to_nowhere(client), folder)
+        repeats, partial(next_run, folder, "customers", ROWS // 5, 0), partial(run, to_nowhere(client), folder)
     )
     compare(work, ours, theirs, 1.5)
 
@@ -87,7 +87,7 @@ def unchanged(work: str, source: str, file: Path, client: Command) -> None:
 def postgres() -> None:
     file = fill_postgres("customers", ROWS // 5)
     copy = psql("COPY customers TO STDOUT (FORMAT binary)")
-    unchanged("Postgres, an unchanged snapshot, against psql's binary COPY", url("postgres"), file, copy)
+    unchanged("Postgres, an unchanged snapshot, against psql's binary COPY", url("postgres"), file, copy, CLOSE_REPEATS)
 
 
 def fill_mariadb(database: str, table: str, scheme: str = "mariadb") -> Path:

@@ -25,10 +25,10 @@ def plain() -> None:
 
 
 def peers() -> None:
-    others = (DBT, DLT, SQLMESH)
-    ours, *costs = day_two(two_days("plain", ROWS), annals(), *others)
-    for other, theirs in zip(others, costs, strict=True):
-        compare(f"Day 2, against {other.name}", ours, theirs, 1 / 8)
+    for others, repeats in (([DBT], CLOSE_REPEATS), ([DLT, SQLMESH], REPEATS)):
+        ours, *costs = day_two(two_days("plain", ROWS), annals(), *others, repeats=repeats)
+        for other, theirs in zip(others, costs, strict=True):
+            compare(f"Day 2, against {other.name}", ours, theirs, 1 / 8)
 
 
 def variants() -> None:
