@@ -4,8 +4,10 @@
 //! NULL adds nothing. So NULL, empty text and column boundaries all differ, a new column leaves old fingerprints
 //! valid, and one made by another recipe or under another type just fails to match.
 
+use std::hint::black_box;
+
 use arrow::array::{Array, ArrayRef, AsArray, StringArray, StringViewArray};
-use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::datatypes::{DataType, Int32Type};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -23,6 +25,8 @@ pub(super) struct Cells {
 
 enum Layout {
     Fixed(usize),
+    /// Each bit stands for a byte of 0 or 1.
+    Bits(BooleanBuffer),
     Variable(OffsetBuffer<i32>),
     Views(StringViewArray),
     /// Each row's place in a dictionary.
@@ -46,7 +50,7 @@ impl Cells {
                 let coded = array.as_dictionary::<Int32Type>();
                 (Buffer::default(), Layout::Coded(coded.keys().values().clone(), coded.values().as_string().clone()))
             }
-            DataType::Boolean => (array.as_boolean().values().iter().map(u8::from).collect(), Layout::Fixed(1)),
+            DataType::Boolean => (Buffer::default(), Layout::Bits(array.as_boolean().values().clone())),
             primitive => {
                 let (data, width) = (array.to_data(), primitive.primitive_width().unwrap_or(1));
                 (data.buffers()[0].slice_with_length(data.offset() * width, data.len() * width), Layout::Fixed(width))
@@ -60,6 +64,7 @@ impl Cells {
     pub(super) fn get(&self, row: usize) -> Option<&[u8]> {
         self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| match &self.layout {
             Layout::Fixed(width) => &self.bytes[row * width..][..*width],
+            Layout::Bits(bits) => &[0, 1][usize::from(bits.value(row))..][..1],
             Layout::Variable(offsets) => &self.bytes[offsets[row] as usize..offsets[row + 1] as usize],
             Layout::Views(texts) => texts.value(row).as_bytes(),
             Layout::Coded(codes, dictionary) => dictionary.value(codes[row] as usize).as_bytes(),
@@ -69,11 +74,14 @@ impl Cells {
     fn add_to(&self, hashes: &mut [u64]) {
         // A width known at compile time lets XXH3 drop its branches on length.
         match &self.layout {
-            Layout::Fixed(1) => self.add(hashes, self.bytes.as_chunks::<1>().0.iter()),
             Layout::Fixed(4) => self.add(hashes, self.bytes.as_chunks::<4>().0.iter()),
             Layout::Fixed(8) => self.add(hashes, self.bytes.as_chunks::<8>().0.iter()),
             Layout::Fixed(16) => self.add(hashes, self.bytes.as_chunks::<16>().0.iter()),
             Layout::Fixed(width) => self.add(hashes, self.bytes.chunks_exact(*width)),
+            Layout::Bits(bits) => {
+                let known = [self.hash(&[0]), self.hash(&[1])];
+                self.add_with(hashes, bits.iter(), |bit| known[usize::from(bit)]);
+            }
             Layout::Variable(offsets) => {
                 self.add(hashes, offsets.windows(2).map(|span| &self.bytes[span[0] as usize..span[1] as usize]));
             }
@@ -90,17 +98,20 @@ impl Cells {
     }
 
     fn add(&self, hashes: &mut [u64], values: impl Iterator<Item = impl AsRef<[u8]>>) {
+        let seed = self.seed;
+        // Left to itself, the compiler hashes two numbers at once, and SSE2 multiplies them more slowly.
         self.add_with(
             hashes,
             values,
             #[inline(always)]
-            |value| self.hash(value.as_ref()),
+            |value| black_box(xxh3_64_with_seed(value.as_ref(), seed)),
         );
     }
 
     fn add_with<T>(&self, hashes: &mut [u64], values: impl Iterator<Item = T>, hash: impl Fn(T) -> u64) {
+        let nulls = self.nulls.as_ref();
         for (row, (sum, value)) in hashes.iter_mut().zip(values).enumerate() {
-            if self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
+            if nulls.is_none_or(|nulls| nulls.is_valid(row)) {
                 *sum = sum.wrapping_add(hash(value));
             }
         }
