@@ -16,6 +16,7 @@ pub(crate) mod retype;
 pub(crate) mod schema;
 pub(crate) mod sieve;
 pub(crate) mod snapshots;
+mod spread;
 pub(crate) mod statements;
 mod table;
 mod threads;
@@ -52,6 +53,7 @@ pub(crate) struct Warehouse {
     last_run: Cell<Option<i64>>,
     books: RefCell<books::Books>,
     sieve: sieve::Sieve,
+    spread: spread::Spread,
     upkeep: Cell<upkeep::Upkeep>,
     scratch_tables: RefCell<Vec<&'static str>>,
     pub(crate) engagement: Engagement,

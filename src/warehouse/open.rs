@@ -11,6 +11,7 @@ use duckdb::{Config, Connection};
 use super::Warehouse;
 use super::feed::{self, Feed};
 use super::sieve::{self, Sieve};
+use super::spread::{self, Spread};
 use crate::error::{Error, ErrorKind, OrFail, Result};
 use crate::{aside, sql};
 
@@ -115,12 +116,13 @@ impl Warehouse {
             .and_then(|config| config.with("write_buffer_row_group_count", "1"))
             .and_then(|config| config.with("threads", threads.to_string()));
         let connection = config.and_then(Connection::open_in_memory_with_flags).or_fail("cannot start DuckDB")?;
-        let sieve = Sieve::default();
+        let (sieve, spread) = (Sieve::default(), Spread::default());
         connection
             .register_table_function::<Feed>(feed::FUNCTION)
             .and_then(|()| connection.register_scalar_function_with_state::<Sieve>(sieve::FUNCTION, &sieve))
+            .and_then(|()| connection.register_scalar_function_with_state::<Spread>(spread::FUNCTION, &spread))
             .or_fail("cannot start DuckDB")?;
-        let mut warehouse = Self { sieve, ..Self::over(connection, threads) };
+        let mut warehouse = Self { sieve, spread, ..Self::over(connection, threads) };
         // DuckDB's own limit is 80% of the memory that the machine or the container has.
         let usual = || warehouse.count("SELECT parse_formatted_bytes(current_setting('memory_limit'))");
         warehouse.memory_limit = limits.memory.map_or_else(usual, Ok)?;
@@ -146,6 +148,7 @@ impl Warehouse {
             last_run: None.into(),
             books: Default::default(),
             sieve: Sieve::default(),
+            spread: Spread::default(),
             upkeep: Default::default(),
             scratch_tables: Default::default(),
             engagement: Default::default(),

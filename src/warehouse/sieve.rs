@@ -70,11 +70,11 @@ impl VScalar for Sieve {
         let (words, size) = (mesh.words.as_slice(), mesh.words.len().max(FEWEST_WORDS).ilog2());
         let has = |word: usize, bits: u64| words.get(word).is_some_and(|word| word & bits == bits);
         match mesh.least {
-            Some(least) => vectors::judge(input, output.flat_vector(), |number| {
+            Some(least) => vectors::judge(input, output.flat_vector(), |[number]| {
                 let offset = number.wrapping_sub(least);
                 has((offset / 64) as usize, 1 << (offset % 64))
             }),
-            None => vectors::judge(input, output.flat_vector(), |number| {
+            None => vectors::judge(input, output.flat_vector(), |[number]| {
                 let (word, bits) = place(number, size);
                 has(word, bits)
             }),

@@ -18,16 +18,25 @@ type Outcome = Result<(), Box<dyn Error>>;
 /// The longest text that a `duckdb_string_t` holds in itself.
 const INLINE: usize = 12;
 
-/// Gives each row's verdict on the 64-bit integer in the first column of `input`. No row may be NULL.
-pub(super) fn judge(input: &DataChunkHandle, mut verdicts: FlatVector, verdict: impl Fn(u64) -> bool) -> Outcome {
-    let (rows, numbers) = (input.len(), input.flat_vector(0));
-    let types = (numbers.logical_type().id(), verdicts.logical_type().id());
-    if !matches!(types, (LogicalTypeId::UBigint | LogicalTypeId::Bigint, LogicalTypeId::Boolean)) {
-        return Err("a sieve takes 64-bit integers".into());
+/// Gives each row's verdict on the 64-bit integers in the first columns of `input`. None may be NULL.
+pub(super) fn judge<const COLUMNS: usize>(
+    input: &DataChunkHandle,
+    mut verdicts: FlatVector,
+    verdict: impl Fn([u64; COLUMNS]) -> bool,
+) -> Outcome {
+    let (rows, columns): (_, [_; COLUMNS]) = (input.len(), std::array::from_fn(|column| input.flat_vector(column)));
+    let is_wide =
+        |column: &FlatVector| matches!(column.logical_type().id(), LogicalTypeId::UBigint | LogicalTypeId::Bigint);
+    if !columns.iter().all(is_wide) || verdicts.logical_type().id() != LogicalTypeId::Boolean {
+        return Err("the function takes 64-bit integers".into());
     }
     // SAFETY: a scalar function is given flat vectors of `rows` values, and these have the widths just checked.
-    let (numbers, verdicts) = unsafe { (numbers.as_slice_with_len(rows), verdicts.as_mut_slice_with_len::<u8>(rows)) };
-    verdicts.iter_mut().zip(numbers).for_each(|(place, number)| *place = verdict(*number).into());
+    let (columns, verdicts) = unsafe {
+        (columns.each_ref().map(|column| column.as_slice_with_len(rows)), verdicts.as_mut_slice_with_len::<u8>(rows))
+    };
+    for row in 0..rows {
+        verdicts[row] = verdict(std::array::from_fn(|column| columns[column][row])).into();
+    }
     Ok(())
 }
 

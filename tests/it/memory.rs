@@ -98,6 +98,29 @@ fn the_index_of_a_small_table_and_of_a_larger_one_find_the_same_changes() {
     }
 }
 
+/// The keys that were deleted, or not live at a late snapshot's time, are stored beside those that the index must hold.
+#[test]
+fn the_index_of_a_larger_table_has_the_live_keys_alone_whatever_their_fingerprints() {
+    for fingerprint in ["fingerprint", "NULL", "0", "if(c1 % 2 = 0, NULL, fingerprint)"] {
+        let project = Project::new();
+        let load = |day: u32, ids: std::ops::Range<u32>| {
+            let rows: String = ids.map(|id| format!("{id},{}\n", if id == 500 { day } else { 0 })).collect();
+            project.write("file.csv", format!("id,n\n{rows}"));
+            project.ok(&format!("load t file.csv --key id --as-of 2024-01-0{day}"));
+            let warehouse = duckdb::Connection::open(project.path("warehouse.duckdb")).unwrap();
+            warehouse.execute_batch(&format!("UPDATE _annals.t1_open SET fingerprint = {fingerprint}")).unwrap();
+        };
+        load(1, 0..6000);
+        load(3, 100..6010);
+        load(4, 90..5000);
+        load(2, 5..6003);
+        let counts =
+            project.query("SELECT inserted, updated, deleted, unchanged FROM _annals.runs WHERE run > 1 ORDER BY run");
+        assert_eq!(counts, "10,1,100,5899\n10,1,1010,4899\n3,1,5,5994", "{fingerprint}");
+        assert_eq!(project.query("SELECT count(*), min(id), max(id) FROM t_as_of('2024-01-02')"), "5998,5,6002");
+    }
+}
+
 /// For a few changes to a table of many versions, annals lowers DuckDB's limit to what the fetch of old rows needs.
 #[test]
 fn a_few_changes_to_a_large_table_have_memory_enough_however_wide_its_rows() {

@@ -110,6 +110,11 @@ impl Layout {
 
     fn load_counted(&self, warehouse: &Warehouse, counted: &Counted) -> Result<(Keys, Vec<u64>, Vec<u64>)> {
         let entries = counted.entries as usize;
+        if self.scope.is_empty() && self.held.is_none() {
+            const { assert!(VACANT == 0 && NO_FINGERPRINT == 1) };
+            let stored = warehouse.spread(&self.query, counted.first, entries)?;
+            return Ok((Keys::Counted(counted.clone()), stored, Vec::new()));
+        }
         let (mut stored, mut scopes) =
             (vec![VACANT; entries], vec![0; if self.scope.is_empty() { 0 } else { entries }]);
         self.each_batch(warehouse, |keys, fingerprints, hashes| {
