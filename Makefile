@@ -27,7 +27,7 @@ PROFILE ?= release
 ARCHIVE := annals-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-$(shell uname -sm | tr 'A-Z ' 'a-z-')
 BUILT := "$(TARGET)/$(PROFILE)/annals" "$(TARGET)/$(PROFILE)/$(LIBRARY)"
 
-.PHONY: build debug install dist demo test test-all test-spark bench fuzz lint lint-scripts
+.PHONY: build debug install dist demo test test-all test-spark bench fuzz lint lint-fuzz lint-scripts
 
 build: $(PREBUILT)
 	cargo build $(FLAGS) --release
@@ -70,13 +70,16 @@ bench: build
 	ANNALS="$(TARGET)/release/annals" scripts/bench.sh $(ONLY)
 
 # `make fuzz ONLY="csv binlog"` fuzzes those parsers. It needs cargo-fuzz.
-fuzz: $(PREBUILT)
+fuzz: $(PREBUILT) fuzz/Cargo.toml
 	scripts/fuzz.sh $(ONLY)
 
 lint: $(PREBUILT)
 	cargo fmt --check
-	rustfmt --check --edition 2024 fuzz/*.rs
 	cargo clippy $(FLAGS) --all-targets -- -D warnings
+
+lint-fuzz: $(PREBUILT) fuzz/Cargo.toml
+	cargo fmt --check --manifest-path fuzz/Cargo.toml
+	RUSTFLAGS="--cfg fuzzing" cargo clippy --manifest-path fuzz/Cargo.toml -- -D warnings
 
 # Needs shellcheck, and the packages of tests/requirements.txt.
 lint-scripts:
@@ -84,6 +87,12 @@ lint-scripts:
 	ruff format --check --no-cache benches src tests
 	ruff check --no-cache benches src tests
 	mypy --strict --cache-dir=/dev/null --ignore-missing-imports benches src/spark
+
+# With a second Cargo.toml in the repository, `cargo install --git` would ask which package is meant.
+# The copied lock gives the fuzzer the same versions as the product has.
+fuzz/Cargo.toml: fuzz/manifest.toml Cargo.lock
+	cp Cargo.lock fuzz/
+	cp $< $@
 
 $(PREBUILT):
 	scripts/fetch-duckdb.sh "$(DUCKDB_LIB_DIR)"

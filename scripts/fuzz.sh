@@ -5,10 +5,6 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 [ $# -gt 0 ] || set -- fixtures/fuzz/*
-# With a second Cargo.toml in the repository, `cargo install --git` would ask which package is meant.
-cp fuzz/manifest.toml fuzz/Cargo.toml
-# The same versions as the product has.
-cp Cargo.lock fuzz/
 export LD_LIBRARY_PATH=${DUCKDB_LIB_DIR:-}
 for parser in "${@##*/}"; do
   mkdir -p "fuzz/corpus/$parser"
