@@ -2,7 +2,7 @@
 CREATE SCHEMA _annals;
 
 -- `id` tells this warehouse's published files from another's. `salt` is for the digests of forgotten keys.
-CREATE TABLE _annals.format AS SELECT 1 AS version, CAST(uuid() AS VARCHAR) AS id, CAST(uuid() AS VARCHAR) AS salt;
+CREATE TABLE _annals.format AS SELECT 2 AS version, CAST(uuid() AS VARCHAR) AS id, CAST(uuid() AS VARCHAR) AS salt;
 
 CREATE TABLE _annals.tables (
     table_id        BIGINT NOT NULL,
@@ -52,7 +52,10 @@ CREATE TABLE _annals.runs (
     file_name   VARCHAR,               -- with the next two, how `run` knows a file that it has loaded
     file_stat   VARCHAR,
     file_digest VARCHAR,
-    pruned      BOOLEAN NOT NULL       -- some of its observations are dropped, so it cannot be undone
+    pruned      BOOLEAN NOT NULL,      -- some of its observations are dropped, so it cannot be undone
+    source      VARCHAR,               -- the database, folder or broker that `run` read
+    verified    BIGINT DEFAULT 0,      -- rows that verification compared with the source's
+    repaired    BIGINT DEFAULT 0       -- those of inserted, updated and deleted that only verification found
 );
 
 CREATE TABLE _annals.run_columns (
@@ -71,7 +74,14 @@ CREATE TABLE _annals.positions (
     current_load TIMESTAMPTZ NOT NULL, -- the source's clock at the start of the last run that committed
     held_by      VARCHAR,              -- what kept last_load behind that clock
     origin       VARCHAR NOT NULL,     -- a digest of what was read; when it differs, the next run reads everything
-    cursor       VARCHAR NOT NULL      -- JSON: open transactions, sequence numbers, or the place in a log or a topic
+    cursor       VARCHAR NOT NULL      -- JSON: open transactions, the place in a log or a topic, where verification stands
+);
+
+-- The databases that each table has been read from. A table's last row is its present source.
+CREATE TABLE _annals.sources (
+    table_name VARCHAR NOT NULL,
+    run        BIGINT NOT NULL,        -- the first run that read it
+    identity   VARCHAR NOT NULL        -- JSON: its address, server and database
 );
 
 -- The change events that are stored, so that one that is delivered again changes nothing.

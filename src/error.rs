@@ -36,6 +36,7 @@ pub struct Error {
     hint: Option<String>,
     may_pass: bool,
     has_had_tries: bool,
+    is_answer: bool,
 }
 
 /// The result of every operation.
@@ -53,7 +54,7 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
-        Self { kind, cause: cause.into(), hint: None, may_pass: false, has_had_tries: false }
+        Self { kind, cause: cause.into(), hint: None, may_pass: false, has_had_tries: false, is_answer: false }
     }
 
     pub(crate) fn failed(cause: impl Into<String>) -> Self {
@@ -81,6 +82,15 @@ impl Error {
     /// Marks one that has had its tries.
     pub(crate) fn lasting(self) -> Self {
         Self { has_had_tries: true, ..self }
+    }
+
+    /// Marks a database's refusal of one statement, after which its connection still serves.
+    pub(crate) fn answered(self) -> Self {
+        Self { is_answer: true, ..self }
+    }
+
+    pub(crate) fn is_answer(&self) -> bool {
+        self.is_answer
     }
 
     pub(crate) fn may_pass(&self) -> bool {

@@ -81,7 +81,7 @@ fn value(text: &str, to: ColumnType, choice: usize) -> Result<()> {
 fn statement(text: &str, choice: usize) {
     let grammars: [&dyn Dialect; 4] = [&PostgreSqlDialect {}, &MySqlDialect {}, &MsSqlDialect {}, &OracleDialect {}];
     let (effect, command) = (Effect::of(text, grammars[choice % 4]), Some(command_of(text)));
-    let table = Listed { schema: "s".into(), name: "t".into(), in_reach: true, is_view: false };
+    let table = Listed { schema: "s".into(), name: "t".into(), in_reach: true, is_view: false, is_restricted: false };
     Logged { id: None, place: None, at: None, command, text: text.into(), effect }.reach(&table, &["id", "v"], &[0]);
 }
 

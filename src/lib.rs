@@ -48,6 +48,7 @@ mod warehouse;
 pub use cli::main;
 pub use config::{
     Capture, ChangeMode, Deletes, Engine, Format, Layout, OnBadRow, OnNewColumn, OnSchemaChange, Settings, Strategy,
+    Verify,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use report::{RunReport, Status};

@@ -45,6 +45,8 @@ pub struct RunReport {
     pub status: Status,
     /// The file or source table that was read.
     pub input: String,
+    /// The database, folder or broker that `run` read, without its user and password.
+    pub source: Option<String>,
     /// The time of a snapshot or poll, or of a delta's newest row.
     pub as_of: Option<DateTime<Utc>>,
     /// Rows read.
@@ -59,8 +61,15 @@ pub struct RunReport {
     pub unchanged: u64,
     /// Rows kept in `_annals.rejects`.
     pub rejected: u64,
+    /// Rows that verification compared with the source's.
+    pub verified: u64,
+    /// Changes that the capture mode missed and verification found. They also count as inserted, updated or deleted.
+    pub repaired: u64,
     /// What deserves a look, though it did not stop the run.
     pub warnings: Vec<String>,
+    /// The first key that verification repaired, unless the cause was known before it looked.
+    #[serde(skip)]
+    pub(crate) unexplained_key: Option<String>,
     /// Why the run was refused or failed. In JSON it is the fields `error` and `hint`.
     #[serde(flatten, serialize_with = "error_fields")]
     #[schemars(with = "ErrorFields")]
@@ -90,20 +99,23 @@ impl RunReport {
 
     /// Adds a later batch of the same run.
     pub(crate) fn absorb(&mut self, later: Self) {
-        self.as_of = later.as_of;
+        self.as_of = later.as_of.or(self.as_of);
         self.read += later.read;
         self.inserted += later.inserted;
         self.updated += later.updated;
         self.deleted += later.deleted;
         self.unchanged += later.unchanged;
         self.rejected += later.rejected;
+        self.verified += later.verified;
+        self.repaired += later.repaired;
+        self.unexplained_key = self.unexplained_key.take().or(later.unexplained_key);
         self.warnings.extend(later.warnings);
     }
 
     /// The report of a run that changed nothing because of `error`.
     pub(crate) fn stopped(self, error: Error) -> Self {
-        let Self { run, table, input, as_of, read, .. } = self;
+        let Self { run, table, input, source, as_of, read, .. } = self;
         let status = if error.kind() == ErrorKind::Refused { Status::Refused } else { Status::Failed };
-        Self { run, error: Some(error.about(&table)), table, status, input, as_of, read, ..Self::default() }
+        Self { run, error: Some(error.about(&table)), table, status, input, source, as_of, read, ..Self::default() }
     }
 }

@@ -84,6 +84,11 @@ pub(crate) fn offset_seconds(utc: NaiveDateTime, zone: Tz) -> i64 {
     zone.offset_from_utc_datetime(&utc).fix().local_minus_utc().into()
 }
 
+/// Whether the zone is at UTC in both summer and winter.
+pub(crate) fn is_utc(zone: Tz) -> bool {
+    [0, 182].iter().all(|days| offset_seconds((now() + TimeDelta::days(*days)).naive_utc(), zone) == 0)
+}
+
 /// A time for a message.
 pub(crate) fn display(time: Time) -> String {
     time.format("%Y-%m-%d %H:%M:%S%.f UTC").to_string()

@@ -79,6 +79,9 @@ pub(super) enum Command {
         /// With --follow, how often the other tables are read and the Parquet copy is refreshed
         #[arg(long, value_name = "TIME", default_value = "10s", requires = "follow", value_parser = humantime::parse_duration)]
         every: std::time::Duration,
+        /// Take another database for a table's source, though most rows differ
+        #[arg(long)]
+        accept_source: bool,
         #[command(flatten)]
         guards: GuardFlags,
     },

@@ -53,8 +53,10 @@ fn execute(command: Command, global: &Global, is_last: bool) -> Result<Option<Er
         Ok::<_, Error>(warehouse)
     };
     let done = match command {
-        Command::Run { tables, full, follow, every, guards: GuardFlags { dry_run, replace, allow_mass_delete } } => {
-            let run = RunOptions { tables, full, replace, dry_run, allow_mass_delete };
+        Command::Run { tables, full, follow, every, accept_source, guards } => {
+            let GuardFlags { dry_run, replace, allow_mass_delete } = guards;
+            let run =
+                RunOptions { tables, full, replace, dry_run, allow_mass_delete, accept_source, checks_source: false };
             return if follow {
                 follow::follow(&open()?, &run, every, global)
             } else {
@@ -102,7 +104,7 @@ fn execute(command: Command, global: &Global, is_last: bool) -> Result<Option<Er
         }
         Command::Runs { table } => print((ledger::runs(open()?.readable()?, table.as_deref())?, None)),
         Command::Check { tables, source } => {
-            let annals = open()?;
+            let annals = Annals::open(&options)?;
             let drift = if source { annals.drift(&tables)? } else { vec![] };
             print(check::check(annals.readable()?, &tables, drift)?)
         }
@@ -115,7 +117,8 @@ fn execute(command: Command, global: &Global, is_last: bool) -> Result<Option<Er
         Command::Backup { file } => back_up(&open()?.readable()?, &file),
         Command::Demo { dir } => show_demo(&dir),
         Command::Init { url } => {
-            output::say(&init::init(&url, global.config.as_deref().unwrap_or(Path::new(DEFAULT_FILE)))?)
+            let config = global.config.as_deref().unwrap_or(Path::new(DEFAULT_FILE));
+            output::say(&init::init(&url, config, global.warehouse.as_deref())?)
         }
         Command::Capture { action, tables } => open()?.capture(action, &tables, output::say),
         Command::Completions { shell } => output::say(&help::completions(shell)),

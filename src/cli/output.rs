@@ -67,6 +67,8 @@ pub(super) fn reports(reports: &[RunReport], global: &Global) -> Result<()> {
                 "deleted",
                 "unchanged",
                 "rejected",
+                "verified",
+                "repaired",
             ];
             return records(&names, &reports.iter().map(record).collect_vec(), global);
         }

@@ -25,6 +25,8 @@ pub(super) struct Binding {
     pub(super) deleted: Option<usize>,
     /// The fields that date a row, best first.
     pub(super) stamps: Vec<usize>,
+    /// The stored fields by which a poll's window picks its rows, but for those in the key.
+    pub(super) cursors: Vec<usize>,
 }
 
 impl Binding {
@@ -85,7 +87,10 @@ impl Binding {
         let fields_of = |columns: &[usize]| -> Vec<usize> {
             columns.iter().filter_map(|column| fields.iter().position(|field| field.column == Some(*column))).collect()
         };
+        let cursors = plan.cursors().filter_map(|name| column_at(&names.position(name)?));
+        let cursors = cursors.filter(|column| !key_columns.contains(column)).unique().collect_vec();
         Ok(Self {
+            cursors: fields_of(&cursors),
             key: fields_of(&key_columns),
             scope: fields_of(&scope_columns),
             deleted: deleted.and_then(field_at),
@@ -260,7 +265,7 @@ impl Names<'_> {
         let column = Column {
             id: table.columns.iter().map(|column| column.id).max().unwrap_or(0) + 1,
             name: name.to_owned(),
-            column_type: self.plan.pinned_type(name).unwrap_or(source.column_type),
+            column_type: self.plan.pinned_type(name).unwrap_or(source.column_type.first_stored()),
             role: Role::Tracked,
             in_scope: false,
             filled_at: None,
@@ -277,5 +282,9 @@ impl Field {
     /// The type of the arrays that hold this field's values, or `None` for loose text.
     pub(super) fn arrives_as(&self) -> Option<ColumnType> {
         (!self.source.loose).then_some(self.source.column_type)
+    }
+
+    pub(super) fn is_numeric(&self) -> bool {
+        self.arrives_as() == Some(ColumnType::Numeric)
     }
 }

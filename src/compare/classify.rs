@@ -32,10 +32,15 @@ pub(crate) struct Span {
     pub(crate) in_order: bool,
 }
 
+/// The time of the earliest row in `incoming`.
+pub(super) fn earliest(warehouse: &Warehouse) -> Result<Option<Time>> {
+    warehouse.one("SELECT epoch_us(min(observed_at)) FROM incoming", |row| time_at(row, 0))
+}
+
 pub(crate) fn span(warehouse: &Warehouse, table: &Table, observing: Observing) -> Result<Span> {
     let at = observing.time();
     let (first, last) = match observing {
-        Observing::Snapshot(_) | Observing::Poll { logged: false, .. } => (at, at),
+        _ if observing.has_one_row_a_key() => (at, at),
         _ => {
             let sql = "SELECT epoch_us(min(observed_at)), epoch_us(max(observed_at)) FROM incoming";
             warehouse.one(sql, |row| Ok((time_at(row, 0)?.unwrap_or(at), time_at(row, 1)?.unwrap_or(at))))?

@@ -1,6 +1,6 @@
-//! The guards that need history to judge: contradictions and mass deletes.
+//! The guards that need history to judge: contradictions, mass deletes, and another source.
 
-use super::classify::Span;
+use super::classify::{Changes, Span};
 use super::{Observing, Staged};
 use crate::config::Plan;
 use crate::error::{Error, Result, counted};
@@ -50,6 +50,18 @@ pub(crate) fn refuse_contradiction(warehouse: &Warehouse, table: &Table, span: S
     .with_hint("--replace restates that time. If the file is of another time, give it with --as-of"))
 }
 
+/// Refuses another database's rows, if most of them differ from the table's. `change` names both databases.
+pub(crate) fn refuse_other_source(warehouse: &Warehouse, table: &Table, changes: &Changes, change: &str) -> Result<()> {
+    let live = warehouse.count(&format!("SELECT count(*) FROM {}", table.open()))?;
+    let (changed, rows) = (changes.inserted + changes.updated + changes.deleted, live + changes.inserted);
+    if live == 0 || changed <= FEW_KEYS || changed * 2 <= rows {
+        return Ok(());
+    }
+    Err(Error::refused(format!("{change}, which would change {} of {}", changed.min(rows), counted(rows, "row"))).with_hint(
+        "give each database a warehouse or a table of its own. If the table has really moved, use `run --accept-source`",
+    ))
+}
+
 /// Refuses a snapshot or key scan that looks cut short.
 pub(crate) fn refuse_mass_delete(
     warehouse: &Warehouse,
@@ -59,7 +71,7 @@ pub(crate) fn refuse_mass_delete(
     label: &str,
 ) -> Result<()> {
     let limit = u64::from(plan.settings.max_delete_percent.unwrap_or(DEFAULT_MAX_DELETE_PERCENT));
-    if limit == 100 || !matches!(observing, Observing::Snapshot(_) | Observing::Poll { finds_deletes: true, .. }) {
+    if limit == 100 || !observing.ends_absent_keys() {
         return Ok(());
     }
     let sql = "SELECT count(*), count(*) FILTER (valid_from < new_at) FROM prior WHERE line IS NULL";

@@ -1,15 +1,20 @@
-//! Reads every key of a polled table, to find hard deletes and the inserts that a window missed.
+//! Reads every key of a polled table, to find hard deletes and the rows that a window missed.
+//!
+//! Where the window goes by a stamp or a sequence number, the scan reads that too. A row whose stamp is not the stored
+//! one is then fetched however far outside the window it lies, so no clock, zone or late commit can hide it.
 
 use arrow::array::{Array, AsArray};
 use itertools::Itertools;
 
 use super::dating::deletions;
+use super::fingerprint::{Cells, fingerprints};
 use super::index::{Found, Index, SPARED};
 use super::parallel::each_batch;
 use super::sift::{Sifter, pick};
 use crate::error::Result;
 use crate::extract::{Batch, Input, Missed};
 use crate::value::{ColumnType, to_text};
+use crate::warehouse::Column;
 
 /// Beyond this many keys, reading the whole table is simpler than asking for each.
 const MOST_KEYS_TO_FETCH: usize = 1000;
@@ -31,7 +36,8 @@ impl KeyScan {
 impl Sifter<'_> {
     /// Marks the keys that still exist, and has the input add the rows that the warehouse should have and has not.
     pub(super) fn scan_keys(&self, input: &mut dyn Input, index: &Index, threads: usize) -> Result<KeyScan> {
-        let slots = self.binding.key.iter().copied().chain(self.binding.deleted).sorted().collect_vec();
+        let slots = self.binding.key.iter().chain(self.cursors(index)).chain(&self.binding.deleted);
+        let slots = slots.copied().sorted().collect_vec();
         let mut scan = KeyScan::default();
         let Some(parts) = input.scan_keys(&self.binding.positions(slots.iter().copied()))? else { return Ok(scan) };
         each_batch(
@@ -54,14 +60,25 @@ impl Sifter<'_> {
         Ok(scan)
     }
 
+    fn cursors(&self, index: &Index) -> &[usize] {
+        if index.has_cursors() { &self.binding.cursors } else { &[] }
+    }
+
     fn scan_batch(&self, batch: &Batch, slots: &[usize], index: &Index) -> Result<KeyScan> {
         let rows = batch.lines.len();
         let raw = |slot: usize| &batch.columns[slots.partition_point(|other| *other < slot)];
         let columns = self.binding.columns(self.table, &self.binding.key);
+        let convert = |slot: usize, column: &Column| {
+            self.typing.conversion(slot, &self.binding.fields[slot], column.column_type).apply(raw(slot), &batch.lines)
+        };
+        let cursors = self.binding.columns(self.table, self.cursors(index)).into_iter().zip(self.cursors(index));
+        let cursors: Vec<_> = cursors
+            .map(|(column, slot)| convert(*slot, column).map(|converted| Cells::new(column, &converted.array)))
+            .try_collect()?;
+        let cursors = fingerprints(&cursors, rows);
         let (mut keys, mut misfits) = (Vec::new(), Vec::new());
         for (column, &slot) in columns.iter().zip(&self.binding.key) {
-            let conversion = self.typing.conversion(slot, &self.binding.fields[slot], column.column_type);
-            let converted = conversion.apply(raw(slot), &batch.lines)?;
+            let converted = convert(slot, column)?;
             keys.push(converted.array);
             misfits.extend(converted.misfits);
         }
@@ -76,8 +93,9 @@ impl Sifter<'_> {
         for row in (0..rows).filter(|row| gone.as_ref().is_none_or(|gone| gone[*row] != Ok(true))) {
             scan.live += 1;
             // A key that occurs twice is fetched too, so that the guard against duplicates sees both rows.
+            let is_stale = |entry| !in_window.value(row) && index.cursor_differs(entry, cursors[row]);
             match entries[row] {
-                Found::Entry(entry) if marks.add(entry, SPARED) & SPARED == 0 => {}
+                Found::Entry(entry) if marks.add(entry, SPARED) & SPARED == 0 && !is_stale(entry) => {}
                 Found::New if in_window.value(row) => {}
                 Found::Elsewhere => {}
                 _ => missed.push(row),

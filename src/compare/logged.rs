@@ -6,6 +6,7 @@ use arrow::array::{ArrayRef, BooleanArray, Int64Array};
 use itertools::Itertools;
 
 use super::binding::Binding;
+use super::classify::{earliest, sieve_of_keys};
 use super::rejects::Reject;
 use super::stage::{self, Pass};
 use crate::config::{OnBadRow, Plan};
@@ -15,7 +16,7 @@ use crate::extract::log::Links;
 use crate::sql::Literal;
 use crate::time::{self, Time};
 use crate::warehouse::append::batch_of;
-use crate::warehouse::{Table, Warehouse, time_at};
+use crate::warehouse::{Table, Warehouse};
 
 pub(super) struct Logged<'a> {
     pub(super) warehouse: &'a Warehouse,
@@ -47,10 +48,6 @@ impl Logged<'_> {
         ))
     }
 
-    fn earliest(&self) -> Result<Option<Time>> {
-        self.warehouse.one("SELECT epoch_us(min(observed_at)) FROM incoming", |row| time_at(row, 0))
-    }
-
     /// Fills in the values that were left out as unchanged.
     fn carry(&self, binding: &Binding, pass: &mut Pass) -> Result<()> {
         let Self { warehouse, table, .. } = *self;
@@ -66,7 +63,7 @@ impl Logged<'_> {
             Arc::new(BooleanArray::from_iter(carried.iter().map(|(link, _)| link.origin.stored))),
         ];
         warehouse.append("carried", [batch_of(columns)])?;
-        let wanted = table.segments_where(self.earliest()?, &super::classify::sieve_of_keys(warehouse, table, None)?);
+        let wanted = table.segments_where(earliest(warehouse)?, &sieve_of_keys(warehouse, table, None)?);
         let values = |alias| carried.iter().map(|(_, column)| column.of(alias)).unique().chain(["0".into()]).join(", ");
         warehouse.scratch(
             "origins",
@@ -149,7 +146,7 @@ impl Logged<'_> {
              ORDER BY line LIMIT 1",
             key = table.key_text("i"),
             same_key = table.same_key("i", "b"),
-            since = self.earliest()?.sql()
+            since = earliest(warehouse)?.sql()
         );
         let tie: Option<(i64, String, i64, i64)> = warehouse.first(&sql, |row| row.try_into())?;
         let Some((line, key, at, run)) = tie else { return Ok(()) };

@@ -4,6 +4,7 @@
 //! in the temporary table `incoming`, compares their values, and alone decides what is a change.
 
 mod binding;
+mod by_value;
 pub(crate) mod classify;
 mod dating;
 mod duplicates;
@@ -24,7 +25,6 @@ mod staged_keys;
 mod typing;
 
 use binding::Binding;
-use key_scan::KeyScan;
 use logged::Logged;
 use reading::Reading;
 use stage::Pass;
@@ -49,17 +49,37 @@ pub(crate) enum Observing {
     Delta(Time),
     /// The newest truth about its rows, read at this time. If `logged`, a key may have many rows, in order.
     Poll { at: Time, finds_deletes: bool, logged: bool },
+    /// A second look at rows that should be stored already. What differs is dated by this time, since its stamp has
+    /// misled once. A key that was observed from `unsettled` on may be newer than the rows, and is left alone.
+    Verification { at: Time, finds_deletes: bool, unsettled: Option<Time> },
 }
 
 impl Observing {
     pub(crate) fn time(self) -> Time {
         match self {
-            Self::Snapshot(at) | Self::Delta(at) | Self::Poll { at, .. } => at,
+            Self::Snapshot(at) | Self::Delta(at) | Self::Poll { at, .. } | Self::Verification { at, .. } => at,
         }
     }
 
     pub(crate) fn is_snapshot(self) -> bool {
         matches!(self, Self::Snapshot(_))
+    }
+
+    pub(crate) fn is_verification(self) -> bool {
+        matches!(self, Self::Verification { .. })
+    }
+
+    /// Whether a key that the source lacks is gone.
+    fn ends_absent_keys(self) -> bool {
+        match self {
+            Self::Snapshot(_) => true,
+            Self::Delta(_) => false,
+            Self::Poll { finds_deletes, .. } | Self::Verification { finds_deletes, .. } => finds_deletes,
+        }
+    }
+
+    fn has_one_row_a_key(self) -> bool {
+        !matches!(self, Self::Delta(_) | Self::Poll { logged: true, .. })
     }
 }
 
@@ -84,6 +104,8 @@ pub(crate) struct Staged {
     pub(crate) stored: u64,
     pub(crate) unchanged: u64,
     pub(crate) rejected: u64,
+    /// Good rows that a poll's window did not reach, and its key scan fetched.
+    pub(crate) missed: u64,
     /// Live keys in the input.
     pub(crate) live: u64,
     /// Live keys in the warehouse that the input could have ended.
@@ -149,6 +171,14 @@ impl Comparison<'_> {
         if let Some(links) = input.links() {
             Logged { warehouse, table, plan, input: &description, links }.complete(&binding, &mut pass)?;
         }
+        if let (Observing::Verification { unsettled: Some(since), .. }, 1..) = (observing, pass.staged) {
+            let (newer, same_key) = (table.keys_observed_since(since), table.same_key("i", "n"));
+            warehouse.execute(&format!("DELETE FROM incoming i WHERE EXISTS (FROM {newer} n WHERE {same_key})"))?;
+        }
+        let by_value = by_value::columns(table, &binding, plan);
+        if pass.staged > 0 && !by_value.is_empty() && !warehouse.is_on_spark() {
+            by_value::adopt_stored_texts(warehouse, table, &by_value)?;
+        }
         let keys = std::mem::take(&mut pass.keys).of_all(pass.staged);
         let may_repeat = keys.as_ref().is_none_or(|keys| keys.windows(2).any(|pair| pair[0] == pair[1]));
         let resolved = match pass.staged > 1 && may_repeat && input.links().is_none() {
@@ -156,8 +186,13 @@ impl Comparison<'_> {
             true => duplicates::resolve(warehouse, table, plan, &description, observing)?,
         };
         let rejected = pass.rejected.count + resolved.rejected;
-        warnings.extend(remarks(&description, &pass, &key_scan, pass.repeats + resolved.repeats, rejected));
-        if forgotten > 0 {
+        let repeats = pass.repeats + resolved.repeats;
+        let missed = key_scan.missed.saturating_sub(rejected + repeats);
+        // A second look would only say again what was said when the rows were first read.
+        if !observing.is_verification() {
+            warnings.extend(remarks(&description, &pass, missed, repeats, rejected));
+        }
+        if forgotten > 0 && !observing.is_verification() {
             warnings.push(format!(
                 "{}: left out {} whose key is forgotten",
                 description.label,
@@ -170,6 +205,7 @@ impl Comparison<'_> {
             stored,
             unchanged: pass.matched,
             rejected,
+            missed,
             live: pass.live.max(key_scan.live),
             covered,
             met,
@@ -183,7 +219,7 @@ impl Comparison<'_> {
     }
 }
 
-fn remarks(input: &Description, pass: &Pass, key_scan: &KeyScan, repeats: u64, rejected: u64) -> Vec<String> {
+fn remarks(input: &Description, pass: &Pass, missed: u64, repeats: u64, rejected: u64) -> Vec<String> {
     let label = &input.label;
     let padded = pass.first_padded.map(|line| {
         format!("{label}: {} padded with NULLs, the first on line {line}", counted(pass.padded, "short row"))
@@ -191,11 +227,11 @@ fn remarks(input: &Description, pass: &Pass, key_scan: &KeyScan, repeats: u64, r
     let repeated = (repeats > 0).then(|| format!("{label}: {} counted once", counted(repeats, "repeated row")));
     let set_aside =
         (rejected > 0).then(|| format!("{label}: {} kept in _annals.rejects", counted(rejected, "bad row")));
-    let missed = (key_scan.missed > rejected + repeats).then(|| {
+    let missed = (missed > 0).then(|| {
         format!(
-            "{label}: the key scan fetched {} that the poll did not reach. An update like that is missed until \
-             `run --full`; check the capture settings",
-            counted(key_scan.missed, "row")
+            "{label}: the key scan fetched {} that the poll did not reach, as after a late commit or a restore. If that \
+             recurs, check the capture settings",
+            counted(missed, "row")
         )
     });
     [padded, repeated, set_aside, missed].into_iter().flatten().collect()

@@ -1,14 +1,11 @@
 //! Dating polled rows. Each is the newest truth, so it must come after all that is known of its key.
 
 use super::Staged;
+use super::classify::earliest;
 use crate::error::Result;
 use crate::sql::Literal;
 use crate::time::Time;
-use crate::warehouse::{Table, Warehouse, ledger, time_at};
-
-fn earliest(warehouse: &Warehouse) -> Result<Option<Time>> {
-    warehouse.one("SELECT epoch_us(min(observed_at)) FROM incoming", |row| time_at(row, 0))
-}
+use crate::warehouse::{Table, Warehouse, ledger};
 
 /// `incoming` with `boundary`: the last time at which anything is known of the row's key, if that is not before it.
 /// As a constant, the time of its `earliest` row lets DuckDB pass over most of the table.
@@ -39,6 +36,19 @@ pub(crate) fn date_rows(warehouse: &Warehouse, table: &Table, staged: &Staged, r
     }
     let too_early = format!("SELECT seq FROM {} WHERE observed_at <= boundary", bounded(table, earliest));
     warehouse.execute(&format!("UPDATE incoming SET observed_at = {} WHERE seq IN ({too_early})", read_at.sql()))
+}
+
+/// Drops a change log's deletes that are of another row than the one just written. Under a key that is checked late,
+/// one row can take a key before another has left it. A key's last entry stays, since the source has confirmed it.
+pub(crate) fn drop_overtaken_deletes(warehouse: &Warehouse, table: &Table, read_at: Time) -> Result<()> {
+    warehouse.execute(&format!(
+        "DELETE FROM incoming WHERE seq IN (
+             SELECT seq FROM incoming i WHERE observed_at < {}
+             WINDOW own AS (PARTITION BY {} ORDER BY line)
+             QUALIFY gone AND NOT lag(gone) OVER own AND lag(fingerprint) OVER own <> fingerprint AND lead(seq) OVER own IS NOT NULL)",
+        read_at.sql(),
+        table.keys("i")
+    ))
 }
 
 /// A log's entries keep their order: one that would tie or run backwards comes 1 µs after the one before.

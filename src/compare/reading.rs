@@ -3,7 +3,7 @@
 use arrow::array::ArrayRef;
 
 use super::binding::Binding;
-use super::index::{Index, Layout};
+use super::index::{Beside, Index, Layout};
 use super::key_scan::KeyScan;
 use super::sift::Sifter;
 use super::stage::Pass;
@@ -37,8 +37,7 @@ impl Comparison<'_> {
         binding: &Binding,
         typing: &mut Typing,
     ) -> Result<Reading> {
-        let one_row_a_key = matches!(self.observing, Observing::Snapshot(_) | Observing::Poll { logged: false, .. });
-        let is_plain = one_row_a_key && !table.forgets;
+        let is_plain = self.observing.has_one_row_a_key() && !table.forgets;
         let mut done = None;
         if is_plain && self.history.is_empty() {
             done = self.read_into_storage(table, input, binding, typing)?;
@@ -124,8 +123,8 @@ impl Comparison<'_> {
                 warehouse.books_aside(|| layout.as_ref().map(|layout| layout.load(warehouse, share))).transpose()?;
             let (mut pass, key_scan) = loop {
                 let sifter = self.sifter(table, binding, typing, index.as_ref());
-                let key_scan =
-                    index.as_ref().map(|index| sifter.scan_keys(input, index, warehouse.threads)).transpose()?;
+                let scanned = index.as_ref().filter(|_| self.observing.ends_absent_keys());
+                let key_scan = scanned.map(|index| sifter.scan_keys(input, index, warehouse.threads)).transpose()?;
                 let pass = reading.pass.followed(warehouse, &sifter, input, self.progress)?;
                 if typing.settle(warehouse, table, binding, &pass.shown)? {
                     return Ok(None);
@@ -135,8 +134,10 @@ impl Comparison<'_> {
                 }
                 warehouse.execute(&format!("DELETE FROM incoming WHERE seq >= {}", reading.pass.staged))?;
             };
-            if let Some(index) = index {
-                reading.spared.extend(pass.spare_quarantined(table, &index)?);
+            if let Some(index) = &index {
+                reading.spared.extend(pass.spare_quarantined(table, index)?);
+            }
+            if let Some(index) = index.filter(|_| self.observing.ends_absent_keys()) {
                 if !layout.as_ref().is_some_and(|layout| layout.is_sieved_by_key) {
                     index.add_unmatched(reading.met.get_or_insert_default(), MOST_NUMBERS);
                 }
@@ -150,13 +151,17 @@ impl Comparison<'_> {
         Ok(Some(reading))
     }
 
-    /// Only an input that can end keys needs to know them all. Any other is small, and SQL looks up its keys.
+    /// Only an input that can end keys, or that verifies, needs to know them all. Any other is small, and SQL looks up its keys.
     fn layout(&self, table: &Table, binding: &Binding) -> Result<Option<Layout>> {
         let at = match self.observing {
             Observing::Snapshot(at) => Some(at).filter(|at| table.newest > Some(*at)),
-            Observing::Poll { finds_deletes: true, .. } => None,
+            Observing::Poll { finds_deletes: true, .. } | Observing::Verification { .. } => None,
             _ => return Ok(None),
         };
-        Layout::choose(self.warehouse, table, at, &binding.columns(table, &binding.scope)).map(Some)
+        let (hashed, fields) = match self.observing {
+            Observing::Poll { .. } => (Beside::Cursors, &binding.cursors),
+            _ => (Beside::Scope, &binding.scope),
+        };
+        Layout::choose(self.warehouse, table, at, (hashed, &binding.columns(table, fields))).map(Some)
     }
 }

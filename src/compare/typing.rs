@@ -5,10 +5,10 @@ use super::sift::Shown;
 use crate::config::{OnSchemaChange, Plan};
 use crate::error::{Error, Result};
 use crate::extract::Description;
-use crate::value::{Ambiguity, ColumnType, Conversion, Profile, Spelling, settle_spellings};
-use crate::warehouse::retype::retype;
+use crate::value::{Ambiguity, ColumnType, Conversion, MAX_DIGITS, Profile, Spelling, settle_spellings};
+use crate::warehouse::retype::{parse_numbers, retype};
 use crate::warehouse::schema::{Collected, History};
-use crate::warehouse::{Table, Warehouse};
+use crate::warehouse::{Column, Table, Warehouse};
 
 /// Each vector has one entry a field.
 pub(super) struct Typing<'a> {
@@ -20,6 +20,8 @@ pub(super) struct Typing<'a> {
     pub(super) fixed: Vec<bool>,
     /// The type before this run, if values of it are stored.
     before: Vec<Option<ColumnType>>,
+    /// The columns that were text, and have become numbers.
+    parsed: Vec<String>,
 }
 
 impl<'a> Typing<'a> {
@@ -33,7 +35,7 @@ impl<'a> Typing<'a> {
         let spelling = Spelling { decimal: plan.decimal.unwrap_or(input.decimal), dates: plan.dates.clone() };
         let count = binding.fields.len();
         let (spellings, fixed, before) = (vec![spelling; count], vec![false; count], vec![None; count]);
-        let mut typing = Self { plan, history, input, spellings, fixed, before };
+        let mut typing = Self { plan, history, input, spellings, fixed, before, parsed: vec![] };
         for (slot, field) in binding.fields.iter().enumerate() {
             let Some(index) = field.column else { continue };
             let column = &table.columns[index];
@@ -41,6 +43,15 @@ impl<'a> Typing<'a> {
             typing.before[slot] = history.of(column).is_some_and(|past| past.has_values()).then_some(stored);
             let pinned = plan.pinned_type(&name);
             typing.fixed[slot] = pinned.is_some();
+            if field.is_numeric() && pinned.is_none() {
+                if typing.before[slot].is_none() && stored != declared.first_stored() {
+                    retype(warehouse, table, index, declared.first_stored(), plan.zone)?;
+                } else if stored == ColumnType::Text && parse_numbers(warehouse, table, index)? {
+                    typing.parsed.push(name);
+                    typing.before[slot] = Some(table.columns[index].column_type);
+                }
+                continue;
+            }
             let adopted =
                 typing.before[slot].is_none() || (stored.is_exact_number() && stored.join(declared) == declared);
             let declared =
@@ -118,7 +129,9 @@ impl<'a> Typing<'a> {
     ) -> Result<bool> {
         let column = &table.columns[index];
         let (stored, found) = (column.column_type, field.arrives_as().unwrap_or_else(|| profile.column_type()));
-        let candidates = if self.before[slot].is_none() {
+        let candidates = if field.is_numeric() {
+            profile.widest_decimal(stored.digits().1).into_iter().chain([ColumnType::Text]).collect()
+        } else if self.before[slot].is_none() {
             // With nothing stored, a suggested type of another family gives way to what the values are.
             vec![if stored.same_family(found) { stored.join(found) } else { found }]
         } else {
@@ -160,7 +173,25 @@ impl<'a> Typing<'a> {
             return Err(Error::refused(changes.join("; "))
                 .with_hint("on_schema_change is \"fail\"; load once with \"warn\" to accept the change"));
         }
-        Ok(changes)
+        Ok(changes.into_iter().chain(self.numeric_remarks(table, binding)).collect())
+    }
+
+    /// Tells of each `Numeric` column that has turned into text, or out of it.
+    fn numeric_remarks(&self, table: &Table, binding: &Binding) -> Vec<String> {
+        let remark = |(field, before): (&Field, &Option<ColumnType>)| {
+            let Column { name, column_type, .. } = &table.columns[field.column?];
+            let is_text = *column_type == ColumnType::Text;
+            match self.parsed.contains(name) {
+                true if !is_text => Some(format!("column {name} was stored as text, and is now {column_type}")),
+                false if is_text && *before != Some(*column_type) && self.plan.pinned_type(name).is_none() => {
+                    Some(format!(
+                        "column {name} is stored as text: it needs over {MAX_DIGITS} digits, or holds NaN or an infinity"
+                    ))
+                }
+                _ => None,
+            }
+        };
+        binding.fields.iter().zip(&self.before).filter(|(field, _)| field.is_numeric()).filter_map(remark).collect()
     }
 
     /// What this run's values alone would need of each column.
@@ -170,6 +201,7 @@ impl<'a> Typing<'a> {
             let column = &table.columns[field.column?];
             let stored = column.column_type;
             let found = field.arrives_as().unwrap_or_else(|| shown.profile.column_type());
+            let found = if field.is_numeric() { stored } else { found };
             let suggested = Some(field.source.column_type).filter(|suggested| suggested.same_family(found));
             let needed = found.join(suggested.unwrap_or_default());
             let narrower = needed.join(stored) == stored && self.plan.pinned_type(&column.name).is_none();

@@ -4,6 +4,7 @@ mod plan;
 mod settings;
 mod source;
 mod spark;
+mod variables;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -18,13 +19,16 @@ use serde::Deserialize;
 pub(crate) use plan::{Plan, Start, duration, same_name};
 pub use settings::{
     Capture, ChangeMode, Deletes, Engine, Format, Layout, OnBadRow, OnNewColumn, OnSchemaChange, Settings, Strategy,
+    Verify,
 };
 pub(crate) use source::{Address, Broker, Location, OdbcDialect, Server, Sibling, SourceConfig};
 pub(crate) use spark::{SparkConfig, not_on_spark};
+pub(crate) use variables::expand;
 
 use crate::error::{Error, Result, nearest};
 
 pub(crate) const DEFAULT_FILE: &str = "annals.toml";
+pub(crate) const DEFAULT_WAREHOUSE: &str = "warehouse.duckdb";
 const LEAST_MEMORY: ByteSize = ByteSize::mb(200);
 
 /// The settings of an annals project. Paths are relative to this file, and `${NAME}` reads the environment.
@@ -95,7 +99,7 @@ impl Config {
     }
 
     pub(crate) fn warehouse(&self) -> Result<PathBuf> {
-        Ok(self.folder.join(expand(self.warehouse.as_deref().unwrap_or("warehouse.duckdb"))?))
+        Ok(self.folder.join(expand(self.warehouse.as_deref().unwrap_or(DEFAULT_WAREHOUSE))?))
     }
 
     pub(crate) fn publish(&self) -> Result<Option<PathBuf>> {
@@ -159,23 +163,6 @@ fn entry<'a, T>(entries: &'a BTreeMap<String, T>, kind: &str, name: &str) -> Res
             },
         )
     })
-}
-
-/// Replaces each `${NAME}` with that environment variable.
-pub(crate) fn expand(text: &str) -> Result<String> {
-    let mut expanded = String::new();
-    let mut rest = text;
-    while let Some((before, after)) = rest.split_once("${")
-        && let Some((name, after)) = after.split_once('}')
-    {
-        let value = std::env::var(name).map_err(|_| {
-            Error::usage(format!("the config reads ${{{name}}}, which is not set"))
-                .with_hint(format!("export {name} before running annals"))
-        })?;
-        expanded.extend([before, &value]);
-        rest = after;
-    }
-    Ok(expanded + rest)
 }
 
 /// toml's own report quotes the line, which may hold a password.

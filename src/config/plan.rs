@@ -8,7 +8,7 @@ use chrono::format::StrftimeItems;
 use chrono_tz::Tz;
 use encoding_rs::Encoding;
 
-use super::{Capture, Engine, Format, Settings, Strategy};
+use super::{Capture, Deletes, Engine, Format, Settings, Strategy};
 use crate::error::{Error, Result};
 use crate::time::{self, Time};
 use crate::value::{ColumnType, DateOrder, DecimalMark};
@@ -46,6 +46,8 @@ pub(crate) struct Plan {
     pub(crate) dates: DateOrder,
     pub(crate) start: Start,
     types: Vec<(String, ColumnType)>,
+    /// The source's text columns that it checks to be JSON, as MariaDB does. They are known once it has been asked.
+    pub(crate) json_texts: Vec<String>,
 }
 
 impl Plan {
@@ -71,6 +73,7 @@ impl Plan {
             dates: settings.date_format.as_deref().map_or(Ok(DateOrder::Unknown), date_format)?,
             start: settings.start.as_deref().map_or(Ok(Start::Usual), |text| start(text, settings.capture))?,
             types: types.collect::<Result<_>>()?,
+            json_texts: vec![],
             settings,
         };
         plan.check_roles()?;
@@ -83,6 +86,21 @@ impl Plan {
 
     pub(crate) fn is_delta(&self) -> bool {
         self.settings.delta == Some(true)
+    }
+
+    pub(crate) fn capture(&self) -> Capture {
+        self.settings.capture.unwrap_or_default()
+    }
+
+    pub(crate) fn ignores_deletes(&self) -> bool {
+        self.settings.deletes == Some(Deletes::Ignore)
+    }
+
+    /// The columns by which a poll's window picks its rows.
+    pub(crate) fn cursors(&self) -> impl Iterator<Item = &String> {
+        let Settings { updated, created, sequence, .. } = &self.settings;
+        let stamp = updated.as_ref().or(created.as_ref()).filter(|_| self.capture().by_time());
+        stamp.into_iter().chain(sequence.as_ref().filter(|_| self.capture().by_sequence()))
     }
 
     /// Whether a setting names a column that an input may lack.

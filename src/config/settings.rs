@@ -39,7 +39,9 @@ pub struct Settings {
     pub sequence: Option<String>,
     /// The column in which the source marks the rows that it writes. It is not stored.
     pub flag: Option<String>,
-    /// How often a polled table is read whole, such as "7d", which is the default under `statements`.
+    /// How much of the table each run compares with the source, beside its capture mode.
+    pub verify: Option<Verify>,
+    /// How often every row is compared with the source, such as "7d", which is the default under `statements`.
     pub full_every: Option<String>,
     /// How far before `last_load` a poll starts, such as "5m", the default.
     pub overlap: Option<String>,
@@ -194,6 +196,19 @@ impl Capture {
 
     pub(crate) fn by_sequence(self) -> bool {
         matches!(self, Self::Sequence | Self::TimestampAndSequence)
+    }
+}
+
+choice! {
+    /// How much of a table each run compares with the source, beside its capture mode.
+    Verify {
+        /// At least 100,000 rows, and enough more that every row is compared within seven days.
+        #[default]
+        Auto,
+        /// Every row.
+        Always,
+        /// None, unless the capture mode is known to be blind.
+        Off,
     }
 }
 

@@ -4,10 +4,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use itertools::Itertools;
+use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use url::{Position, Url};
 
 use super::plan::duration;
+use super::variables::expand_url;
 use super::{Settings, expand, same_name};
 use crate::error::{Error, Result};
 
@@ -37,6 +41,8 @@ pub(crate) struct SourceConfig {
     statement_log: Option<String>,
     /// Whether the source's logged statements are kept in `_annals.statements`. The default is true.
     audit: Option<bool>,
+    /// Accepts the rows that Postgres's row security lets this role see. By default, such a table is refused.
+    row_security: Option<bool>,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
@@ -82,6 +88,10 @@ pub(crate) struct Broker {
 }
 
 impl Broker {
+    pub(crate) fn label(&self) -> String {
+        format!("kafka://{}", self.servers)
+    }
+
     fn new(name: &str, url: &str, options: &BTreeMap<String, String>, timeout: Duration, retries: u8) -> Result<Self> {
         let servers = url.strip_prefix("kafka://").map(|servers| servers.trim_end_matches('/'));
         let servers =
@@ -116,6 +126,7 @@ pub(crate) struct Server {
     pub(crate) slot: Option<String>,
     pub(crate) statement_log: String,
     pub(crate) audit: bool,
+    pub(crate) row_security: bool,
     pub(crate) tables: Vec<Sibling>,
 }
 
@@ -154,7 +165,7 @@ impl SourceConfig {
         let Some(url) = &self.url else {
             return Ok(Location::Folder(folder.join(expand(self.path.as_deref().unwrap_or_default())?)));
         };
-        let url = expand(url.trim())?;
+        let url = expand_url(url.trim())?;
         let (connect_timeout, retries) =
             (timeout("connect_timeout", &self.connect_timeout, "15s")?, self.retries.unwrap_or(3));
         if url.starts_with("kafka:") {
@@ -191,7 +202,7 @@ impl SourceConfig {
         if self.dialect.is_some() && !matches!(address, Address::Odbc(..)) {
             return Err(Error::usage(format!("source {name:?} has a dialect, which is for ODBC")).with_hint("drop it"));
         }
-        Ok(Location::Database(Server {
+        let server = Server {
             name: name.into(),
             address,
             connect_timeout,
@@ -200,12 +211,61 @@ impl SourceConfig {
             slot: self.slot.clone(),
             statement_log: self.statement_log.clone().unwrap_or_else(|| "history_log".into()),
             audit: self.audit.unwrap_or(true),
+            row_security: self.row_security.unwrap_or(false),
             tables: vec![],
-        }))
+        };
+        match &server.address {
+            // A password with a bare / ? or # in it has ended the host early, and part of it would be shown as one.
+            Address::Postgres(url) | Address::MySql(url) if has_stray_at_sign(url) => Err(server.malformed()),
+            _ => Ok(Location::Database(server)),
+        }
+    }
+}
+
+/// Whether an @ follows the host, other than in a parameter's value.
+fn has_stray_at_sign(url: &str) -> bool {
+    Url::parse(url).is_ok_and(|url| {
+        url.path().contains('@') || url.fragment().is_some() || url.query_pairs().any(|(name, _)| name.contains('@'))
+    })
+}
+
+impl Location {
+    /// Its name in the ledger.
+    pub(crate) fn label(&self) -> String {
+        match self {
+            Self::Folder(folder) => folder.display().to_string(),
+            Self::Database(server) => server.label(),
+            Self::Topics(broker) => broker.label(),
+        }
     }
 }
 
 impl Server {
+    /// Its url, with only the parts that say where it is.
+    pub(crate) fn label(&self) -> String {
+        const PLACES: [&str; 10] =
+            ["dsn", "server", "servername", "host", "hostaddr", "socket", "port", "database", "dbname", "dbq"];
+        let is_place = |name: &str| PLACES.contains(&&*name.trim().to_lowercase());
+        match &self.address {
+            Address::Sqlite(path) => format!("sqlite://{}", path.display()),
+            Address::Postgres(url) | Address::MySql(url) => {
+                let Ok(url) = Url::parse(url) else { return self.name.clone() };
+                let places = url.query_pairs().filter(|(name, _)| is_place(name));
+                let query = places.map(|(name, value)| format!("{name}={value}")).join("&");
+                let mark = if query.is_empty() { "" } else { "?" };
+                format!("{}://{}{mark}{query}", url.scheme(), &url[Position::BeforeHost..Position::AfterPath])
+            }
+            Address::Odbc(string, _) => {
+                let pattern = Regex::new(r"([^;=]+)=\s*(?:\{(?:[^}]|\}\})*\}|[^;]*)");
+                let attributes = pattern.iter().flat_map(|pattern| pattern.captures_iter(string));
+                format!(
+                    "odbc:{}",
+                    attributes.filter(|found| is_place(&found[1])).map(|found| found[0].to_owned()).join(";")
+                )
+            }
+        }
+    }
+
     /// A parser's own message could quote the password.
     pub(crate) fn malformed(&self) -> Error {
         Error::usage(format!("the url of source {:?} cannot be read", self.name))

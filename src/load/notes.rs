@@ -6,7 +6,7 @@ use crate::compare::Observing;
 use crate::error::Result;
 use crate::report::RunReport;
 use crate::sql::Literal;
-use crate::warehouse::{Role, Table, Warehouse};
+use crate::warehouse::{Role, Table, Warehouse, ledger};
 
 /// `rows` is a query with the stored columns, `gone`, `observed_at` and `run`.
 pub(super) fn keep_observations(warehouse: &Warehouse, table: &Table, rows: &str) -> Result<()> {
@@ -35,6 +35,15 @@ pub(crate) fn release_read_keys(warehouse: &Warehouse, table: &Table, good: &str
     warehouse.execute(&format!(
         "DELETE FROM quarantined q WHERE EXISTS (SELECT 1 FROM {good} i WHERE {})",
         table.same_key("q", "i")
+    ))
+}
+
+/// Takes out of `rejected` the rows that are kept already, and returns how many.
+pub(crate) fn drop_known_rejects(warehouse: &Warehouse, table: &Table) -> Result<u64> {
+    warehouse.count(&format!(
+        "DELETE FROM rejected WHERE record IN (
+             SELECT record FROM _annals.rejects WHERE run IN (SELECT run FROM _annals.runs WHERE {}))",
+        ledger::in_force(&table.name)
     ))
 }
 

@@ -16,7 +16,7 @@ pub(crate) use self::folder::entry_name;
 use self::manifest::{Listing, Manifest};
 use crate::error::{Error, Result};
 use crate::time;
-use crate::warehouse::{FORMAT_VERSION, Warehouse};
+use crate::warehouse::Warehouse;
 
 pub(crate) struct Published {
     pub(crate) generation: u64,
@@ -47,7 +47,7 @@ pub(crate) fn publish(warehouse: &Warehouse, file: &Path, root: &Path) -> Result
     let mut next = Manifest {
         format: manifest::FORMAT,
         warehouse: id,
-        warehouse_format: FORMAT_VERSION,
+        warehouse_format: warehouse.format,
         generation: previous.generation + 1,
         published_at: time::now(),
         run,

@@ -15,7 +15,7 @@ use crate::warehouse::{FORMAT_VERSION, Limits, Table, Warehouse};
 pub(crate) fn open(root: &Path, limits: Limits) -> Result<(Warehouse, Time)> {
     let unusable = || Error::failed(format!("this annals cannot read the copy in {}", root.display()));
     let manifest =
-        Manifest::current(root)?.filter(|manifest| manifest.warehouse_format == FORMAT_VERSION).ok_or_else(unusable)?;
+        Manifest::current(root)?.filter(|manifest| manifest.warehouse_format <= FORMAT_VERSION).ok_or_else(unusable)?;
     let files = |name: &str| {
         read_parquet(manifest.private.get(name).ok_or_else(unusable)?.files.iter().map(|file| root.join(&file.path)))
     };
@@ -24,7 +24,7 @@ pub(crate) fn open(root: &Path, limits: Limits) -> Result<(Warehouse, Time)> {
         warehouse.execute(&format!("INSERT INTO _annals.{name} BY NAME FROM {}", files(name)?))?;
     }
     // These are not published, and must not pass for empty.
-    for name in ["rejects", "positions", "forgotten", "delivered", "statements"] {
+    for name in ["rejects", "positions", "sources", "forgotten", "delivered", "statements"] {
         warehouse.execute(&format!("DROP TABLE _annals.{name}"))?;
     }
     for table in Table::every(&warehouse)? {

@@ -21,14 +21,12 @@ pub(crate) struct Finding {
 }
 
 impl Finding {
-    /// `missed` is the report of a full run whose changes, if any, are still in `incoming`.
-    pub(crate) fn of_drift(warehouse: &Warehouse, missed: &RunReport) -> Result<Self> {
-        let table = Table::named(warehouse, &missed.table)?;
-        let offenders = match missed.inserted + missed.updated + missed.deleted {
-            0 => format!("FROM {} LIMIT 0", table.open()),
-            _ => "FROM incoming ANTI JOIN (FROM prior WHERE NOT matters) USING (seq)".into(),
-        };
-        Self::of(warehouse, &table, NO_DRIFT, &offenders)
+    /// `reports` are those of a dry run that has verified the whole table.
+    pub(crate) fn of_drift(table: &str, reports: &[RunReport]) -> Self {
+        let missed = reports.iter().find(|report| report.table == table && report.unexplained_key.is_some());
+        let (violations, example) =
+            missed.map_or((0, None), |report| (report.repaired, report.unexplained_key.clone()));
+        Self { table: table.into(), invariant: NO_DRIFT, violations, example }
     }
 
     fn of(warehouse: &Warehouse, table: &Table, invariant: &'static str, offenders: &str) -> Result<Self> {
@@ -66,7 +64,7 @@ pub(crate) fn check(warehouse: Warehouse, names: &[String], drift: Vec<Finding>)
     });
     let hint = match damaged {
         true => "annals never writes this. If something else wrote to the warehouse, restore a backup",
-        false => "`annals run --full` repairs the drift, and full_every = \"7d\" does so regularly",
+        false => "`annals run --full` repairs the drift now. Unless verify = \"off\", runs do so within seven days",
     };
     let error = Some(broken.format("; ").to_string())
         .filter(|cause| !cause.is_empty())

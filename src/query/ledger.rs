@@ -20,9 +20,14 @@ pub(crate) fn runs(warehouse: Warehouse, table: Option<&str>) -> Result<Rows> {
     {
         Table::named(&warehouse, name)?;
     }
+    let later = if warehouse.format < 2 {
+        "0::BIGINT AS verified, 0::BIGINT AS repaired, NULL::VARCHAR AS source"
+    } else {
+        "verified, repaired, source"
+    };
     let sql = format!(
         "SELECT run, table_name AS \"table\", kind, status, input, as_of, started_at,
-                read, inserted, updated, deleted, unchanged, rejected, error
+                read, inserted, updated, deleted, unchanged, rejected, error, {later}
          FROM _annals.runs WHERE {of_table} ORDER BY run"
     );
     Ok(Rows::new(warehouse, sql))

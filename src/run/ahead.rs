@@ -3,41 +3,53 @@
 
 use std::collections::HashMap;
 
-use super::cursor::Cursor;
 use super::ingest::Target;
+use super::poll::{Cursor, Start};
 use crate::config::Settings;
 use crate::error::Result;
 use crate::warehouse::position::Position;
 use crate::warehouse::schema::History;
+use crate::warehouse::sources::{self, SourceRecord};
 use crate::warehouse::{Table, Warehouse, ledger};
 
 #[derive(Default)]
-pub(super) struct Ahead(HashMap<String, (Table, History, Option<Position<Cursor>>)>);
+pub(super) struct Ahead(HashMap<String, Stored>);
+
+struct Stored {
+    table: Table,
+    history: History,
+    position: Option<Position<Cursor>>,
+    sources: Vec<SourceRecord>,
+}
 
 impl Ahead {
     pub(super) fn read(warehouse: &Warehouse) -> Result<Self> {
-        let ((mut histories, mut positions), tables) = warehouse.side_by_side(
+        let ((mut histories, mut positions), (tables, mut sources)) = warehouse.side_by_side(
             |second| Ok((History::of_every_table(second)?, Position::select(second, "true")?)),
             // The warehouse remembers the number, so the first run need not ask.
-            || ledger::next_run(warehouse).and_then(|_| Table::every(warehouse)),
+            || {
+                ledger::next_run(warehouse)
+                    .and_then(|_| Ok((Table::every(warehouse)?, sources::of_every_table(warehouse)?)))
+            },
         )?;
         let entry = |table: Table| {
             let (history, position) = (histories.remove(&table.id).unwrap_or_default(), positions.remove(&table.name));
-            (table.name.clone(), (table, history, position))
+            let sources = sources.remove(&table.name).unwrap_or_default();
+            (table.name.clone(), Stored { table, history, position, sources })
         };
         Ok(Self(tables.into_iter().map(entry).collect()))
     }
 
     /// An entry serves once, since the table's run outdates it. After that, the warehouse is asked.
-    pub(super) fn take(
-        &mut self,
-        warehouse: &Warehouse,
-        name: &str,
-        settings: &Settings,
-    ) -> Result<(Target, Option<Position<Cursor>>)> {
-        let Some((table, history, position)) = self.0.remove(name) else {
-            return Ok((Target::resolve(warehouse, name, settings, true)?, Position::read(warehouse, name.trim())?));
+    pub(super) fn take(&mut self, warehouse: &Warehouse, name: &str, settings: &Settings) -> Result<Start> {
+        let Some(Stored { table, history, position, sources }) = self.0.remove(name) else {
+            return Ok(Start {
+                target: Target::resolve(warehouse, name, settings, true)?,
+                position: Position::read(warehouse, name.trim())?,
+                sources: sources::of_table(warehouse, name.trim())?,
+            });
         };
-        Ok((Target { history: Some(history), ..Target::of(Some(table), name, settings, true)? }, position))
+        let target = Target { history: Some(history), ..Target::of(Some(table), name, settings, true)? };
+        Ok(Start { target, position, sources })
     }
 }

@@ -1,4 +1,4 @@
-//! `annals capture`: sets up, removes or prints what `trigger`, `log` and `statements` capture need in the source.
+//! `annals capture`: sets up, removes or prints what `trigger`, `flag`, `log` and `statements` capture need in the source.
 
 use clap::ValueEnum;
 use itertools::Itertools;
@@ -7,12 +7,16 @@ use super::Annals;
 use super::source::Connection;
 use crate::config::{Address, Capture, Location, Plan, Server, Settings};
 use crate::error::{Error, Result};
-use crate::extract::database::change_log::Health;
-use crate::extract::database::slot::{Slot, explained};
-use crate::extract::database::{self, TableRead, catalogue, history_log};
+use crate::extract::database::change_log::{ChangeLog, Health};
+use crate::extract::database::slot::{Installation, Slot, explained};
+use crate::extract::database::{self, TableRead, catalogue, history_log, patiently};
 use crate::warehouse::Access;
 
-const RIGHTS: &str = "if this user lacks the rights, `annals capture sql` prints the statements for one who has them";
+const RIGHTS: &str = "if this user lacks the rights, `annals capture sql` prints the statements for one who has them. \
+                      If an open transaction holds the table, try again when it has ended";
+
+const UNGUARDED: &str = "A published table that loses its primary key cannot be updated. The event trigger that guards \
+                         against that needs a superuser, and `annals capture sql` prints it.\n";
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Action {
@@ -44,8 +48,10 @@ impl Annals {
                 continue;
             }
             // A named table's log can be dropped after its capture has been set to something else.
-            if settings.capture == Some(Capture::Trigger) || (action == Action::Uninstall && !names.is_empty()) {
-                say(&act(action, name, settings, &server).map_err(|error| error.about(name))?)?;
+            let is_consuming = matches!(settings.capture, Some(Capture::Trigger | Capture::Flag));
+            if is_consuming || (action == Action::Uninstall && !names.is_empty()) {
+                say(&act(action, name, settings, &Server { row_security: true, ..server })
+                    .map_err(|error| error.about(name))?)?;
                 any = true;
             }
         }
@@ -62,7 +68,7 @@ impl Annals {
         if any {
             Ok(())
         } else {
-            Err(Error::usage("no such table has capture = \"trigger\", \"log\" or \"statements\"")
+            Err(Error::usage("no such table has capture = \"trigger\", \"flag\", \"log\" or \"statements\"")
                 .with_hint("set it in the config. The other modes need nothing installed"))
         }
     }
@@ -70,21 +76,34 @@ impl Annals {
 
 fn act(action: Action, name: &str, settings: Settings, server: &Server) -> Result<String> {
     let plan = Plan::new(name, settings)?;
-    let Connection { mut database, tables, .. } =
-        Connection::open(server, if action == Action::Sql { Access::Read } else { Access::Write })?;
+    let Connection { mut database, tables, .. } = Connection::open(server, Access::Read)?;
     let mut read = TableRead::begin(&mut *database, &tables, &plan)?;
-    let log = read.change_log()?;
-    let health = read.health_of(&log, &tables)?;
+    let receipts = read.receipt_table(&tables)?;
+    let is_flag = plan.capture() == Capture::Flag;
+    let (what, log) = if is_flag { ("receipt table", None) } else { ("change log", Some(read.change_log()?)) };
+    let health =
+        log.as_ref().map_or(Ok(Health::Sound), |log| read.health_of(log, &tables).map(|(health, _)| health))?;
     read.end()?;
-    let (statements, done) = match (action, health) {
-        (Action::Sql, _) => return Ok(database.dialect().script(&log.installation())),
-        (Action::Install, Health::Sound) => (vec![], "is installed already"),
-        (Action::Install, _) => (log.installation(), "is installed; its next run reads the whole table once"),
-        (Action::Uninstall, _) => (log.removal(), "is removed"),
+    let of_log = |statements: fn(&ChangeLog) -> Vec<String>| log.as_ref().map(statements).unwrap_or_default();
+    let (mut statements, done) = match (action, health) {
+        (Action::Uninstall, _) => (of_log(ChangeLog::removal), "is removed"),
+        (_, Health::Outdated) => (of_log(ChangeLog::renewal), "has new triggers, and keeps its entries"),
+        (Action::Install, Health::Sound) if receipts.exists => (vec![], "is installed already"),
+        (Action::Install, Health::Sound) => (vec![], "is installed"),
+        _ => (of_log(ChangeLog::installation), "is installed; its next run reads the whole table once"),
     };
+    match action {
+        Action::Uninstall => statements.push(receipts.removal),
+        _ if !receipts.exists => statements.push(receipts.creation),
+        _ => {}
+    }
+    if action == Action::Sql {
+        return Ok(database.dialect().script(&statements));
+    }
     // MySQL commits each statement by itself. Running the command again completes what a failure left.
-    database.apply(&statements).map_err(|error| error.with_hint(RIGHTS))?;
-    let mut said = format!("The change log of {name} {done}.\n");
+    patiently(server.retries, || database::connect(server, Access::Write)?.apply(&statements))
+        .map_err(|error| error.with_hint(RIGHTS))?;
+    let mut said = format!("The {what} of {name} {done}.\n");
     // Not dropped unasked, since another table or warehouse may read it. A server unfit for a slot has none.
     if action == Action::Uninstall
         && matches!(server.address, Address::Postgres(_))
@@ -140,19 +159,34 @@ fn act_on_log(action: Action, server: &Server, plans: &[&Plan], whole: bool) -> 
         found.and_then(catalogue::loggable).map_err(|error| error.about(&plan.table))
     };
     let listed: Vec<_> = plans.iter().filter(|_| !(whole && action == Action::Uninstall)).map(find).try_collect()?;
-    let statements = match action {
-        Action::Uninstall => slot.removal(database, &listed)?,
+    let Installation { guard, needs_guard, statements } = match action {
+        Action::Uninstall => {
+            Installation { guard: None, needs_guard: None, statements: slot.removal(database, &listed)? }
+        }
         _ => slot.installation(database, &listed.into_iter().zip(plans.iter().copied()).collect_vec())?,
     };
     if action == Action::Sql {
-        return Ok(statements.iter().map(|statement| format!("{statement};\n")).collect());
+        return Ok(guard.iter().chain(&statements).map(|statement| format!("{statement};\n")).collect());
     }
+    let unguarded = match (guard.map(|guard| database.texts(&guard)), needs_guard) {
+        (Some(Err(error)), Some(why)) => {
+            return Err(error
+                .about(format!("{why}, and the event trigger that guards against that cannot be made"))
+                .with_hint("have a superuser run what `annals capture sql` prints, or use trigger capture"));
+        }
+        (Some(Err(_)), None) => UNGUARDED,
+        _ => "",
+    };
     for statement in &statements {
-        database.texts(statement).map_err(|error| explained(error.with_hint(RIGHTS)))?;
+        patiently(server.retries, || database::connect(server, Access::Write)?.texts(statement))
+            .map_err(|error| explained(error.with_hint(RIGHTS)))?;
     }
     let names = plans.iter().map(|plan| &plan.table).join(", ");
     Ok(match action {
         Action::Uninstall => format!("Log capture of {names} is removed.\n"),
-        _ => format!("The slot {} keeps the changes of {names}. It holds WAL until a run has read it.\n", slot.name),
+        _ => format!(
+            "The slot {} keeps the changes of {names}. It holds WAL until a run has read it.\n{unguarded}",
+            slot.name
+        ),
     })
 }

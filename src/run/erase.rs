@@ -1,6 +1,7 @@
 //! `forget` and `prune`: the two jobs that cannot be undone.
 
 use super::ingest::finish;
+use super::verify::Progress;
 use super::{Annals, engine};
 use crate::config::{Engine, Sibling, Strategy, not_on_spark};
 use crate::error::{Error, Result};
@@ -15,7 +16,7 @@ impl Annals {
     /// Erases a key, and keeps it from being loaded again. With `lift`, lets it be loaded again.
     /// The report counts its versions as `deleted`, and its bad rows as `rejected`.
     pub(crate) fn forget(&self, name: &str, values: &[String], lift: bool, dry_run: bool) -> Result<RunReport> {
-        let warehouse = self.existing()?;
+        let warehouse = self.existing(dry_run)?;
         let report = warehouse.amend(dry_run, || {
             if !lift {
                 let table = Sibling::new(name, &self.config.table(name)?.unwrap_or_default());
@@ -33,7 +34,7 @@ impl Annals {
 
     /// Drops the versions that had ended by `before`. No names means every table that can be pruned.
     pub(crate) fn prune(&self, names: &[String], before: Time, dry_run: bool) -> Result<Vec<RunReport>> {
-        let warehouse = self.existing()?;
+        let warehouse = self.existing(dry_run)?;
         let (tables, others): (Vec<_>, Vec<_>) = Table::chosen(&warehouse, names)?
             .into_iter()
             .partition(|table| matches!(table.strategy(), Strategy::NewRow | Strategy::HistoryTable));
@@ -73,6 +74,7 @@ fn forget(warehouse: &Warehouse, name: &str, values: &[String], lift: bool) -> R
         (true, true) => position::forget(warehouse, &before.name)?,
         (false, again) => {
             warehouse.execute(&format!("INSERT INTO _annals.forgotten VALUES ({}, '{digest}')", before.id))?;
+            Progress::forget_key(warehouse, &before.name, values)?;
             (report.deleted, report.rejected) = erase_key(warehouse, &before, &key.condition(), report.run)?;
             if report.deleted + report.rejected == 0 && !again {
                 report.warnings.push("it has never had that key, and will not load it".into());

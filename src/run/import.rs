@@ -40,8 +40,13 @@ impl Annals {
         let elsewhere = &named.cloned().collect_vec();
 
         let warehouse = self.writable(dry_run)?;
-        let session =
-            Session { warehouse: &warehouse, progress: &*self.progress, permits: Permits::default(), dry_run };
+        let session = Session {
+            warehouse: &warehouse,
+            progress: &*self.progress,
+            permits: Permits::default(),
+            dry_run,
+            source: None,
+        };
         let reports = session.each(
             &[()],
             |()| Attempt::new(table, &label, Kind::Delta),

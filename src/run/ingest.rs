@@ -17,7 +17,7 @@ use crate::load::{append::append, chain::chain, notes, overwrite, views};
 use crate::report::RunReport;
 use crate::spark::storage;
 use crate::sql::Literal;
-use crate::time;
+use crate::time::{self, TICK, Time};
 use crate::warehouse::schema::History;
 use crate::warehouse::{Table, Warehouse, forgotten, ledger};
 
@@ -53,6 +53,18 @@ impl Target {
         let inherited = Settings { engine: Some(table.engine()), ..inherited };
         Ok(Self { plan: Plan::new(&table.name, given.or(&inherited))?, stored, history: None })
     }
+
+    /// Two runs within one tick of the source's clock, or a clock set back, must still follow each other.
+    pub(super) fn after_all_observations(&self, clock: Time) -> Time {
+        self.stored.as_ref().and_then(|table| table.newest).map_or(clock, |newest| clock.max(newest + TICK))
+    }
+
+    /// Takes the table as an attempt has left it.
+    pub(super) fn advance(&mut self, attempt: &mut Attempt) {
+        if let Some((table, history)) = attempt.outcome.take() {
+            (self.stored, self.history) = (Some(table), Some(history));
+        }
+    }
 }
 
 pub(super) struct Ingest<'a> {
@@ -74,7 +86,7 @@ impl Ingest<'_> {
         let mut table = stored.clone().map_or_else(|| Table::fresh(warehouse, &plan.table), Ok)?;
         let plan =
             &*if table.imported { Cow::Owned(respelt(plan, &table, input.description())) } else { Cow::Borrowed(plan) };
-        let Attempt { entry, report, passed_over } = attempt;
+        let Attempt { entry, report, passed_over, compared, missed, source_change, .. } = attempt;
         report.table.clone_from(&table.name);
         report.as_of = Some(observing.time());
         entry.scoped = !plan.settings.scope.is_empty();
@@ -103,11 +115,25 @@ impl Ingest<'_> {
         }
         crate::failpoint::at("staged");
         match observing {
-            Observing::Poll { at, logged: true, .. } if staged.rows > 0 => polled::date_entries(warehouse, &table, at)?,
+            Observing::Poll { at, logged: true, .. } if staged.rows > 0 => {
+                polled::drop_overtaken_deletes(warehouse, &table, at)?;
+                polled::date_entries(warehouse, &table, at)?
+            }
             Observing::Poll { at, .. } if staged.rows > 0 && table.newest.is_some() => {
                 polled::date_rows(warehouse, &table, &staged, at)?
             }
             _ => {}
+        }
+        *missed = staged.missed;
+        if observing.is_verification() {
+            (*compared, staged.read) = (staged.read, 0);
+            if staged.rejected > 0 {
+                staged.rejected -= notes::drop_known_rejects(warehouse, &table)?;
+            }
+            history.arrange(&mut table);
+            if staged.rows + staged.rejected == 0 && stored.as_ref() == Some(&table) {
+                return Ok(());
+            }
         }
         let span = classify::span(warehouse, &table, observing)?;
         (report.as_of, report.read, report.rejected) = (Some(span.last), staged.read + *passed_over, staged.rejected);
@@ -128,7 +154,7 @@ impl Ingest<'_> {
             attempt.skip_for(earlier);
             return Ok(());
         }
-        let changes = self.compare(&table, span, &staged, report)?;
+        let changes = self.compare(&table, span, &staged, source_change.as_deref(), report)?;
         if changes.differences == 0
             && !span.in_order
             && let Some(earlier) = self.loaded_before(&table, attempt, true)?
@@ -137,11 +163,19 @@ impl Ingest<'_> {
             return Ok(());
         }
         crate::failpoint::at("compared");
-        self.store(table, (span, &changes), &staged, attempt)
+        attempt.outcome = Some((self.store(table, (span, &changes), &staged, attempt)?, history));
+        Ok(())
     }
 
     /// Finds the changes, and lets the guards judge them.
-    fn compare(&self, table: &Table, span: Span, staged: &Staged, report: &mut RunReport) -> Result<Changes> {
+    fn compare(
+        &self,
+        table: &Table,
+        span: Span,
+        staged: &Staged,
+        source_change: Option<&str>,
+        report: &mut RunReport,
+    ) -> Result<Changes> {
         let Self { session: Session { warehouse, permits, .. }, observing, .. } = *self;
         if staged.rejected > 0 {
             notes::release_read_keys(
@@ -164,11 +198,18 @@ impl Ingest<'_> {
         let changes = classify::classify(warehouse, table, observing, span, staged)?;
         (report.inserted, report.updated, report.deleted) =
             (changes.inserted + staged.stored, changes.updated, changes.deleted);
-        report.unchanged = changes.unchanged + outdated;
+        report.unchanged = if observing.is_verification() { 0 } else { changes.unchanged + outdated };
         if !span.in_order && !permits.replace && changes.differences > 0 {
             guards::refuse_contradiction(warehouse, table, span, &report.input)?;
         }
-        if !permits.mass_delete && table.newest.is_some() {
+        if let Some(change) = source_change {
+            if !permits.other_source {
+                guards::refuse_other_source(warehouse, table, &changes, change)?;
+            }
+            report.warnings.push(format!("{change}, so it was read whole"));
+        }
+        let is_accepted = permits.mass_delete || (permits.other_source && source_change.is_some());
+        if !is_accepted && table.newest.is_some() {
             guards::refuse_mass_delete(warehouse, table, &self.target.plan, (observing, staged), &report.input)?;
         }
         Ok(changes)
@@ -203,7 +244,7 @@ impl Ingest<'_> {
         (span, changes): (Span, &Changes),
         staged: &Staged,
         attempt: &mut Attempt,
-    ) -> Result<()> {
+    ) -> Result<Table> {
         let Self { session: Session { warehouse, .. }, target: Target { stored, .. }, observing, .. } = *self;
         let Attempt { entry, report, .. } = attempt;
         let run = report.run;
@@ -235,7 +276,7 @@ impl Ingest<'_> {
         crate::failpoint::at("stored");
         table.newest = table.newest.max(Some(span.last));
         table.undoable_run = Some(run);
-        finish(warehouse, &mut table, stored.as_ref(), report)
+        finish(warehouse, &mut table, stored.as_ref(), report).map(|()| table)
     }
 
     fn remarks(&self, table: &Table, span: Span, scoped: bool, label: &str) -> Result<Vec<String>> {
@@ -268,7 +309,7 @@ pub(super) fn finish(
         let redrawn = splice(warehouse, table, report.run, Edit::Regroup)?;
         if redrawn.added + redrawn.removed > 0 {
             report.warnings.push(format!(
-                "which columns are tracked has changed, so the past gained {} and lost {}",
+                "which columns are tracked, or how they are compared, has changed, so the past gained {} and lost {}",
                 counted(redrawn.added, "version"),
                 redrawn.removed
             ));

@@ -5,14 +5,15 @@ use std::fs::OpenOptions;
 use std::io::Write as _;
 use std::path::Path;
 
-use chrono_tz::Tz;
 use itertools::Itertools;
 
 use super::source::Connection;
-use crate::config::{Address, Location, Plan, Settings, SourceConfig};
+use crate::config::{Address, DEFAULT_FILE, DEFAULT_WAREHOUSE, Location, Plan, Server, Settings, SourceConfig};
 use crate::error::{Error, OrFail, Result, counted};
 use crate::extract::database::catalogue::{self, Listed};
-use crate::extract::database::{DbColumn, TableRead, change_log};
+use crate::extract::database::dialect::Zone;
+use crate::extract::database::{DbColumn, TableRead};
+use crate::sql;
 use crate::value::ColumnType;
 use crate::warehouse::Access;
 
@@ -24,7 +25,7 @@ const CREATED: &str =
 const ADDED_COLUMNS: [&str; 4] = ["valid_from", "valid_to", "is_current", "version_id"];
 
 /// Writes the config, and returns a line that sums it up.
-pub(crate) fn init(url: &str, config: &Path) -> Result<String> {
+pub(crate) fn init(url: &str, config: &Path, warehouse: Option<&Path>) -> Result<String> {
     if config.exists() {
         return Err(
             Error::usage(format!("{} exists already", config.display())).with_hint("name a new file with --config")
@@ -33,6 +34,8 @@ pub(crate) fn init(url: &str, config: &Path) -> Result<String> {
     let Location::Database(server) = SourceConfig::of_url(url).locate("db", Path::new(""))? else {
         return Err(Error::usage("init needs a database"));
     };
+    // It reads no rows, and each table's run is refused by itself.
+    let server = Server { row_security: true, ..server };
     let mut connection = Connection::open(&server, Access::Read)?;
     let url = match &server.address {
         // A path in the config is relative to it.
@@ -41,13 +44,13 @@ pub(crate) fn init(url: &str, config: &Path) -> Result<String> {
         }
         _ => url.into(),
     };
-    let mut text = header(&url, connection.zone);
+    let mut text = header(&url, &warehouse.map_or_else(|| Ok(own_warehouse(config)), sql::absolute)?, &connection.zone);
     let whole_server =
         !connection.database.dialect().schemas_are_databases() || connection.tables.iter().all(|table| !table.in_reach);
     let tables = connection
         .tables
         .iter()
-        .filter(|table| (table.in_reach || whole_server) && !table.name.starts_with(change_log::PREFIX))
+        .filter(|table| (table.in_reach || whole_server) && !table.name.starts_with("_annals_"))
         .cloned()
         .collect_vec();
     let (mut names, mut left_out) = (Vec::new(), 0);
@@ -72,16 +75,35 @@ pub(crate) fn init(url: &str, config: &Path) -> Result<String> {
     Ok(format!("Wrote {} with {kept}, and {left_out} commented out. Next: annals run\n", config.display()))
 }
 
-fn header(url: &str, zone: Option<Tz>) -> String {
+/// A file beside the config that is named after it, and that no other config is given.
+fn own_warehouse(config: &Path) -> String {
+    if config.file_name().is_some_and(|name| name == DEFAULT_FILE) {
+        return DEFAULT_WAREHOUSE.into();
+    }
+    let name = config.file_name().unwrap_or_default().to_string_lossy();
+    let stem = name.strip_suffix(".toml").unwrap_or(&name);
+    let names = [format!("{stem}.duckdb")].into_iter().chain((2..).map(|number| format!("{stem}-{number}.duckdb")));
+    names
+        .into_iter()
+        .find(|name| name != DEFAULT_WAREHOUSE && !config.with_file_name(name).exists())
+        .unwrap_or_default()
+}
+
+fn header(url: &str, warehouse: &str, zone: &Zone) -> String {
     let timezone = match zone {
-        Some(zone) => format!("# The zone of timestamps that have none. This is the server's.\ntimezone = \"{zone}\""),
-        None => "# The zone of timestamps that have none.\n# timezone = \"UTC\"".into(),
+        Zone::Named(zone) => format!(
+            "# The zone of timestamps that have none. This is the server's, and the application may use another.\ntimezone = \"{zone}\""
+        ),
+        Zone::Guessed(_) => {
+            "# The zone in which the application writes timestamps that have none.\n# timezone = \"UTC\"".into()
+        }
     };
     format!(
         "# Each table keeps one row a version unless it sets another strategy:\n\
          # overwrite, new-column, change-table or history-table.\n\
-         warehouse = \"warehouse.duckdb\"\n\n\
+         warehouse = {}\n\n\
          [sources.db]\n# Keep a password out of this file by writing ${{NAME}}, which reads the environment.\nurl = {}\n{timezone}\n",
+        quoted(warehouse),
         quoted(url)
     )
 }
@@ -128,7 +150,6 @@ fn section(connection: &mut Connection, table: &Listed, name: &str) -> Result<(S
             lines.extend(
                 named_like(&stamps, CREATED).map(|created| format!("created = {}", quoted(&created.source.name))),
             );
-            lines.push("full_every = \"7d\"  # catches rows that change without their stamp moving".into());
         }
         None => lines.push("capture = \"snapshot\"  # no column shows when a row was updated".into()),
     }

@@ -1,9 +1,10 @@
 //! The jobs that write: each extracts, compares and loads, and commits a run whole or not at all.
 
+mod admission;
 mod ahead;
 mod audit;
 pub(crate) mod capture;
-mod cursor;
+mod continuity;
 mod drift;
 mod engine;
 mod erase;
@@ -19,9 +20,9 @@ mod poll;
 mod publishing;
 mod session;
 mod source;
-mod statements;
 mod stream;
 mod undo;
+mod verify;
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -30,6 +31,7 @@ use std::time::Duration;
 use itertools::Itertools;
 
 pub use options::{LoadOptions, Options, RunOptions, UndoOptions};
+use poll::Reading;
 use session::{Permits, Session};
 use source::Connections;
 pub(crate) use stream::Following;
@@ -86,7 +88,12 @@ impl Annals {
         let desk = Desk::new(self, options, Hold::Throughout(&warehouse));
         feeds.into_iter().try_for_each(|mut feed| desk.drain(&mut *feed))?;
         let mut reports = desk.reports.take();
-        reports.extend(desk.session(|session| self.read_each(session, &others, connections, options.full))?);
+        let reading = match options {
+            RunOptions { full: true, .. } => Reading::Everything,
+            RunOptions { checks_source: true, .. } => Reading::Checking,
+            _ => Reading::WhatIsNew,
+        };
+        reports.extend(desk.session(|session| self.read_each(session, &others, connections, reading))?);
         Ok(self.conclude(warehouse, options.dry_run, reports))
     }
 
@@ -96,20 +103,24 @@ impl Annals {
         session: &Session,
         tables: &[&Sourced],
         mut connections: Connections,
-        full: bool,
+        reading: Reading,
     ) -> Result<Vec<RunReport>> {
         let mut ahead = ahead::Ahead::read(session.warehouse)?;
-        let reports = (1..).zip(tables).flat_map(|(place, (name, settings, location))| match location {
-            Location::Folder(folder) => {
-                engine::around(session, (name, settings, true), || folder::run(session, name, settings, folder))
-            }
-            Location::Database(server) => {
-                if place == tables.len() {
-                    session.warehouse.expect_last_run();
+        let reports = (1..).zip(tables).flat_map(|(place, (name, settings, location))| {
+            let source = location.label();
+            let session = &Session { source: Some(&source), ..*session };
+            match location {
+                Location::Folder(folder) => {
+                    engine::around(session, (name, settings, true), || folder::run(session, name, settings, folder))
                 }
-                source::run(session, (name, settings), (&mut connections, server), &mut ahead, full)
+                Location::Database(server) => {
+                    if place == tables.len() {
+                        session.warehouse.expect_last_run();
+                    }
+                    source::run(session, (name, settings), (&mut connections, server), &mut ahead, reading)
+                }
+                Location::Topics(_) => vec![],
             }
-            Location::Topics(_) => vec![],
         });
         Ok(session.settle(reports.collect()))
     }
@@ -124,8 +135,14 @@ impl Annals {
         if files.len() == 1 {
             warehouse.expect_last_run();
         }
-        let permits = Permits { replace: options.replace, mass_delete: options.allow_mass_delete };
-        let session = Session { warehouse: &warehouse, progress: &*self.progress, permits, dry_run: options.dry_run };
+        let permits = Permits { replace: options.replace, mass_delete: options.allow_mass_delete, other_source: false };
+        let session = Session {
+            warehouse: &warehouse,
+            progress: &*self.progress,
+            permits,
+            dry_run: options.dry_run,
+            source: None,
+        };
         let table = (table, &settings, configured.is_some());
         let reports = engine::around(&session, table, || files::load(&session, table, files));
         Ok(self.conclude(warehouse, options.dry_run, reports))
@@ -141,7 +158,7 @@ impl Annals {
 
     /// Withdraws one run: history becomes what the other runs alone would have made it.
     pub fn undo(&self, run: i64, options: &UndoOptions) -> Result<RunReport> {
-        let warehouse = self.existing()?;
+        let warehouse = self.existing(options.dry_run)?;
         let report = undo::undo(&warehouse, run, options.dry_run)?;
         self.publish_amendment(&warehouse, options.dry_run).map(|()| report)
     }
@@ -167,13 +184,17 @@ impl Annals {
             true => Warehouse::in_memory(self.limits)?,
             false => Warehouse::open(&self.path, Access::Write, self.wait, self.limits)?,
         };
+        if !dry_run {
+            warehouse.migrate()?;
+        }
+        warehouse.path = self.path.canonicalize().or_else(|_| std::path::absolute(&self.path)).unwrap_or_default();
         warehouse.engagement.spark = Rc::new(Spark::new(self.config.spark.clone(), &self.path));
         Ok(warehouse)
     }
 
     /// Writable, and never made anew.
-    fn existing(&self) -> Result<Warehouse> {
-        if self.path.exists() { self.writable(false) } else { self.readable() }
+    fn existing(&self, dry_run: bool) -> Result<Warehouse> {
+        if self.path.exists() { self.writable(dry_run) } else { self.readable() }
     }
 
     fn chosen(&self, wanted: &[String]) -> Result<Vec<&str>> {

@@ -39,6 +39,10 @@ pub struct RunOptions {
     pub dry_run: bool,
     /// Turns off the guard against mass deletes.
     pub allow_mass_delete: bool,
+    /// Takes another database for a table's source, though most rows differ, and takes over another warehouse's marks.
+    pub accept_source: bool,
+    /// Verifies every row, for `check --source`.
+    pub(crate) checks_source: bool,
 }
 
 /// The options of [`Annals::load`](crate::Annals::load).

@@ -49,8 +49,8 @@ fn table_of(file: &[DatedFile], settings: &Settings) -> Result<Table> {
 
 fn load(dated: &[DatedFile], settings: &Settings) -> Result<(Warehouse, RunReport)> {
     let warehouse = Warehouse::in_memory(Limits::default())?;
-    let permits = Permits { replace: false, mass_delete: true };
-    let session = Session { warehouse: &warehouse, progress: &Silent, permits, dry_run: false };
+    let permits = Permits { mass_delete: true, ..Permits::default() };
+    let session = Session { warehouse: &warehouse, progress: &Silent, permits, dry_run: false, source: None };
     let mut last = RunReport::default();
     for mut report in files::load(&session, (TABLE, settings, false), dated.to_vec()) {
         report.error.take().map_or(Ok(()), Err)?;

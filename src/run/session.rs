@@ -3,14 +3,16 @@
 use crate::error::{ErrorKind, Result};
 use crate::progress::Progress;
 use crate::report::{RunReport, Status};
-use crate::warehouse::Warehouse;
 use crate::warehouse::ledger::{self, Entry, Kind};
+use crate::warehouse::schema::History;
+use crate::warehouse::{Table, Warehouse};
 
 /// The guards that the user has lifted.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Permits {
     pub(super) replace: bool,
     pub(super) mass_delete: bool,
+    pub(super) other_source: bool,
 }
 
 pub(super) struct Session<'a> {
@@ -18,6 +20,8 @@ pub(super) struct Session<'a> {
     pub(super) progress: &'a dyn Progress,
     pub(super) permits: Permits,
     pub(super) dry_run: bool,
+    /// What the ledger is to name as each run's source.
+    pub(super) source: Option<&'a str>,
 }
 
 /// A run in the making.
@@ -26,6 +30,14 @@ pub(super) struct Attempt {
     pub(super) report: RunReport,
     /// Rows that were known to be stored before they reached the comparator.
     pub(super) passed_over: u64,
+    /// `Admission::change`, for the guard against another source.
+    pub(super) source_change: Option<String>,
+    /// The rows that verification has read.
+    pub(super) compared: u64,
+    /// `Staged::missed`.
+    pub(super) missed: u64,
+    /// The table as the run has left it, for its verification.
+    pub(super) outcome: Option<(Table, History)>,
 }
 
 impl Attempt {
@@ -34,6 +46,10 @@ impl Attempt {
             entry: Entry::new(kind),
             report: RunReport { table: table.trim().into(), input: input.into(), ..RunReport::default() },
             passed_over: 0,
+            source_change: None,
+            compared: 0,
+            missed: 0,
+            outcome: None,
         }
     }
 
@@ -69,6 +85,7 @@ impl Session<'_> {
         let mut open = false;
         for input in inputs {
             let mut attempt = start(input);
+            attempt.report.source = self.source.map(Into::into);
             let mut perform = |input, attempt: &mut Attempt| {
                 attempt.report.run = ledger::next_run(self.warehouse)?;
                 work(input, attempt)

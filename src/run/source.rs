@@ -5,15 +5,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use chrono_tz::Tz;
-
 use super::ahead::Ahead;
 use super::poll::{self, Consumed, Reading};
 use super::session::{Attempt, Session};
 use crate::config::{Capture, Server, Settings};
 use crate::error::{Error, Result};
 use crate::extract::database::catalogue::{self, Listed};
+use crate::extract::database::dialect::Zone;
 use crate::extract::database::history_log::Extent;
+use crate::extract::database::identity::Incarnation;
 use crate::extract::database::watermark::Activity;
 use crate::extract::database::{self, Database, patiently};
 use crate::extract::statements::Logged;
@@ -30,7 +30,8 @@ const LONGEST_IDLE: Duration = Duration::from_secs(1);
 pub(super) struct Connection {
     pub(super) database: Box<dyn Database>,
     pub(super) tables: Vec<Listed>,
-    pub(super) zone: Option<Tz>,
+    pub(super) zone: Zone,
+    pub(super) incarnation: Incarnation,
     activity: Option<(Instant, Activity)>,
     /// The warnings about the whole source that have been given.
     said: Vec<String>,
@@ -42,7 +43,8 @@ impl Connection {
     pub(super) fn open(server: &Server, access: Access) -> Result<Self> {
         let mut database = database::connect(server, access)?;
         let (tables, zone) = (catalogue::tables(&mut *database)?, database.dialect().zone(&mut *database)?);
-        Ok(Self { database, tables, zone, activity: None, said: vec![], statements: None })
+        let incarnation = database.incarnation(server)?;
+        Ok(Self { database, tables, zone, incarnation, activity: None, said: vec![], statements: None })
     }
 
     /// Also returns the source's clock now.
@@ -102,7 +104,7 @@ impl Connections {
     }
 }
 
-pub(super) fn start(table: &str, settings: &Settings) -> Attempt {
+fn start(table: &str, settings: &Settings) -> Attempt {
     let polled = settings.capture.is_some_and(|capture| capture != Capture::Snapshot);
     Attempt::new(table, settings.name_in_source(table), if polled { Kind::Poll } else { Kind::Snapshot })
 }
@@ -113,9 +115,9 @@ pub(super) fn run(
     (table, settings): (&str, &Settings),
     (connections, server): (&mut Connections, &Server),
     ahead: &mut Ahead,
-    full: bool,
+    reading: Reading,
 ) -> Vec<RunReport> {
-    let (warehouse, consumed) = (session.warehouse, RefCell::new(Consumed::Nothing));
+    let (warehouse, consumed) = (session.warehouse, RefCell::new(Consumed::default()));
     let work = |(): &(), attempt: &mut Attempt| {
         let (fresh, mut tried) = (attempt.report.clone(), false);
         *consumed.borrow_mut() = patiently(server.retries, || {
@@ -124,9 +126,8 @@ pub(super) fn run(
                 warehouse.begin()?;
                 attempt.report = fresh.clone();
             }
-            let target = ahead.take(warehouse, table, settings)?;
-            let reading = if full { Reading::Everything } else { Reading::WhatIsNew };
-            connections.with(server, |connection| poll::read(session, (connection, server), target, reading, attempt))
+            let start = ahead.take(warehouse, table, settings)?;
+            connections.with(server, |connection| poll::read(session, (connection, server), start, reading, attempt))
         })?;
         if consumed.borrow().is_empty() {
             warehouse.may_wait(attempt.report.run);
@@ -134,12 +135,6 @@ pub(super) fn run(
         Ok(())
     };
     // Only now, because a mark that is cleared cannot be read again.
-    let acknowledge = |report: &mut RunReport| {
-        if let Err(error) = consumed.borrow().clear(server) {
-            report.warnings.push(format!(
-                "the changes are stored, but the source still lists them, and the next run clears them: {error}"
-            ));
-        }
-    };
+    let acknowledge = |report: &mut RunReport| report.warnings.extend(consumed.borrow().acknowledge(server));
     session.each_then(&[()], |()| start(table, settings), work, acknowledge)
 }

@@ -8,9 +8,8 @@ use crate::error::{Error, Result};
 use crate::load::splice::{Edit, splice};
 use crate::report::RunReport;
 use crate::warehouse::ledger::{self, Entry, Kind, Recorded};
-use crate::warehouse::position;
 use crate::warehouse::schema::History;
-use crate::warehouse::{Table, Warehouse, delivered};
+use crate::warehouse::{Table, Warehouse, delivered, position, sources};
 
 pub(super) fn undo(warehouse: &Warehouse, run: i64, dry_run: bool) -> Result<RunReport> {
     let report = warehouse.amend(dry_run, || withdraw(warehouse, run))?;
@@ -48,6 +47,7 @@ fn withdraw(warehouse: &Warehouse, run: i64) -> Result<RunReport> {
     table.newest = ledger::newest(warehouse, &table)?;
     table.undoable_run = None;
     position::forget(warehouse, &table.name)?;
+    sources::withdraw(warehouse, &table.name)?;
     finish(warehouse, &mut table, Some(&before), &mut report)?;
     ledger::record(warehouse, &entry, &report)?;
     Ok(report)

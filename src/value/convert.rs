@@ -47,6 +47,13 @@ impl Conversion<'_> {
             return Ok(Converted { misfits, ..unchanged(array_after) });
         }
         let canonical = Spelling { decimal: DecimalMark::Point, ..Spelling::default() };
+        if from == ColumnType::Numeric {
+            if self.to == ColumnType::Text {
+                return Ok(unchanged(array.clone()));
+            }
+            let trimmed = array.as_string::<i32>().iter().map(|text| text.map(without_trailing_zeros)).collect();
+            return self.parse_all(&trimmed, &canonical, lines);
+        }
         self.parse_all(&to_text(array)?, if from == ColumnType::Text { self.spelling } else { &canonical }, lines)
     }
 
@@ -102,6 +109,10 @@ impl Conversion<'_> {
         };
         Ok(Converted { misfits: new_nulls(texts, &array), array, profile: column.profile })
     }
+}
+
+fn without_trailing_zeros(number: &str) -> &str {
+    if number.contains('.') { number.trim_end_matches('0').trim_end_matches('.') } else { number }
 }
 
 fn new_nulls(before: &dyn Array, after: &dyn Array) -> Vec<usize> {

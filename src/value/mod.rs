@@ -3,6 +3,7 @@
 mod arrow_types;
 mod convert;
 mod datetime;
+mod json;
 mod number;
 mod profile;
 mod text;
@@ -11,9 +12,10 @@ mod types;
 pub(crate) use arrow_types::{coded_text, is_packed, normalize, type_of};
 pub(crate) use convert::{Conversion, Converted};
 pub(crate) use datetime::parse_datetime;
+pub(crate) use json::canonical_json;
 pub(crate) use profile::{Profile, settle_spellings};
 pub(crate) use text::{canonical_sql, float_text, to_text};
-pub(crate) use types::ColumnType;
+pub(crate) use types::{ColumnType, MAX_DIGITS};
 
 /// What a piece of text stands for.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,7 +1,7 @@
 //! What the text values of one column have shown about their type and spelling.
 
 use super::number::{digit_count, fits_double};
-use super::{Ambiguity, ColumnType, DateOrder, DecimalMark, Evidence, Parsed, Scalar, Spelling};
+use super::{Ambiguity, ColumnType, DateOrder, DecimalMark, Evidence, MAX_DIGITS, Parsed, Scalar, Spelling};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Profile {
@@ -110,6 +110,13 @@ impl Profile {
     /// The narrowest type that holds every value.
     pub(crate) fn column_type(&self) -> ColumnType {
         self.number_type().join(self.datetimes).join(self.others)
+    }
+
+    /// The widest decimal with at least `least_scale` digits after the point, if it holds every value.
+    pub(crate) fn widest_decimal(&self, least_scale: u8) -> Option<ColumnType> {
+        let numbers = self.numbers.filter(|numbers| !numbers.beyond_decimal && self.others == ColumnType::Unknown)?;
+        let scale = numbers.scale.max(least_scale);
+        (numbers.whole_digits + scale <= MAX_DIGITS).then_some(ColumnType::Decimal { precision: MAX_DIGITS, scale })
     }
 
     /// The narrowest type that holds the values of `stored`'s family.

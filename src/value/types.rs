@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use arrow::datatypes::{DataType, TimeUnit};
 
-pub(super) const MAX_DIGITS: u8 = 38;
+pub(crate) const MAX_DIGITS: u8 = 38;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum ColumnType {
@@ -21,6 +21,9 @@ pub(crate) enum ColumnType {
         precision: u8,
         scale: u8,
     },
+    /// An exact number that a database declares without a precision, or with more than a decimal has. It arrives as
+    /// text. No column is stored so: it is a decimal while one holds its values, and text after that.
+    Numeric,
     Float,
     Double,
     Date,
@@ -38,6 +41,11 @@ use ColumnType::*;
 
 impl ColumnType {
     pub(crate) const BIGINT: Self = Integer { bits: 64, signed: true };
+
+    /// The type in which a column starts that has no values yet.
+    pub(crate) fn first_stored(self) -> Self {
+        if self == Numeric { Decimal { precision: MAX_DIGITS, scale: 0 } } else { self }
+    }
 
     /// The decimal that holds `whole` digits and `scale` more, in a width that leaves room to grow.
     pub(crate) fn decimal(whole: u8, scale: u8) -> Option<Self> {
@@ -71,6 +79,7 @@ impl ColumnType {
             (a, b) if a == b => a,
             (Unknown, known) | (known, Unknown) => known,
             (Blob, _) | (_, Blob) => Blob,
+            (Numeric, exact) | (exact, Numeric) if exact.is_exact_number() => Numeric,
             (a, b) if !a.same_family(b) => Text,
             (Float | Double, _) | (_, Float | Double) => Double,
             (a, b) if a.is_datetime() => {
@@ -96,7 +105,7 @@ impl ColumnType {
     }
 
     /// Digits before and after the point.
-    fn digits(self) -> (u8, u8) {
+    pub(crate) fn digits(self) -> (u8, u8) {
         match self {
             Decimal { precision, scale } => (precision - scale, scale),
             Integer { bits: 8, .. } => (3, 0),
@@ -130,7 +139,7 @@ impl ColumnType {
             Timestamp => DataType::Timestamp(TimeUnit::Microsecond, None),
             TimestampNs => DataType::Timestamp(TimeUnit::Nanosecond, None),
             TimestampTz => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
-            Unknown | Uuid | Json | Text => DataType::Utf8,
+            Unknown | Numeric | Uuid | Json | Text => DataType::Utf8,
             Blob => DataType::Binary,
         }
     }
@@ -165,6 +174,7 @@ impl fmt::Display for ColumnType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Decimal { precision, scale } => write!(f, "DECIMAL({precision},{scale})"),
+            Numeric => f.write_str("NUMERIC"),
             _ => f.write_str(NAMES.iter().find(|(named, _)| named == self).ok_or(fmt::Error)?.1[0]),
         }
     }

@@ -72,6 +72,12 @@ impl Warehouse {
         if is_alone { self.catch_up() } else { Ok(()) }
     }
 
+    /// Takes back the open transaction's line in a book. Returns false if it has been written already.
+    pub(super) fn strike_out(&self, book: &str) -> bool {
+        let lines = &mut self.books.borrow_mut().lines;
+        lines.iter().rposition(|line| line.book == book).map(|at| lines.remove(at)).is_some()
+    }
+
     /// Lets the commit of this transaction wait for later ones, if it has only lines to write. The caller must see to
     /// `catch_up` before it tells anyone that `run` is stored.
     pub(crate) fn may_wait(&self, run: i64) {

@@ -87,7 +87,7 @@ pub(crate) fn next_run(warehouse: &Warehouse) -> Result<i64> {
 }
 
 pub(crate) fn record(warehouse: &Warehouse, entry: &Entry, report: &RunReport) -> Result<()> {
-    let RunReport { run, read, inserted, updated, deleted, unchanged, rejected, .. } = report;
+    let RunReport { run, read, inserted, updated, deleted, unchanged, rejected, verified, repaired, .. } = report;
     if entry.continues && report.error.is_none() {
         return warehouse.execute(&format!(
             "UPDATE _annals.runs SET as_of = {}, finished_at = {}, read = read + {read}, inserted = inserted + {inserted},
@@ -101,7 +101,8 @@ pub(crate) fn record(warehouse: &Warehouse, entry: &Entry, report: &RunReport) -
     let file = entry.file.as_ref();
     let values = format!(
         "{run}, {table}, '{kind}', '{status}', {input}, {as_of}, {started}, {finished}, {read}, {inserted}, {updated},
-         {deleted}, {unchanged}, {rejected}, NULL, {error}, {scoped}, {name}, {stat}, {digest}, false",
+         {deleted}, {unchanged}, {rejected}, NULL, {error}, {scoped}, {name}, {stat}, {digest}, false, {source},
+         {verified}, {repaired}",
         table = report.table.sql(),
         kind = entry.kind.name(),
         status = if report.error.is_some() { report.status } else { Status::Loaded },
@@ -111,6 +112,7 @@ pub(crate) fn record(warehouse: &Warehouse, entry: &Entry, report: &RunReport) -
         finished = time::now().sql(),
         error = report.error.as_ref().map(ToString::to_string).sql(),
         scoped = entry.scoped,
+        source = report.source.sql(),
         name = file.map(|file| &file.name).sql(),
         stat = file.map(|file| &file.stat).sql(),
         digest = file.map(|file| &*file.digest).sql(),
@@ -118,6 +120,20 @@ pub(crate) fn record(warehouse: &Warehouse, entry: &Entry, report: &RunReport) -
     warehouse.write_down(Line { book: "runs", replaces: None, values })?;
     warehouse.last_run.set(Some(*run));
     Ok(())
+}
+
+/// Adds verification's counts to a run that is recorded.
+pub(crate) fn add_verified(warehouse: &Warehouse, report: &RunReport) -> Result<()> {
+    let RunReport { run, verified, repaired, .. } = report;
+    warehouse.execute(&format!(
+        "UPDATE _annals.runs SET verified = verified + {verified}, repaired = repaired + {repaired} WHERE run = {run}"
+    ))
+}
+
+/// The same for the run of the open transaction, whose `report` is whole. If the run has stored nothing so far, this
+/// takes no statement, so that it can still share a commit.
+pub(crate) fn set_verified(warehouse: &Warehouse, entry: &Entry, report: &RunReport) -> Result<()> {
+    if warehouse.strike_out("runs") { record(warehouse, entry, report) } else { add_verified(warehouse, report) }
 }
 
 pub(crate) fn mark_undone(warehouse: &Warehouse, run: i64, by: i64) -> Result<()> {

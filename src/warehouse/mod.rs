@@ -7,8 +7,10 @@ mod close;
 pub(crate) mod delivered;
 mod feed;
 pub(crate) mod forgotten;
+pub(crate) mod json_value;
 pub(crate) mod ledger;
 pub(crate) mod memory;
+mod migrations;
 mod open;
 pub(crate) mod parquet;
 pub(crate) mod position;
@@ -16,6 +18,7 @@ pub(crate) mod retype;
 pub(crate) mod schema;
 pub(crate) mod sieve;
 pub(crate) mod snapshots;
+pub(crate) mod sources;
 mod spread;
 pub(crate) mod statements;
 mod table;
@@ -26,6 +29,7 @@ mod vectors;
 
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
+use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Instant;
 
@@ -33,7 +37,8 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use duckdb::{Appender, Connection, Row};
 
-pub(crate) use open::{Access, FORMAT_VERSION, Limits};
+pub(crate) use migrations::FORMAT_VERSION;
+pub(crate) use open::{Access, Limits};
 pub(crate) use table::{Column, FOREVER, Role, Table};
 
 use crate::error::{OrFail, Result};
@@ -44,6 +49,12 @@ const DOING: &str = "the warehouse failed";
 
 pub(crate) struct Warehouse {
     connection: Connection,
+    /// The format of what is committed.
+    pub(crate) format: u64,
+    /// What tells it from any other warehouse. A backup has the same.
+    pub(crate) id: String,
+    /// Where a command that writes has found it, as an absolute path.
+    pub(crate) path: PathBuf,
     pub(crate) threads: usize,
     /// In bytes, for DuckDB and the index together.
     pub(crate) memory_limit: u64,
@@ -138,7 +149,9 @@ impl Warehouse {
 
     pub(crate) fn begin(&self) -> Result<()> {
         self.compress_again()?;
-        self.send("BEGIN").map(|()| self.books.borrow_mut().begin())
+        self.send("BEGIN")?;
+        self.books.borrow_mut().begin();
+        self.apply_migrations()
     }
 
     pub(crate) fn commit(&self) -> Result<()> {

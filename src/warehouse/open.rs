@@ -8,14 +8,14 @@ use std::{io, thread};
 
 use duckdb::{Config, Connection};
 
-use super::Warehouse;
 use super::feed::{self, Feed};
+use super::json_value::{self, JsonValue};
 use super::sieve::{self, Sieve};
 use super::spread::{self, Spread};
+use super::{FORMAT_VERSION, Warehouse};
 use crate::error::{Error, ErrorKind, OrFail, Result};
 use crate::{aside, sql};
 
-pub(crate) const FORMAT_VERSION: u64 = 1;
 const BOOKKEEPING: &str = include_str!("../../schemas/warehouse.sql");
 /// DuckDB 1.4 cannot open a file in a later version's default format.
 pub(super) const STORAGE: &str = "STORAGE_VERSION 'v1.4.0'";
@@ -121,6 +121,7 @@ impl Warehouse {
             .register_table_function::<Feed>(feed::FUNCTION)
             .and_then(|()| connection.register_scalar_function_with_state::<Sieve>(sieve::FUNCTION, &sieve))
             .and_then(|()| connection.register_scalar_function_with_state::<Spread>(spread::FUNCTION, &spread))
+            .and_then(|()| connection.register_scalar_function::<JsonValue>(json_value::FUNCTION))
             .or_fail("cannot start DuckDB")?;
         let mut warehouse = Self { sieve, spread, ..Self::over(connection, threads) };
         // DuckDB's own limit is 80% of the memory that the machine or the container has.
@@ -141,6 +142,9 @@ impl Warehouse {
     pub(super) fn over(connection: Connection, threads: usize) -> Self {
         Self {
             connection,
+            format: FORMAT_VERSION,
+            id: String::new(),
+            path: PathBuf::new(),
             threads,
             memory_limit: 0,
             lent: 0.into(),
@@ -164,11 +168,13 @@ impl Warehouse {
         self.connection.execute_batch(&attach).map_err(|error| Error::failed(error.to_string()))
     }
 
-    fn check_format(&self, path: &Path, access: Access) -> Result<()> {
-        let Ok(version) = self.count("SELECT version FROM _annals.format") else {
+    fn check_format(&mut self, path: &Path, access: Access) -> Result<()> {
+        let Ok((version, id)) = self.one("SELECT version, id FROM _annals.format", |row| row.try_into()) else {
             // A DuckDB file of the user's own can take history beside its tables.
             return match access {
-                Access::Write => self.transaction(|| self.execute(BOOKKEEPING)),
+                Access::Write => {
+                    self.transaction(|| self.execute(BOOKKEEPING)).and_then(|()| self.check_format(path, Access::Read))
+                }
                 Access::Read => Err(Error::usage(format!("{} holds no history yet", path.display()))
                     .with_hint("`annals load` or `annals run` starts it")),
             };
@@ -180,6 +186,7 @@ impl Warehouse {
             ))
             .with_hint("upgrade annals. The file was not changed."));
         }
+        (self.format, self.id) = (version, id);
         Ok(())
     }
 }

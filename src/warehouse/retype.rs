@@ -2,10 +2,10 @@
 
 use chrono_tz::Tz;
 
-use super::{Table, Warehouse};
+use super::{Role, Table, Warehouse};
 use crate::error::Result;
 use crate::sql::Literal;
-use crate::value::{ColumnType, canonical_sql};
+use crate::value::{ColumnType, MAX_DIGITS, canonical_sql};
 
 /// Returns false, and changes nothing, if a stored value would not come back the same from the new type.
 pub(crate) fn retype(warehouse: &Warehouse, table: &mut Table, index: usize, to: ColumnType, zone: Tz) -> Result<bool> {
@@ -20,13 +20,38 @@ pub(crate) fn retype(warehouse: &Warehouse, table: &mut Table, index: usize, to:
             return Ok(false);
         }
     }
-    if from.sql() != to.sql() {
+    alter(warehouse, table, index, to, &converted).map(|()| true)
+}
+
+/// Turns a text column into a decimal, if one holds all its values and no two keys become one. Returns whether it did.
+pub(crate) fn parse_numbers(warehouse: &Warehouse, table: &mut Table, index: usize) -> Result<bool> {
+    let name = table.columns[index].stored();
+    let texts = table.storage().map(|storage| format!("SELECT {name} AS text FROM {storage}")).join(" UNION ALL ");
+    let trimmed = r"regexp_replace(text, '(\.\d*[1-9])0+$|\.0+$', '\1')";
+    let keeps_keys_apart = match table.columns[index].role {
+        Role::Key => "count(DISTINCT text) = count(DISTINCT number)",
+        _ => "true",
+    };
+    let sql = format!(
+        r"SELECT max(strlen(split_part(number, '.', 2))) AS scale FROM (SELECT text, {trimmed} AS number FROM ({texts}))
+          HAVING bool_and(regexp_full_match(text, '-?(0|[1-9]\d*)(\.\d+)?')) AND {keeps_keys_apart}
+             AND scale + max(strlen(ltrim(split_part(number, '.', 1), '-0'))) <= {MAX_DIGITS}"
+    );
+    let Some(scale) = warehouse.first(&sql, |row| row.get(0))? else { return Ok(false) };
+    let to = ColumnType::Decimal { precision: MAX_DIGITS, scale };
+    alter(warehouse, table, index, to, &format!("CAST({name} AS {to})")).map(|()| true)
+}
+
+/// `converted` is the expression for the column's new values.
+fn alter(warehouse: &Warehouse, table: &mut Table, index: usize, to: ColumnType, converted: &str) -> Result<()> {
+    let name = table.columns[index].stored();
+    if table.columns[index].column_type.sql() != to.sql() {
         for storage in table.storage() {
             warehouse.execute(&format!("ALTER TABLE {storage} ALTER {name} TYPE {} USING {converted}", to.sql()))?;
         }
     }
     table.columns[index].column_type = to;
-    Ok(true)
+    Ok(())
 }
 
 fn conversion(value: &str, from: ColumnType, to: ColumnType, zone: Tz) -> String {

@@ -264,6 +264,16 @@ impl Table {
         )
     }
 
+    /// The keys of which something was observed from a time on, as a relation.
+    pub(crate) fn keys_observed_since(&self, since: Time) -> String {
+        let ([open, closed, notes], keys, since) = (self.storage(), self.keys("s"), since.sql());
+        format!(
+            "(SELECT {keys} FROM {open} s WHERE observed_at >= {since}
+              UNION ALL SELECT {keys} FROM {closed} s WHERE valid_to >= {since}
+              UNION ALL SELECT {keys} FROM {notes} s WHERE observed_at >= {since} AND kind IN ('seen', 'gone'))"
+        )
+    }
+
     /// `alias.c1, alias.c2, ...`
     pub(crate) fn all(&self, alias: &str) -> String {
         self.columns.iter().map(|column| column.of(alias)).join(", ")
@@ -301,7 +311,11 @@ impl Table {
     /// Whether the same segments would make other versions now than they did `before`.
     pub(crate) fn versions_differently_from(&self, before: &Self) -> bool {
         let rule = |column: &Column| (column.role == Role::Tracked).then_some(column.filled_at);
-        let changed = |now: &Column| before.columns.iter().any(|was| was.id == now.id && rule(was) != rule(now));
+        // As numbers, 10.5 and 10.50 are one version.
+        let is_parsed = |was: &Column, now: &Column| was.column_type == ColumnType::Text && now.column_type.is_number();
+        let changed = |now: &Column| {
+            before.columns.iter().any(|was| was.id == now.id && (rule(was) != rule(now) || is_parsed(was, now)))
+        };
         self.strategy() != Strategy::Overwrite && self.columns.iter().any(changed)
     }
 

@@ -24,10 +24,18 @@ const MOST_ENTRIES: u64 = 1 << 31;
 /// A table that has had so few has its keys read before they are measured, which takes one statement and not four.
 const FEW_VERSIONS: i64 = 4096;
 
+/// What the columns are whose values the index hashes beside each key.
+#[derive(Clone, Copy)]
+pub(in crate::compare) enum Beside {
+    Scope,
+    Cursors,
+}
+
 pub(in crate::compare) struct Layout {
     key: Vec<Column>,
-    scope: Vec<Column>,
-    /// Gives the key, the scope and the fingerprint of each live row.
+    beside: Beside,
+    hashed: Vec<Column>,
+    /// Gives the key, the hashed columns and the fingerprint of each live row.
     query: String,
     /// Its result, if that is small.
     held: Option<Vec<RecordBatch>>,
@@ -45,7 +53,7 @@ impl Layout {
         warehouse: &Warehouse,
         table: &Table,
         at: Option<Time>,
-        scope: &[&Column],
+        (beside, hashed): (Beside, &[&Column]),
     ) -> Result<Self> {
         let rows = match at {
             None => format!("{} s", table.open()),
@@ -54,7 +62,7 @@ impl Layout {
             }
         };
         let key = table.key();
-        let list = key.iter().chain(scope).map(|column| column.of("s")).join(", ");
+        let list = key.iter().chain(hashed).map(|column| column.of("s")).join(", ");
         let (query, mut held) = (format!("SELECT {list}, fingerprint FROM {rows}"), None);
         let (count, range) = if table.next_version_id <= FEW_VERSIONS {
             let batches = held.insert(Vec::new());
@@ -69,7 +77,7 @@ impl Layout {
 
         let budget = std::env::var("ANNALS_INDEX_BYTES").ok().and_then(|bytes| bytes.parse().ok());
         let budget = budget.unwrap_or(warehouse.memory_limit / 2).max(1);
-        let an_entry = if scope.is_empty() { 9 } else { 17 };
+        let an_entry = if hashed.is_empty() { 9 } else { 17 };
         let counted = range.and_then(|KeyRange { column, first, last }| {
             let entries = u32::try_from(last.abs_diff(first)).ok()?.checked_add(1)?;
             let worthwhile = u64::from(entries) <= 3 * count && u64::from(entries) * an_entry <= budget;
@@ -88,7 +96,8 @@ impl Layout {
         let (bytes_a_share, is_sieved_by_key) = (bytes / shares, counted.is_some() && at.is_none());
         Ok(Self {
             key: owned(&key),
-            scope: owned(scope),
+            beside,
+            hashed: owned(hashed),
             query,
             held,
             counted,
@@ -100,23 +109,27 @@ impl Layout {
 
     pub(in crate::compare) fn load(&self, warehouse: &Warehouse, share: u64) -> Result<Index> {
         warehouse.lend_memory(self.bytes_a_share)?;
-        let (keys, fingerprints, scopes) = match &self.counted {
+        let (keys, fingerprints, hashes) = match &self.counted {
             Some(counted) => self.load_counted(warehouse, counted)?,
             None => self.load_hashed(warehouse, Share { number: share, of: self.shares })?,
         };
         let marks = vec![0; fingerprints.len()].into();
-        Ok(Index { keys, fingerprints, scopes, marks })
+        let (scopes, cursors) = match self.beside {
+            Beside::Scope => (hashes, vec![]),
+            Beside::Cursors => (vec![], hashes),
+        };
+        Ok(Index { keys, fingerprints, scopes, cursors, marks })
     }
 
     fn load_counted(&self, warehouse: &Warehouse, counted: &Counted) -> Result<(Keys, Vec<u64>, Vec<u64>)> {
         let entries = counted.entries as usize;
-        if self.scope.is_empty() && self.held.is_none() {
+        if self.hashed.is_empty() && self.held.is_none() {
             const { assert!(VACANT == 0 && NO_FINGERPRINT == 1) };
             let stored = warehouse.spread(&self.query, counted.first, entries)?;
             return Ok((Keys::Counted(counted.clone()), stored, Vec::new()));
         }
-        let (mut stored, mut scopes) =
-            (vec![VACANT; entries], vec![0; if self.scope.is_empty() { 0 } else { entries }]);
+        let (mut stored, mut besides) =
+            (vec![VACANT; entries], vec![0; if self.hashed.is_empty() { 0 } else { entries }]);
         self.each_batch(warehouse, |keys, fingerprints, hashes| {
             let keys = normalize(&keys[0], ColumnType::BIGINT)?;
             let entries = keys.as_primitive::<Int64Type>().values().iter().map(|key| (key - counted.first) as usize);
@@ -124,15 +137,15 @@ impl Layout {
                 .clone()
                 .zip(fingerprints.values())
                 .for_each(|(entry, fingerprint)| stored[entry] = usable(*fingerprint));
-            entries.zip(hashes).for_each(|(entry, hash)| scopes[entry] = hash);
+            entries.zip(hashes).for_each(|(entry, hash)| besides[entry] = hash);
             Ok(())
         })?;
-        Ok((Keys::Counted(counted.clone()), stored, scopes))
+        Ok((Keys::Counted(counted.clone()), stored, besides))
     }
 
     fn load_hashed(&self, warehouse: &Warehouse, share: Share) -> Result<(Keys, Vec<u64>, Vec<u64>)> {
         let key = self.key.iter().collect_vec();
-        let (mut stored, mut scopes, mut pages) = (Vec::new(), Vec::new(), None);
+        let (mut stored, mut besides, mut pages) = (Vec::new(), Vec::new(), None);
         self.each_batch(warehouse, |keys, all, hashes| {
             let rows = match share.of {
                 1 => (0..all.len()).collect_vec(),
@@ -142,23 +155,23 @@ impl Layout {
                     .collect(),
             };
             stored.extend(rows.iter().map(|row| usable(all.value(*row))));
-            scopes.extend(rows.iter().filter_map(|row| hashes.get(*row)));
+            besides.extend(rows.iter().filter_map(|row| hashes.get(*row)));
             let own: Vec<_> = keys.iter().map(|keys| pick(keys, &rows).map(|keys| ("", keys, true))).try_collect()?;
             let batch = RecordBatch::try_from_iter_with_nullable(own).or_fail(DOING)?;
             pages.get_or_insert_with(|| BatchCoalescer::new(batch.schema(), PAGE)).push_batch(batch).or_fail(DOING)
         })?;
         pages.as_mut().map(BatchCoalescer::finish_buffered_batch).transpose().or_fail(DOING)?;
         let pages = std::iter::from_fn(|| pages.as_mut()?.next_completed_batch()).map(|page| page.columns().to_vec());
-        Ok((Keys::Hashed(Hashed::new(&key, pages.collect(), share, warehouse.threads)), stored, scopes))
+        Ok((Keys::Hashed(Hashed::new(&key, pages.collect(), share, warehouse.threads)), stored, besides))
     }
 
-    /// Hands over the keys in any order, with their fingerprints and, if there is a scope, a hash of its values.
+    /// Hands over the keys in any order, with their fingerprints and, if there are hashed columns, a hash of their values.
     fn each_batch(
         &self,
         warehouse: &Warehouse,
         mut each: impl FnMut(Vec<ArrayRef>, &UInt64Array, Vec<u64>) -> Result<()>,
     ) -> Result<()> {
-        let (columns, scope) = (|| self.key.iter().chain(&self.scope), self.scope.iter().collect_vec());
+        let (columns, hashed) = (|| self.key.iter().chain(&self.hashed), self.hashed.iter().collect_vec());
         let read = |batch: RecordBatch| {
             let typed = columns().zip(batch.columns());
             let mut arrays: Vec<_> = typed.map(|(column, array)| normalize(array, column.column_type)).try_collect()?;
@@ -167,8 +180,8 @@ impl Layout {
             if stored.null_count() > 0 {
                 stored = stored.iter().map(Option::unwrap_or_default).collect_vec().into();
             }
-            let scoped = if scope.is_empty() { 0 } else { batch.num_rows() };
-            let hashes = fingerprints(&cells_of(&scope, &arrays.split_off(self.key.len())), scoped);
+            let rows = if hashed.is_empty() { 0 } else { batch.num_rows() };
+            let hashes = fingerprints(&cells_of(&hashed, &arrays.split_off(self.key.len())), rows);
             each(arrays, &stored, hashes)
         };
         match &self.held {

@@ -12,7 +12,7 @@ use itertools::Itertools;
 
 use self::counted::Counted;
 use self::hashed::Hashed;
-pub(super) use self::layout::Layout;
+pub(super) use self::layout::{Beside, Layout};
 use super::fingerprint::Cells;
 use crate::error::Result;
 use crate::warehouse::Column;
@@ -50,6 +50,8 @@ pub(super) struct Index {
     fingerprints: Vec<u64>,
     /// A hash of each key's scope values. Empty unless the snapshot is scoped.
     scopes: Vec<u64>,
+    /// A hash of each key's stamp and sequence number. Empty unless a poll goes by those.
+    cursors: Vec<u64>,
     marks: Mutex<Vec<u8>>,
 }
 
@@ -84,6 +86,15 @@ impl Index {
             _ => false,
         };
         found.iter().zip(fingerprints).map(matches).collect()
+    }
+
+    pub(super) fn has_cursors(&self) -> bool {
+        !self.cursors.is_empty()
+    }
+
+    /// Whether a row's stamp or sequence number, whose hash this is, is not the stored one.
+    pub(super) fn cursor_differs(&self, entry: u32, hash: u64) -> bool {
+        self.cursors.get(entry as usize).is_some_and(|stored| *stored != hash)
     }
 
     pub(super) fn marks(&self) -> Marks<'_> {

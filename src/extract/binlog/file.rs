@@ -24,7 +24,7 @@ pub(crate) fn read((input, label): (impl Read, &str), table: &str, known: &Known
     BinlogFileHeader::read(&mut input).map_err(|_| not_binlog(label))?;
     let (schema, name) = table.split_once('.').map_or((None, table), |(schema, name)| (Some(schema), name));
     let declared = known.types().map(|(name, stored)| (name.into(), stored.to_string().to_lowercase())).collect();
-    let (wanted, mut prepared) = ([Wanted { schema, name, plan: known.plan, declared }], Prepared::default());
+    let (wanted, mut prepared) = ([Wanted { declared, ..Wanted::new(schema, name, known.plan) }], Prepared::default());
     let number = file_number(label.trim_end_matches(".gz"));
     let mut decoder = Decoder::new(&wanted, (number.unwrap_or(0), 4), &mut prepared);
     let (mut reader, mut offset, mut found) = (EventStreamReader::new(BinlogVersion::Version4), 4, Vec::new());

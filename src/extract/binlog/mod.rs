@@ -26,6 +26,7 @@ use crate::time::{self, Time};
 /// The server makes up an event with this flag, and it is in no file.
 const ARTIFICIAL: u16 = 0x20;
 const IGNORABLE: u16 = 0x80;
+const FORMAT_DESCRIPTION: u8 = 15;
 /// MariaDB's mark of a statement that no commit follows.
 const STANDALONE: u8 = 1;
 
@@ -35,9 +36,20 @@ pub(crate) struct Wanted<'a> {
     pub(crate) plan: &'a Plan,
     /// Columns' types, where they are known. MariaDB logs a `uuid` or an address as mere bytes.
     pub(crate) declared: HashMap<String, String>,
+    /// The user may read no other columns than those.
+    pub(crate) only_declared: bool,
+    /// The schemas in which any write that is logged as a statement may have reached it.
+    pub(crate) written_from: &'a [String],
+    /// Its server is at hand, so a snapshot can stand in for a row that cannot be decoded.
+    pub(crate) can_be_read_whole: bool,
 }
 
-impl Wanted<'_> {
+impl<'a> Wanted<'a> {
+    pub(crate) fn new(schema: Option<&'a str>, name: &'a str, plan: &'a Plan) -> Self {
+        let (declared, only_declared, written_from, can_be_read_whole) = Default::default();
+        Self { schema, name, plan, declared, only_declared, written_from, can_be_read_whole }
+    }
+
     fn is(&self, schema: &str, name: &str) -> bool {
         self.name == name && self.schema.is_none_or(|own| own == schema)
     }
@@ -74,6 +86,8 @@ pub(crate) struct Decoder<'a> {
     offset: u64,
     /// The last place that was between two transactions.
     settled: Place,
+    /// The events before this are only counted.
+    skips_to: Place,
     group: Option<Group>,
     /// By table id: the event, and what it says for each wanted table that it is of.
     maps: HashMap<u64, (Vec<u8>, Maps)>,
@@ -86,7 +100,12 @@ pub(crate) struct Decoder<'a> {
 impl<'a> Decoder<'a> {
     pub(crate) fn new(wanted: &'a [Wanted], (file, offset): (u32, u64), prepared: &'a mut Prepared) -> Self {
         let (settled, (maps, schemas)) = (Place::Binlog(file, offset), Default::default());
-        Self { wanted, prepared, file, offset, settled, group: None, maps, mariadb: None, schemas }
+        Self { wanted, prepared, file, offset, settled, skips_to: settled, group: None, maps, mariadb: None, schemas }
+    }
+
+    /// Passes over the events before a place that is between two transactions.
+    pub(crate) fn skipping_to(self, place: Place) -> Self {
+        Self { settled: place, skips_to: place, ..self }
     }
 
     pub(crate) fn settled(&self) -> Place {
@@ -101,6 +120,9 @@ impl<'a> Decoder<'a> {
         if header.log_pos() != 0 && header.flags_raw() & ARTIFICIAL == 0 && step.cast_signed() > 0 {
             self.offset += u64::from(step);
         }
+        if place < self.skips_to && header.event_type_raw() != FORMAT_DESCRIPTION {
+            return Ok(None);
+        }
         self.note_statement(event, place);
         let ended = self.step(event).ok_or_else(|| {
             super::log::lost(format!("{place}: an event of type {} cannot be decoded", header.event_type_raw()))
@@ -108,7 +130,7 @@ impl<'a> Decoder<'a> {
         let (start, end) = (self.settled, Place::Binlog(self.file, self.offset));
         let group = self.group.take_if(|_| ended);
         if self.group.is_none() {
-            self.settled = end;
+            self.settled = end.max(self.skips_to);
         }
         Ok(group.map(|Group { committed_at, changes, .. }| {
             let at = committed_at.unwrap_or_else(|| time::from_micros(i64::from(header.timestamp()) * 1_000_000));
@@ -153,7 +175,7 @@ impl<'a> Decoder<'a> {
                 // A crash can leave a transaction unfinished, which then was rolled back.
                 (self.group, self.maps) = Default::default();
             }
-            15 => self.mariadb = Some(String::from_utf8_lossy(data.get(2..52)?).contains("MariaDB")),
+            FORMAT_DESCRIPTION => self.mariadb = Some(String::from_utf8_lossy(data.get(2..52)?).contains("MariaDB")),
             16 => return Some(true),
             19 => self.table_map(data)?,
             26 => {

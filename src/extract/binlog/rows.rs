@@ -80,6 +80,11 @@ impl Rows {
                 }
             };
             changes.push(match change {
+                Err(Fault::Unreadable(at)) if map.can_be_read_whole && map.fields[at].charset.is_known() => {
+                    let why =
+                        format!("the column {} has a character that only the server can convert", map.fates[at].0);
+                    Change::Doubt { why, wrote_rows: true }
+                }
                 Err(Fault::Unreadable(at)) => Change::bad(
                     format!("a value of the column {} cannot be decoded", map.fates[at].0),
                     "convert the column to utf8mb4, or leave it out with ignore",

@@ -71,6 +71,15 @@ impl Words {
         let named = words.iter().positions(|word| *word == name).any(is_named);
         match words[..] {
             ["drop", "database" | "schema", .., dropped] if table.schema.is_some() && is_own_schema(dropped) => {}
+            [verb, ..] if !named && WRITES.contains(&verb) => {
+                let is_near = |near: &String| {
+                    let near = near.to_lowercase();
+                    near == schema.to_lowercase() || words.windows(2).any(|pair| pair == [near.as_str(), "."])
+                };
+                let why =
+                    "the binlog has a write in statement format, which may reach it by a view or a trigger".into();
+                return table.written_from.iter().any(is_near).then_some(Change::Doubt { why, wrote_rows: true });
+            }
             _ if !named => return None,
             ["truncate", "table", only] | ["truncate", only] if only == name => return Some(Change::Truncate),
             ["truncate", "table", _, ".", only] | ["truncate", _, ".", only] if only == name => {

@@ -16,6 +16,7 @@ pub(super) struct TableMap {
     pub(super) fields: Vec<Field>,
     /// Each field's name, and what becomes of it.
     pub(super) fates: Vec<(String, Fate)>,
+    pub(super) can_be_read_whole: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -23,7 +24,7 @@ pub(super) enum Fate {
     Key,
     Kept,
     Ignored,
-    /// The server's own column behind an index, which no SELECT shows.
+    /// No SELECT shows it: it is the server's own behind an index, or this user may not read it.
     Hidden,
 }
 
@@ -46,6 +47,7 @@ impl TableMap {
         let key = if plan.settings.key.is_empty() { &primary_key } else { &plan.settings.key };
         let fate = |name: &String| match plan.stored_name(name) {
             _ if name.starts_with("!hidden!") || name.starts_with("DB_ROW_HASH_") => Fate::Hidden,
+            _ if wanted.only_declared && !wanted.declared.contains_key(name) => Fate::Hidden,
             stored if plan.lists(&plan.settings.ignore, stored) => Fate::Ignored,
             stored if plan.lists(key, stored) => Fate::Key,
             _ => Fate::Kept,
@@ -56,7 +58,7 @@ impl TableMap {
             columns: shown.map(|(field, (name, _))| mysql_column(name, &field.declared(), plan)).collect(),
             primary_key,
         };
-        Ok(Self { shape: Arc::new(shape), fields, fates })
+        Ok(Self { shape: Arc::new(shape), fields, fates, can_be_read_whole: wanted.can_be_read_whole })
     }
 }
 

@@ -13,6 +13,8 @@ pub(crate) struct Listed {
     /// Its name alone finds it.
     pub(crate) in_reach: bool,
     pub(crate) is_view: bool,
+    /// This user cannot lock it, as with grants on single columns. Only Postgres tells.
+    pub(crate) is_restricted: bool,
 }
 
 impl Listed {
@@ -38,6 +40,7 @@ pub(crate) fn tables(database: &mut dyn Database) -> Result<Vec<Listed>> {
         name: row.text(1).into(),
         in_reach: row.is_true(2),
         is_view: row.is_true(3),
+        is_restricted: row.is_true(4),
     });
     Ok(listed.sorted_by_key(|table| (!table.in_reach, table.path())).collect())
 }
@@ -77,8 +80,8 @@ pub(crate) fn loggable(table: &Listed) -> Result<&Listed> {
     })
 }
 
-/// The plan with its key filled in, and a warning unless the source enforces that key. A log cannot show a duplicate.
-pub(super) fn keyed(database: &mut dyn Database, table: &Listed, plan: &Plan) -> Result<(Plan, Vec<String>)> {
+/// The plan with its key filled in, and a blind spot unless the source enforces that key.
+pub(super) fn keyed(database: &mut dyn Database, table: &Listed, plan: &Plan) -> Result<(Plan, Option<String>)> {
     let (rows, mut plan) = (database.keys(table)?, plan.clone());
     if plan.settings.key.is_empty() {
         plan.settings.key = rows.iter().filter(|row| row.is_true(2)).map(|row| row.text(1).into()).collect();
@@ -90,8 +93,6 @@ pub(super) fn keyed(database: &mut dyn Database, table: &Listed, plan: &Plan) ->
     }
     let in_key = |row: &super::TextRow| plan.lists(&plan.settings.key, plan.stored_name(row.text(1)));
     let enforced = rows.chunk_by(|a, b| a.text(0) == b.text(0)).any(|unique| unique.iter().all(in_key));
-    let warning = "the source does not enforce its key, and the log cannot show two rows that share one; \
-                   add a unique index, or set full_every";
-    let warnings = (!enforced && plan.full_every.is_none()).then(|| warning.into());
-    Ok((plan, warnings.into_iter().collect()))
+    let blind_spot = "the source does not enforce its key, and the log cannot show two rows that share one";
+    Ok((plan, (!enforced).then(|| blind_spot.into())))
 }

@@ -1,8 +1,8 @@
 //! `trigger` capture: a table beside the source's, into which triggers copy every written and deleted row.
 //!
 //! It has the source's columns and three more. `_annals_id` counts up, so one key's entries are in commit order.
-//! `_annals_at` is in microseconds since 1970. `_annals_op` is `w` for written, `d` for deleted, or `i` in the one
-//! entry that stays and tells this installation from any other.
+//! `_annals_at` is in microseconds since 1970. `_annals_op` is `w` for written, `d` for deleted, `x` for a change that
+//! the trigger could not copy, or `i` in the one entry that stays and tells this installation from any other.
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -11,9 +11,10 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::catalogue::Listed;
 use super::dialect::{Dialect, Triggers};
 use super::{Database, Relation, TableRead};
+use crate::config::Capture;
 use crate::error::{Error, Result};
 
-pub(crate) const PREFIX: &str = "_annals_log_";
+const PREFIX: &str = "_annals_log_";
 /// What is read of each entry beside the source's columns.
 pub(super) const ENTRY: [&str; 3] = ["_annals_id", "_annals_gone", "_annals_at"];
 /// With the prefix and a trigger's suffix, a name stays within the 63 bytes that Postgres keeps.
@@ -33,7 +34,9 @@ pub(crate) struct ChangeLog {
     pub(super) declared: Vec<String>,
     /// The names of `_annals_id`, `_annals_op` and `_annals_at`, which Oracle takes only in quotes.
     pub(super) own: [String; 3],
-    dialect: &'static dyn Dialect,
+    /// A query for the keys whose entries do not end as the table's row is, if there are any.
+    pub(super) disputes: Option<String>,
+    pub(super) dialect: &'static dyn Dialect,
     triggers: &'static dyn Triggers,
 }
 
@@ -41,7 +44,20 @@ pub(crate) enum Health {
     Missing,
     /// It may lack changes, for this reason.
     Unfit(&'static str),
+    /// Its entries are right, and its triggers are not those that `capture install` would make now.
+    Outdated,
     Sound,
+}
+
+/// The name of an object that annals keeps beside a table.
+pub(super) fn sibling_name(prefix: &str, stem: &str) -> String {
+    match stem.len() {
+        ..=LONGEST_NAME => format!("{prefix}{stem}"),
+        _ => {
+            let start = &stem[..stem.floor_char_boundary(LONGEST_NAME - 9)];
+            format!("{prefix}{start}_{:08x}", xxh3_64(stem.as_bytes()) as u32)
+        }
+    }
 }
 
 /// Ranges of ids, both ends included. A gap may be a transaction that has yet to commit.
@@ -61,14 +77,7 @@ impl TableRead<'_> {
             Error::usage("annals has no triggers for this database")
                 .with_hint("use snapshot, timestamp or sequence capture")
         })?;
-        let name = match table.name.len() {
-            ..=LONGEST_NAME => format!("{PREFIX}{}", table.name),
-            _ => format!(
-                "{PREFIX}{}_{:08x}",
-                &table.name[..table.name.floor_char_boundary(LONGEST_NAME - 9)],
-                xxh3_64(table.name.as_bytes()) as u32
-            ),
-        };
+        let name = sibling_name(PREFIX, &table.name);
         let quoted = |columns: Vec<&super::DbColumn>| {
             columns.iter().map(|column| self.database.ident(&column.source.name)).collect()
         };
@@ -82,30 +91,46 @@ impl TableRead<'_> {
             own: ["_annals_id", "_annals_op", "_annals_at"].map(|name| dialect.ident(name)),
             name,
             table,
+            disputes: None,
             dialect,
             triggers,
         })
     }
 
-    pub(crate) fn health_of(&mut self, log: &ChangeLog, tables: &[Listed]) -> Result<Health> {
+    /// Also returns a value that changes whenever a trigger is turned off or made anew.
+    pub(crate) fn health_of(&mut self, log: &ChangeLog, tables: &[Listed]) -> Result<(Health, String)> {
         let Some(listed) = tables.iter().find(|listed| listed.schema == log.table.schema && listed.name == log.name)
         else {
-            return Ok(Health::Missing);
+            return Ok((Health::Missing, String::new()));
         };
         let (_, logged) = self.database.describe(Relation::Table(listed), self.plan)?;
         // SQLite's log declares no types, so that it converts no value.
         let is_logged = |column: &&super::DbColumn| {
             logged.iter().any(|copy| {
-                copy.source.name == column.source.name && (copy.declared == column.declared || copy.declared.is_empty())
+                let is_same_type = copy.declared == column.declared && copy.collation == column.collation;
+                copy.source.name == column.source.name && (is_same_type || copy.declared.is_empty())
             })
         };
-        Ok(if !self.kept().iter().all(is_logged) || logged.len() != log.columns.len() + ENTRY.len() {
+        let has_columns = self.kept().iter().all(is_logged) && logged.len() == log.columns.len() + ENTRY.len();
+        let triggers = self.database.one(&log.triggers.is_fed_sql(log))?;
+        let failures = format!("SELECT count(*) FROM {} WHERE {} = 'x'", log.log, log.own[1]);
+        let health = if !has_columns {
             Health::Unfit("its columns have changed since its change log was installed")
-        } else if !self.database.one(&log.triggers.is_fed_sql(log))?.is_true(0) {
+        } else if !triggers.is_true(0) {
             Health::Unfit("its triggers are missing, turned off or hidden from this user")
+        } else if self.database.one(&failures)?.text(0) != "0" {
+            Health::Unfit("its triggers could not copy some rows, as while a column has another name")
+        } else if triggers.is_true(1) {
+            Health::Outdated
         } else {
             Health::Sound
-        })
+        };
+        Ok((health, triggers.text(2).into()))
+    }
+
+    /// Why the table can change with no entry in its change log, if it can.
+    pub(crate) fn blind_spot_of(&mut self, log: &ChangeLog) -> Result<Option<String>> {
+        log.dialect.blind_spot(self.database, &log.table, Capture::Trigger)
     }
 
     /// What tells this installation from any other.
@@ -117,12 +142,21 @@ impl TableRead<'_> {
     /// The entries in this view.
     pub(crate) fn entries_of(&mut self, log: &ChangeLog) -> Result<Entries> {
         let ChangeLog { own: [id, op, _], log, .. } = log;
-        let rows = self.database.texts(&format!(
-            "SELECT min({id}), max({id})
-             FROM (SELECT {id}, {id} - row_number() OVER (ORDER BY {id}) AS stretch FROM {log} WHERE {op} <> 'i') ids
-             GROUP BY stretch ORDER BY 1"
-        ))?;
-        Ok(Entries(rows.iter().filter_map(|row| row.text(0).parse().ok().zip(row.text(1).parse().ok())).collect()))
+        // Without window functions, which MySQL 5.7 lacks.
+        let mut ends = |step: &str| -> Result<Vec<i64>> {
+            let rows = self.database.texts(&format!(
+                "SELECT {id} FROM {log} own WHERE {op} <> 'i'
+                   AND NOT EXISTS (SELECT 1 FROM {log} other WHERE other.{id} = own.{id} {step} AND other.{op} <> 'i')
+                 ORDER BY 1"
+            ))?;
+            Ok(rows.iter().filter_map(|row| row.text(0).parse().ok()).collect())
+        };
+        Ok(Entries(ends("- 1")?.into_iter().zip(ends("+ 1")?).collect()))
+    }
+
+    /// The time of the newest entry in this view, in microseconds.
+    pub(crate) fn newest_entry(&mut self, log: &ChangeLog) -> Result<Option<i64>> {
+        Ok(self.database.one(&format!("SELECT max({}) FROM {}", log.own[2], log.log))?.text(0).parse().ok())
     }
 
     /// Whether any of the entries is in this view.
@@ -139,15 +173,16 @@ impl ChangeLog {
     /// The log's entries and the table's rows that meet `filter`, as one relation.
     pub(super) fn beside_rows(&self, columns: &str, filter: &str) -> String {
         let (Self { own: [id, op, at], log, source, .. }, gone) = (self, self.dialect.ident(ENTRY[1]));
-        format!(
-            "(SELECT {columns}, {id}, CASE {op} WHEN 'd' THEN 1 ELSE 0 END AS {gone}, {at} FROM {log} WHERE {op} <> 'i'
-              UNION ALL
-              SELECT {columns}, NULL, NULL, NULL FROM {source} WHERE {filter}) entries"
-        )
+        let entry = format!("{columns}, {id}, CASE {op} WHEN 'd' THEN 1 ELSE 0 END AS {gone}, {at}");
+        let entries = match &self.disputes {
+            None => format!("SELECT {entry} FROM {log} WHERE {op} <> 'i'"),
+            Some(disputes) => self.settled_entries(disputes, &entry, columns, filter),
+        };
+        format!("({entries} UNION ALL SELECT {columns}, NULL, NULL, NULL FROM {source} WHERE {filter}) entries")
     }
 
     /// A condition on the source's table.
-    pub(super) fn has_entry(&self) -> String {
+    pub(crate) fn has_entry(&self) -> String {
         let Self { own: [_, op, _], log, source, key, .. } = self;
         if self.dialect.has_row_values() {
             return format!("({0}) IN (SELECT {0} FROM {log} WHERE {op} <> 'i')", key.join(", "));
@@ -198,11 +233,17 @@ impl ChangeLog {
         self.triggers.removal(self)
     }
 
-    pub(crate) fn clear(&self, writer: &mut dyn Database, entries: &Entries) -> Result<()> {
-        for ranges in entries.0.chunks(200) {
-            let ranges = ranges.iter().map(|(first, last)| format!("{} BETWEEN {first} AND {last}", self.own[0]));
-            writer.texts(&format!("DELETE FROM {} WHERE {}", self.log, ranges.format(" OR ")))?;
-        }
-        Ok(())
+    pub(crate) fn renewal(&self) -> Vec<String> {
+        self.triggers.renewal(self)
+    }
+
+    /// Deletes entries that are stored. After a restore others have their ids, so none later than `newest` is deleted.
+    pub(crate) fn clear(&self, writer: &mut dyn Database, entries: &Entries, newest: i64) -> Result<()> {
+        let Self { own: [id, _, at], log, .. } = self;
+        let delete = |ranges: &[(i64, i64)]| {
+            let ranges = ranges.iter().map(|(first, last)| format!("{id} BETWEEN {first} AND {last}"));
+            format!("DELETE FROM {log} WHERE ({}) AND {at} <= {newest}", ranges.format(" OR "))
+        };
+        writer.apply(&entries.0.chunks(200).map(delete).collect_vec())
     }
 }

@@ -6,9 +6,10 @@ use itertools::Itertools;
 
 use super::catalogue::Listed;
 use super::change_log::ChangeLog;
+use super::identity::{Incarnation, Storage};
 use super::watermark::Activity;
 use super::{Database, DbColumn, window};
-use crate::config::Server;
+use crate::config::{Capture, Server};
 use crate::error::Result;
 use crate::sql;
 use crate::time::Time;
@@ -41,16 +42,52 @@ pub(crate) trait Dialect: Sync {
         Ok(None)
     }
 
+    /// The statements that set up each transaction, where a setting must not outlast one.
+    fn transaction_settings(&self, _: &Server) -> String {
+        String::new()
+    }
+
     fn view(&self) -> View;
+
+    /// Whether a table of `from` was emptied or replaced after the view began, so that the view lacks its rows.
+    fn view_is_stale(&self, _: &mut dyn Database, _from: &str) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Keeps these tables from being emptied or replaced until the view ends, if this user may. It blocks no writer.
+    /// It must come first in the view.
+    fn pin(&self, _: &mut dyn Database, _tables: &[&Listed]) -> Result<()> {
+        Ok(())
+    }
+
+    /// An address is given only where the url's is not the one to go by.
+    fn incarnation(&self, _: &mut dyn Database) -> Result<Incarnation> {
+        Ok(Incarnation::default())
+    }
+
+    /// `table` is `None` for a query.
+    fn storage(&self, _: &mut dyn Database, _table: Option<&Listed>, _from: &str) -> Result<Storage> {
+        Ok(Storage::default())
+    }
+
+    /// Why a table can change without a trace in its change log, or in the database's own log, if it can.
+    fn blind_spot(&self, _: &mut dyn Database, _: &Listed, _: Capture) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// The text columns that are checked to hold JSON.
+    fn json_texts(&self, _: &mut dyn Database, _: &Listed, _: &[DbColumn]) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
 
     fn clock(&self, database: &mut dyn Database) -> Result<Time>;
 
     /// The clock, and then the transactions that may yet commit a row stamped before it.
     fn activity(&self, database: &mut dyn Database) -> Result<Activity>;
 
-    /// The zone in which the server's other sessions stamp rows, if it can be told.
-    fn zone(&self, _: &mut dyn Database) -> Result<Option<Tz>> {
-        Ok(None)
+    /// The zone in which the server's other sessions stamp rows.
+    fn zone(&self, _: &mut dyn Database) -> Result<Zone> {
+        Ok(Zone::Guessed(None))
     }
 
     /// A query for each table and view: its schema, its name, whether the name alone finds it, whether it is a view.
@@ -73,8 +110,8 @@ pub(crate) trait Dialect: Sync {
 
     /// A condition that holds for every stamp from `since` on, and may hold for earlier ones. With `unstamped`, it
     /// also holds for NULL and for whatever is not a time.
-    fn stamped_since(&self, column: &DbColumn, since: Time, zones: &[Tz], unstamped: bool) -> String {
-        window::stamped_since(self, column, since, zones, unstamped)
+    fn stamped_since(&self, column: &DbColumn, since: Time, unstamped: bool) -> String {
+        window::stamped_since(self, column, since, unstamped)
     }
 
     /// A query for a number that no later work will draw, or any below it.
@@ -92,12 +129,41 @@ pub(crate) trait Dialect: Sync {
         true
     }
 
-    /// A condition that holds where the columns have one of these sets of values, each in its canonical spelling.
-    fn has_key(&self, columns: &[&DbColumn], keys: &[Vec<String>]) -> String {
-        let value = |(column, text): (&&DbColumn, &String)| match text.parse::<i128>() {
+    /// A value in its canonical spelling, as a literal for the column.
+    fn value_literal(&self, column: &DbColumn, text: &str) -> String {
+        match text.parse::<i128>() {
             Ok(number) if column.source.column_type.is_exact_number() => number.to_string(),
             _ => self.literal(text),
-        };
+        }
+    }
+
+    /// The expression that gives a key column's value as text for `bound_literal`. `None` if slices cannot go by it.
+    fn bound_of(&self, column: &DbColumn) -> Option<String> {
+        column.is_plain().then(|| column.read.clone())
+    }
+
+    fn bound_literal(&self, column: &DbColumn, text: &str) -> String {
+        self.value_literal(column, text)
+    }
+
+    /// What follows ORDER BY to give one row, after passing over some.
+    fn one_row_after(&self, rows: u64) -> String {
+        format!("OFFSET {rows} ROWS FETCH NEXT 1 ROWS ONLY")
+    }
+
+    /// The start of a statement that makes a table which no replica needs.
+    fn create_local_table(&self) -> &'static str {
+        "CREATE TABLE"
+    }
+
+    /// The statement that drops a table, if it exists.
+    fn drop_table(&self, qualified: &str) -> String {
+        format!("DROP TABLE IF EXISTS {qualified}")
+    }
+
+    /// A condition that holds where the columns have one of these sets of values, each in its canonical spelling.
+    fn has_key(&self, columns: &[&DbColumn], keys: &[Vec<String>]) -> String {
+        let value = |(column, text): (&&DbColumn, &String)| self.value_literal(column, text);
         let names = columns.iter().map(|column| self.ident(&column.source.name)).collect_vec();
         let keys = keys.iter().map(|key| columns.iter().zip(key).map(value));
         match &names[..] {
@@ -145,6 +211,15 @@ pub(crate) struct View {
     /// The client opens and ends transactions, since BEGIN means something else.
     pub(super) by_client: bool,
     pub(super) statements: &'static [&'static str],
+    /// The statements that start a transaction which writes.
+    pub(super) writing: &'static [&'static str],
+}
+
+/// What is known of a server's time zone.
+pub(crate) enum Zone {
+    Named(Tz),
+    /// What suggests that it is not UTC, if anything does.
+    Guessed(Option<String>),
 }
 
 /// What `trigger` capture installs.
@@ -158,6 +233,12 @@ pub(crate) trait Triggers: Sync {
     /// The statements that drop them, if they exist.
     fn removal(&self, log: &ChangeLog) -> Vec<String>;
 
-    /// A query for whether all of the log's triggers exist and fire.
+    /// The statements that replace the triggers with the present ones, and keep the entries.
+    fn renewal(&self, _: &ChangeLog) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// A query for whether all of the log's triggers exist and fire. It may go on with whether they need `renewal`,
+    /// and with a value that changes whenever one is turned off or made anew.
     fn is_fed_sql(&self, log: &ChangeLog) -> String;
 }

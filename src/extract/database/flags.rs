@@ -71,8 +71,7 @@ impl Marks {
         let lock = writer.dialect().lock_clause();
         for rows in self.rows.chunks(ROWS_A_STATEMENT) {
             let free = format!("SELECT {list} FROM {from} WHERE {} {}", self.still(writer, rows), lock);
-            // SQLite has one writer at a time, and cannot promote a reading transaction once another has written.
-            writer.texts(if lock.is_empty() { "BEGIN IMMEDIATE" } else { "BEGIN" })?;
+            writer.begin_writing()?;
             let locked = writer.texts(&free)?;
             if !locked.is_empty() {
                 writer.texts(&format!("UPDATE {from} SET {assignments} WHERE {}", self.still(writer, &locked)))?;

@@ -13,6 +13,9 @@ use crate::error::{Error, OrFail, Result};
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
+const ROW_SECURITY: &str = "hidden rows would count as deleted. Run ALTER ROLE <user> BYPASSRLS, or set \
+                            row_security = true on the source to keep only what this role sees";
+
 pub(super) struct Link {
     runtime: Runtime,
     patience: Duration,
@@ -74,10 +77,15 @@ pub(super) fn timed_out(patience: Duration) -> Error {
 /// `state` is its SQLSTATE.
 pub(super) fn fault_of(cause: String, state: &str) -> Error {
     // Lost connections, deadlocks, too many clients, a slot that a killed run still holds, a server going down or up,
-    // a killed session, a connection that has timed out.
-    let passing = ["08", "40", "53300", "55006", "57P0", "70100", "HYT01"];
-    let may_pass = state.len() == 5 && passing.iter().any(|known| state.starts_with(known));
-    if may_pass { Error::failed(cause).passing() } else { Error::failed(cause) }
+    // a lock that was not granted in time, a killed session, a connection that has timed out.
+    let passing = ["08", "40", "53300", "55006", "55P03", "57P0", "70100", "HYT01"];
+    // MySQL has no state of its own for a table that was rebuilt after the view began.
+    let may_pass = (state.len() == 5 && passing.iter().any(|known| state.starts_with(known)))
+        || cause.contains("Table definition has changed");
+    if cause.contains("row-level security policy") {
+        return Error::refused(cause).with_hint(ROW_SECURITY).answered();
+    }
+    if may_pass { Error::failed(cause).passing() } else { Error::failed(cause).answered() }
 }
 
 fn fault(error: &sqlx::Error) -> Error {

@@ -4,14 +4,18 @@ pub(crate) mod catalogue;
 pub(crate) mod change_log;
 mod decode;
 pub(crate) mod dialect;
+mod disputes;
 pub(crate) mod flags;
 pub(crate) mod history_log;
+pub(crate) mod identity;
 mod link;
 mod mysql;
 mod named;
 mod odbc;
 mod oracle;
 mod postgres;
+pub(crate) mod receipt;
+pub(crate) mod slice;
 mod sqlite;
 mod sqlserver;
 mod table_read;
@@ -19,7 +23,6 @@ pub(crate) mod watermark;
 mod window;
 
 use chrono::TimeDelta;
-use chrono_tz::Tz;
 use itertools::Itertools;
 
 pub(crate) use odbc::{dialect_of, log_installation};
@@ -29,7 +32,8 @@ pub(crate) use table_read::TableRead;
 pub(crate) use {mysql::rows::fuzz as fuzz_mysql, postgres::fuzz as fuzz_postgres};
 
 use self::catalogue::Listed;
-use self::dialect::Dialect;
+use self::dialect::{Dialect, Zone};
+use self::identity::Incarnation;
 use super::log::Log;
 use super::{Parts, SourceColumn};
 use crate::config::{Address, Plan, Server};
@@ -37,6 +41,9 @@ use crate::error::{Error, Result};
 use crate::time::{self, Time};
 use crate::value::{ColumnType, Spelling};
 use crate::warehouse::Access;
+
+/// Writers queue behind a statement that waits to lock their table, so none waits longer than this.
+const LOCK_WAIT_SECONDS: u32 = 3;
 
 /// A connection to a database.
 pub(crate) trait Database: Send {
@@ -47,7 +54,24 @@ pub(crate) trait Database: Send {
 
     /// Starts a read-only view in which every later read sees the same data.
     fn begin(&mut self) -> Result<()> {
-        self.dialect().view().statements.iter().try_for_each(|statement| self.texts(statement).map(drop))
+        self.open_with(self.dialect().view().statements)
+    }
+
+    /// Starts a transaction that writes, unless it is the client that would.
+    fn begin_writing(&mut self) -> Result<()> {
+        self.open_with(self.dialect().view().writing)
+    }
+
+    /// Runs the statements that start a transaction, and gives it its settings.
+    fn open_with(&mut self, statements: &[&str]) -> Result<()> {
+        let settings = self.transaction_settings().to_owned();
+        let all = statements.iter().copied().chain((!settings.is_empty()).then_some(&*settings));
+        all.into_iter().try_for_each(|statement| self.texts(statement).map(drop))
+    }
+
+    /// `Dialect::transaction_settings`, as they are for this connection.
+    fn transaction_settings(&self) -> &str {
+        ""
     }
 
     fn end(&mut self) -> Result<()> {
@@ -108,12 +132,21 @@ pub(crate) struct DbColumn {
     pub(crate) stamped_on_update: bool,
     /// annals does not know its type, and reads it as text.
     pub(crate) unknown: bool,
+    /// On MySQL, whose declared type leaves the character set out.
+    collation: String,
 }
 
 impl DbColumn {
     fn new(name: &str, column_type: ColumnType, declared: &str, read: String) -> Self {
         let source = SourceColumn { name: name.into(), column_type, loose: false };
-        Self { source, declared: declared.into(), read, stamped_on_update: false, unknown: false }
+        Self {
+            source,
+            declared: declared.into(),
+            read,
+            stamped_on_update: false,
+            unknown: false,
+            collation: String::new(),
+        }
     }
 
     fn computed(integer: String) -> Self {
@@ -184,9 +217,23 @@ impl dyn Database + '_ {
 
     /// Runs statements as one transaction, where the database takes them in one and its client need not open it.
     pub(crate) fn apply(&mut self, statements: &[String]) -> Result<()> {
-        let [begin, commit] = ["BEGIN", "COMMIT"].map(|word| (!self.dialect().view().by_client).then_some(word));
-        let all = begin.into_iter().chain(statements.iter().map(String::as_str)).chain(commit);
-        all.into_iter().try_for_each(|statement| self.texts(statement).map(drop))
+        self.begin_writing()?;
+        let commit = (!self.dialect().view().by_client).then_some("COMMIT");
+        statements.iter().map(String::as_str).chain(commit).try_for_each(|statement| self.texts(statement).map(drop))
+    }
+
+    /// The same as `one`, for a question that this user or this version may not be allowed. In Postgres, the error
+    /// would end an open view.
+    fn one_if_allowed(&mut self, sql: &str) -> Result<TextRow> {
+        self.one(sql).or_else(|error| if error.is_answer() { Ok(TextRow(vec![])) } else { Err(error) })
+    }
+
+    pub(crate) fn incarnation(&mut self, server: &Server) -> Result<Incarnation> {
+        let mut incarnation = self.dialect().incarnation(self)?;
+        if incarnation.identity.address.is_empty() {
+            incarnation.identity.address = server.label();
+        }
+        Ok(incarnation)
     }
 
     pub(crate) fn clock(&mut self) -> Result<Time> {
@@ -210,7 +257,7 @@ pub(crate) fn connect(server: &Server, access: Access) -> Result<Box<dyn Databas
     link::patiently(server.retries, || {
         Ok(match &server.address {
             Address::Sqlite(path) => Box::new(sqlite::Sqlite::connect(path, server, access)?) as Box<dyn Database>,
-            Address::Postgres(url) => Box::new(postgres::Postgres::connect(url, server, access)?),
+            Address::Postgres(url) => Box::new(postgres::Postgres::connect(url, server)?),
             Address::MySql(url) => Box::new(mysql::MySql::connect(url, server, access)?),
             Address::Odbc(..) => Box::new(odbc::Odbc::connect(server, access)?),
         })
@@ -245,9 +292,11 @@ fn local_time(text: &str, plan: &Plan, offset: TimeDelta) -> Option<Time> {
     Some(time::from_micros(micros) - if plan.settings.timezone.is_some() { TimeDelta::zero() } else { offset })
 }
 
-/// A zone that stands for a server's present offset, where nothing better is known of it.
-fn zone_at(offset: TimeDelta) -> Option<Tz> {
-    format!("Etc/GMT{:+}", -offset.num_minutes().div_euclid(60)).parse().ok()
+/// A server's present offset names no zone, since it may be another in summer.
+fn zone_at(offset: TimeDelta) -> Zone {
+    let minutes = offset.num_minutes();
+    let (sign, hours) = (if minutes < 0 { '-' } else { '+' }, minutes.abs() / 60);
+    Zone::Guessed((minutes != 0).then(|| format!("UTC{sign}{hours:02}:{:02}", minutes.abs() % 60)))
 }
 
 /// A query without the semicolon that people end it with, set apart so that a comment on its last line ends there.

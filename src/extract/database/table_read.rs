@@ -3,11 +3,11 @@
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
-use chrono_tz::Tz;
 use itertools::Itertools;
 
 use super::catalogue::{self, Listed};
 use super::change_log::{self, ChangeLog};
+use super::identity::Storage;
 use super::{Database, DbColumn, Relation, Select};
 use crate::config::Plan;
 use crate::error::{Error, OrFail, Result, nearest};
@@ -15,6 +15,9 @@ use crate::extract::{Batch, Description, Events, Input, Missed, Parts, adjusted,
 use crate::sql;
 use crate::time::Time;
 use crate::value::{ColumnType, DecimalMark};
+
+/// How often a view is begun again because the table was emptied or replaced just then.
+const MOST_VIEWS: usize = 10;
 
 pub(crate) struct TableRead<'a> {
     pub(super) database: &'a mut dyn Database,
@@ -37,17 +40,33 @@ pub(crate) struct TableRead<'a> {
 impl<'a> TableRead<'a> {
     /// `tables` is the source's catalogue. The view lasts until `end`, or as long as the connection.
     pub(crate) fn begin(database: &'a mut dyn Database, tables: &[Listed], plan: &'a Plan) -> Result<Self> {
-        database.begin()?;
-        Self::in_view(database, tables, plan)
+        let table = listed(tables, plan)?;
+        for view in 1..=MOST_VIEWS {
+            database.begin()?;
+            if view > 1 {
+                database.dialect().pin(database, table.as_slice())?;
+            }
+            if let Some(described) = describe(database, table, plan)? {
+                return Self::of(database, table, plan, described);
+            }
+            database.end()?;
+        }
+        Err(stale_view())
     }
 
     /// The same in a view that is open already.
-    pub(crate) fn in_view(database: &'a mut dyn Database, tables: &[Listed], plan: &'a Plan) -> Result<Self> {
-        let name = plan.settings.name_in_source(&plan.table);
-        let table = plan.settings.query.is_none().then(|| catalogue::find(tables, name).cloned()).transpose()?;
-        let relation =
-            table.as_ref().map_or(Relation::Query(plan.settings.query.as_deref().unwrap_or_default()), Relation::Table);
-        let (from, columns) = database.describe(relation, plan)?;
+    pub(crate) fn in_view(database: &'a mut dyn Database, table: &Listed, plan: &'a Plan) -> Result<Self> {
+        let described = describe(database, Some(table), plan)?.ok_or_else(stale_view)?;
+        Self::of(database, Some(table), plan, described)
+    }
+
+    fn of(
+        database: &'a mut dyn Database,
+        table: Option<&Listed>,
+        plan: &'a Plan,
+        (from, columns): (String, Vec<DbColumn>),
+    ) -> Result<Self> {
+        let (name, table) = (plan.settings.name_in_source(&plan.table), table.cloned());
         let key =
             table.as_ref().filter(|_| plan.settings.key.is_empty()).map(|table| catalogue::best_key(database, table));
         let description = Description {
@@ -88,6 +107,27 @@ impl<'a> TableRead<'a> {
 
     pub(crate) fn plan(&self) -> &Plan {
         self.plan
+    }
+
+    /// `None` for a query.
+    pub(crate) fn schema(&self) -> Option<&str> {
+        self.table.as_ref().map(|table| table.schema.as_str())
+    }
+
+    pub(crate) fn storage(&mut self) -> Result<Storage> {
+        let storage = self.database.dialect().storage(self.database, self.table.as_ref(), &self.from)?;
+        Ok(Storage { is_transactional: storage.is_transactional && self.database.view_flaw().is_none(), ..storage })
+    }
+
+    /// For `Plan::json_texts`.
+    pub(crate) fn json_texts(&mut self) -> Result<Vec<String>> {
+        let Some(table) = &self.table else { return Ok(vec![]) };
+        self.database.dialect().json_texts(self.database, table, &self.columns)
+    }
+
+    /// Ends the view early, so that each later statement sees all that was committed before it.
+    pub(crate) fn leave_view(&mut self) -> Result<()> {
+        self.database.end()
     }
 
     /// The column that a setting names.
@@ -131,11 +171,11 @@ impl<'a> TableRead<'a> {
         })
     }
 
-    /// A condition for the rows stamped from `since` on, and those with no stamp. `zones` are those it may be in.
+    /// A condition for the rows stamped from `since` on, and those with no stamp.
     ///
     /// There is no upper end: a row stamped at or after `current_load` is in this view, so it exists now. Leaving
     /// it out would hide its changes for as long as a wrong clock keeps its stamp in the future.
-    pub(crate) fn stamped_since(&self, since: Time, zones: &[Tz]) -> Result<String> {
+    pub(crate) fn stamped_since(&self, since: Time) -> Result<String> {
         let stamps = [("updated", &self.plan.settings.updated), ("created", &self.plan.settings.created)];
         let columns: Vec<_> =
             stamps.iter().filter_map(|(setting, name)| Some(self.column(setting, name.as_ref()?))).try_collect()?;
@@ -143,7 +183,7 @@ impl<'a> TableRead<'a> {
             columns
                 .iter()
                 .enumerate()
-                .map(|(rank, column)| self.database.dialect().stamped_since(column, since, zones, rank == 0)),
+                .map(|(rank, column)| self.database.dialect().stamped_since(column, since, rank == 0)),
         ))
     }
 
@@ -167,7 +207,12 @@ impl<'a> TableRead<'a> {
 
     /// `None` lifts the restriction.
     pub(crate) fn restrict(&mut self, window: Option<String>) {
-        (self.window, self.missed, self.gone) = (window, vec![], vec![]);
+        (self.window, self.missed, self.gone, self.log) = (window, vec![], vec![], None);
+    }
+
+    /// Whether every row is read.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.window.is_none()
     }
 
     pub(crate) fn end_keys(&mut self, keys: Vec<Vec<String>>) {
@@ -235,6 +280,27 @@ impl Input for TableRead<'_> {
             Missed::Everything => self.window = None,
         }
     }
+}
+
+/// `None` for a query.
+fn listed<'a>(tables: &'a [Listed], plan: &Plan) -> Result<Option<&'a Listed>> {
+    let name = plan.settings.name_in_source(&plan.table);
+    plan.settings.query.is_none().then(|| catalogue::find(tables, name)).transpose()
+}
+
+/// As `Database::describe`. `None` if the view is stale.
+fn describe(
+    database: &mut dyn Database,
+    table: Option<&Listed>,
+    plan: &Plan,
+) -> Result<Option<(String, Vec<DbColumn>)>> {
+    let relation = table.map_or(Relation::Query(plan.settings.query.as_deref().unwrap_or_default()), Relation::Table);
+    let (from, columns) = database.describe(relation, plan)?;
+    Ok((!database.dialect().view_is_stale(database, &from)?).then_some((from, columns)))
+}
+
+fn stale_view() -> Error {
+    Error::failed("it was truncated or rewritten just as it was to be read").passing().with_hint("run again")
 }
 
 /// Takes the last column, which is a computed one, off the batch.

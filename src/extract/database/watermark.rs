@@ -28,9 +28,18 @@ pub(crate) struct Activity {
     pub(super) frozen: Option<String>,
     /// What this user cannot see, and the way out.
     pub(crate) hidden: Option<String>,
+    /// Why a row may yet arrive whose stamp is before the watermark.
+    pub(crate) late_stamps: Option<&'static str>,
+    /// Why a row may yet arrive whose number is below the highest.
+    pub(crate) late_numbers: Option<&'static str>,
 }
 
 impl Activity {
+    /// For a user who sees no open transactions. `why` has the way out.
+    pub(super) fn unseen(self, why: &str) -> Self {
+        Self { hidden: Some(why.into()), late_stamps: Some("open transactions cannot be seen"), ..self }
+    }
+
     /// Most transactions are short. One that ends before the data is read holds nothing back.
     pub(crate) fn sample(database: &mut dyn Database) -> Result<Self> {
         let mut first = database.dialect().activity(database)?;

@@ -1,18 +1,18 @@
 //! The condition that picks the rows stamped since a time, in SQL that an index on the stamp can serve.
 
 use chrono::{NaiveDateTime, SubsecRound, TimeDelta};
-use chrono_tz::Tz;
 
 use super::DbColumn;
 use super::dialect::Dialect;
-use crate::time::{self, Time};
+use crate::time::Time;
 use crate::value::ColumnType;
 
-/// The earliest that a clock in one of the zones can show from `since` on, an hour that repeats included.
-pub(super) fn earliest_local(since: Time, zones: &[Tz]) -> NaiveDateTime {
-    let offset = |(zone, days): (&Tz, i64)| time::offset_seconds((since + TimeDelta::days(days)).naive_utc(), *zone);
-    let least = itertools::iproduct!(zones, [-1, 1]).map(offset).min().unwrap_or(0);
-    since.naive_utc() + TimeDelta::seconds(least)
+/// No zone is further behind UTC.
+const WESTERNMOST: TimeDelta = TimeDelta::hours(12);
+
+/// The earliest that a clock anywhere can show from `since` on. Whatever `timezone` says, each writer has its own.
+pub(super) fn earliest_local(since: Time) -> NaiveDateTime {
+    since.naive_utc() - WESTERNMOST
 }
 
 /// The session's zone must be UTC.
@@ -20,16 +20,11 @@ pub(super) fn stamped_since(
     dialect: &(impl Dialect + ?Sized),
     column: &DbColumn,
     since: Time,
-    zones: &[Tz],
     unstamped: bool,
 ) -> String {
     // A column of whole seconds may have cut a later stamp down to this.
     let (stamp, since) = (dialect.ident(&column.source.name), since.trunc_subsecs(0));
-    let (mut local, seconds) = (earliest_local(since, zones), since.timestamp());
-    // An ODBC driver may have reported an instant as a local time.
-    if column.declared.is_empty() {
-        local = local.min(since.naive_utc());
-    }
+    let (local, seconds) = (earliest_local(since), since.timestamp());
     let from = |at, column_type| (format!("{stamp} >= {}", dialect.moment(at, column_type)), String::new());
     let (recent, no_time) = match column.source.column_type {
         ColumnType::TimestampTz => from(since.naive_utc(), ColumnType::TimestampTz),

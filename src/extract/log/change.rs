@@ -144,7 +144,7 @@ const NULL: u32 = u32::MAX;
 const ABSENT: u32 = u32::MAX - 1;
 
 /// Cells end to end, each after its length.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Row(Vec<u8>);
 
 impl Row {

@@ -6,6 +6,9 @@ mod change;
 pub(crate) mod change_table;
 mod journal;
 mod links;
+mod overlaps;
+
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,12 +16,16 @@ pub(crate) use ahead::read_ahead;
 pub(crate) use change::{Cell, Change, Place, Row, Shape};
 pub(crate) use journal::{Journal, NO_KEY};
 pub(crate) use links::Links;
+pub(crate) use overlaps::net_effect;
 
 use super::database::Database;
 use super::database::catalogue::Listed;
 use crate::config::{Plan, Start};
 use crate::error::{Error, Result};
 use crate::time::Time;
+
+/// A commit is in the log a moment before others can see it. It is taken to be visible after this long.
+pub(crate) const SETTLING: Duration = Duration::from_secs(1);
 
 /// A database's log of commits.
 pub(crate) trait Log: Send {
@@ -45,7 +52,18 @@ pub(crate) trait Log: Send {
     /// Finds the present end. If tables are named, also opens a view of them at just that point, which `Database::end` ends.
     fn horizon(&mut self, viewed: &[&Watched]) -> Result<Horizon>;
 
-    /// The same for a view of the past.
+    /// The same without a lock, where `horizon` takes one. The view may then lack the log's last commits, so this also
+    /// returns the place up to which it has them all.
+    fn horizon_without_lock(&mut self, viewed: &[&Watched]) -> Result<(Horizon, Option<Place>)> {
+        Ok((self.horizon(viewed)?, None))
+    }
+
+    /// Where to stop for now, if so much follows `from` that the server should not be asked for it at once.
+    fn step_end(&mut self, _from: Place) -> Result<Option<Place>> {
+        Ok(None)
+    }
+
+    /// The same as `horizon`, for a view of the past.
     fn horizon_at(&mut self, _: &Start) -> Result<Horizon> {
         Err(no_such_start())
     }
@@ -72,10 +90,21 @@ pub(crate) struct Watched {
     pub(crate) id: u32,
     /// Changes whenever something may have rewritten its rows and left no trace in the log.
     pub(crate) definition: String,
-    /// What the log cannot show of it.
-    pub(crate) warnings: Vec<String>,
+    /// Why it can change with no trace in the log, so that each run must compare it whole.
+    pub(crate) blind_spot: Option<String>,
+    /// As `Storage::version`, for what `definition` leaves out.
+    pub(crate) storage_version: String,
+    /// Two rows can have one key until their transaction ends.
+    pub(crate) keys_may_overlap: bool,
     /// Where its own log begins, if that is dropped table by table.
     pub(crate) first: Option<Place>,
+}
+
+impl Watched {
+    pub(crate) fn new(table: &Listed, plan: Plan) -> Self {
+        let (id, definition, blind_spot, storage_version, keys_may_overlap, first) = Default::default();
+        Self { table: table.clone(), plan, id, definition, blind_spot, storage_version, keys_may_overlap, first }
+    }
 }
 
 pub(crate) struct Horizon {

@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use super::{Desk, Hold, feeds};
 use crate::error::{Error, Result};
 use crate::report::{RunReport, Status};
+use crate::run::poll::Reading;
 use crate::run::source::Connections;
+use crate::run::verify::WHILE_FOLLOWING;
 use crate::run::{Annals, RunOptions, Sourced};
 
 /// Long enough for a waiting reader to get in.
@@ -59,6 +61,7 @@ impl Annals {
         let desk = &Desk::new(self, options, Hold::Briefly(following));
         let mut back_offs = vec![BackOff::new(); feeds.len()];
         let (mut rounds, mut sending, mut last_round) = (BackOff::new(), BackOff::new(), None::<Instant>);
+        let mut last_verified = None;
         let (mut sent, sends) = (None, tables.iter().any(|(_, settings, _)| settings.sink.is_some()));
         while !desk.is_stopping() && desk.reports.borrow().iter().all(|report| report.error.is_none()) {
             for (feed, back_off) in feeds.iter_mut().zip(&mut back_offs) {
@@ -66,8 +69,16 @@ impl Annals {
             }
             if last_round.is_none_or(|last| last.elapsed() >= following.every) {
                 rounds.attempt(following, || {
-                    self.round(desk, &others, options.full && last_round.is_none())?;
+                    let reading = match last_verified {
+                        None if options.full => Reading::Everything,
+                        Some(last) if Instant::elapsed(&last) < WHILE_FOLLOWING => Reading::OnlyWhatIsNew,
+                        _ => Reading::WhatIsNew,
+                    };
+                    self.round(desk, &others, reading)?;
                     last_round = Some(Instant::now());
+                    if reading != Reading::OnlyWhatIsNew {
+                        last_verified = last_round;
+                    }
                     Ok(())
                 })?;
             }
@@ -87,7 +98,7 @@ impl Annals {
     }
 
     /// Reads the tables that have no log, and publishes.
-    fn round(&self, desk: &Desk, tables: &[&Sourced], full: bool) -> Result<()> {
+    fn round(&self, desk: &Desk, tables: &[&Sourced], reading: Reading) -> Result<()> {
         if tables.is_empty() && self.publish_to.is_none() {
             return Ok(());
         }
@@ -99,7 +110,7 @@ impl Annals {
                         && report.inserted + report.updated + report.deleted + report.rejected > 0
                 }
             };
-            let reports = self.read_each(session, tables, Connections::default(), full)?;
+            let reports = self.read_each(session, tables, Connections::default(), reading)?;
             reports.into_iter().filter(is_news).for_each(|report| desk.keep(report));
             self.refresh_copy(session.warehouse)
         })

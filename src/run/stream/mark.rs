@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::config::{Plan, Settings};
 use crate::extract::events::digest;
 use crate::extract::log::{Commit, Place, Visible, Watched};
+use crate::run::continuity::Continuity;
+use crate::run::verify::Progress;
 use crate::time::Time;
 use crate::warehouse::position::LOG;
 
@@ -23,15 +25,18 @@ pub(super) struct Mark {
     pub(super) covered: Option<Visible>,
     /// As it was at the last snapshot.
     pub(super) definition: String,
+    /// When every row was last read, for `full_every`.
     pub(super) snapshot_at: Time,
     /// Why the log may have missed something since.
     pub(super) doubt: Option<String>,
+    pub(super) continuity: Option<Continuity>,
+    pub(super) verification: Progress,
 }
 
 impl Default for Mark {
     fn default() -> Self {
-        let (log, definition, reached, snapshot_at) = Default::default();
-        Self { log, place: Place::Line(0), reached, covered: None, definition, snapshot_at, doubt: None }
+        let (log, reached, covered, definition, snapshot_at, doubt, continuity, verification) = Default::default();
+        Self { log, place: Place::Line(0), reached, covered, definition, snapshot_at, doubt, continuity, verification }
     }
 }
 
@@ -41,7 +46,7 @@ impl Mark {
     }
 
     pub(super) fn move_to(&mut self, place: Place, reached: Time) {
-        (self.place, self.reached) = (self.place.max(place), reached);
+        (self.place, self.reached) = (self.place.max(place), self.reached.max(reached));
         self.covered.take_if(|covered| covered.until <= place);
     }
 }

@@ -6,9 +6,10 @@ pub(super) mod events;
 mod follow;
 mod mark;
 mod pass;
-pub(super) mod tail;
+mod tail;
 mod tailed;
 mod topic;
+mod verifying;
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -82,12 +83,13 @@ impl<'a> Desk<'a> {
     }
 
     pub(super) fn session<T>(&self, work: impl FnOnce(&Session) -> Result<T>) -> Result<T> {
-        let RunOptions { replace, dry_run, allow_mass_delete, .. } = *self.options;
-        let (progress, permits) = (&*self.annals.progress, Permits { replace, mass_delete: allow_mass_delete });
+        let RunOptions { replace, dry_run, allow_mass_delete, accept_source, .. } = *self.options;
+        let permits = Permits { replace, mass_delete: allow_mass_delete, other_source: accept_source };
+        let (progress, source) = (&*self.annals.progress, None);
         match self.hold {
-            Hold::Throughout(warehouse) => work(&Session { warehouse, progress, permits, dry_run }),
+            Hold::Throughout(warehouse) => work(&Session { warehouse, progress, permits, dry_run, source }),
             Hold::Briefly(_) => {
-                work(&Session { warehouse: &self.annals.writable(dry_run)?, progress, permits, dry_run })
+                work(&Session { warehouse: &self.annals.writable(dry_run)?, progress, permits, dry_run, source })
             }
         }
     }
@@ -111,18 +113,30 @@ impl<'a> Desk<'a> {
             (following.told)(&report);
         }
         let mut reports = self.reports.borrow_mut();
-        let is_same_run =
-            |known: &&mut RunReport| known.run == report.run && [known.status, report.status] == [Status::Loaded; 2];
+        let is_same_run = |known: &&mut RunReport| {
+            (known.run, &known.table, known.status) == (report.run, &report.table, report.status)
+                && matches!(report.status, Status::Loaded | Status::DryRun)
+        };
         match reports.iter_mut().rfind(is_same_run) {
             Some(known) => known.absorb(report),
             None => reports.push(report),
         }
     }
 
+    /// Tells of a batch that is stored, or would be.
+    fn finish(&self, report: RunReport) {
+        let report = report.rehearsed_if(self.options.dry_run);
+        self.annals.progress.finished(&report);
+        self.keep(report);
+    }
+
     /// Records that a table's run has failed.
     fn fail(&self, table: &str, error: &Error) -> Result<()> {
         let start = |(): &()| Attempt::new(table, table, Kind::Log);
-        let reports = self.session(|session| Ok(session.each(&[()], start, |(), _| Err(error.clone()))))?;
+        let source = self.annals.source_of(table)?.2.label();
+        let reports = self.session(|session| {
+            Ok(Session { source: Some(&source), ..*session }.each(&[()], start, |(), _| Err(error.clone())))
+        })?;
         reports.into_iter().for_each(|report| self.keep(report));
         Ok(())
     }

@@ -3,6 +3,8 @@
 //! If a table needs a snapshot, a view stands at just that horizon. The log is stored up to there, and then the
 //! snapshots are. So a snapshot repeats nothing, and finds only what the log lacked.
 
+use std::time::Instant;
+
 use itertools::Itertools;
 
 use super::Desk;
@@ -12,31 +14,45 @@ use crate::config::Capture;
 use crate::error::{Error, ErrorKind, Result};
 use crate::extract::log::{Change, Commit, Horizon, Log, Place, Watched, is_lost, lost, read_ahead};
 use crate::extract::statements::{Effect, Logged, command_of};
-use crate::report::RunReport;
-use crate::run::session::Session;
 use crate::time::{TICK, Time};
 use crate::warehouse::Warehouse;
 use crate::warehouse::position::{LOG, Position};
 
-pub(in crate::run) type Inspector<'a> = dyn FnMut(&Warehouse, &RunReport) -> Result<()> + 'a;
+/// What a table is in the view for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Due {
+    Nothing,
+    Snapshot,
+    Verification,
+}
 
 /// Each vector has one entry a table.
 pub(super) struct Pass<'a, 'b> {
     pub(super) desk: &'a Desk<'a>,
     pub(super) tables: &'a mut [Tailed<'b>],
-    /// Whether it is in the view, for a snapshot.
-    pub(super) due: Vec<bool>,
+    due: Vec<Due>,
     pub(super) faults: Vec<Option<Error>>,
     pub(super) stored: bool,
+    /// The horizon is one step into a backlog, and not the log's end.
+    pub(super) is_step: bool,
+    /// The view may lack the commits after this place.
+    pub(super) settled: Option<Place>,
+    /// The time given to the first of those.
+    unsettled: Option<Time>,
 }
 
-impl Pass<'_, '_> {
+impl<'a, 'b> Pass<'a, 'b> {
+    pub(super) fn new(desk: &'a Desk<'a>, tables: &'a mut [Tailed<'b>], due: Vec<Due>) -> Self {
+        let faults = vec![None; due.len()];
+        Self { desk, tables, due, faults, stored: false, is_step: false, settled: None, unsettled: None }
+    }
+
     /// Returns how far the log was read.
     pub(super) fn run(
         &mut self,
         (log, watched): (&mut dyn Log, &[Watched]),
         horizon: &Horizon,
-        (heartbeat, inspector): (bool, &mut Option<&mut Inspector>),
+        heartbeat: bool,
     ) -> Result<Place> {
         let reached = match self.read(log, watched, horizon) {
             Err(error) if is_lost(&error) && self.tables.iter().all(|table| table.full) => {
@@ -45,20 +61,23 @@ impl Pass<'_, '_> {
             }
             reached => reached?,
         };
-        if !self.desk.is_following() || heartbeat || self.tables.iter().any(|table| !table.journal.is_empty()) {
-            self.store(!self.desk.is_following())?;
-        }
-        for index in (0..watched.len()).filter(|index| self.due[*index] && self.faults[*index].is_none()).collect_vec()
+        if !self.desk.is_following()
+            || heartbeat
+            || self.is_step
+            || self.tables.iter().any(|table| !table.journal.is_empty())
         {
+            self.store(!self.desk.is_following() && !self.is_step)?;
+        }
+        for index in (0..watched.len()).filter(|index| self.faults[*index].is_none()).collect_vec() {
             if self.desk.is_stopping() {
                 break;
             }
-            if let Err(error) = self.snapshot(index, (log, &watched[index]), (horizon, reached), inspector) {
+            if let Err(error) = self.read_table(index, (log, &watched[index]), (horizon, reached)) {
                 self.faults[index] = Some(if error.is_outage() { Err(error)? } else { error });
                 return Ok(reached);
             }
         }
-        if self.due.contains(&true) {
+        if self.due.iter().any(|due| *due != Due::Nothing) {
             log.database().end()?;
         }
         if self.stored && !self.desk.options.dry_run {
@@ -84,6 +103,9 @@ impl Pass<'_, '_> {
         let reached = read_ahead(log, (from, horizon), watched, |commit| {
             let end = commit.end;
             clock = self.take(commit, watched, clock, horizon.clock);
+            if self.settled.is_some_and(|settled| end > settled) {
+                self.unsettled.get_or_insert(clock);
+            }
             let sizes = self.tables.iter().map(|table| (table.journal.len(), table.journal.size));
             let (changes, bytes) = sizes.fold((0, 0), |all, own| (all.0 + own.0, all.1 + own.1));
             if self.desk.is_full(changes, bytes) {
@@ -93,7 +115,7 @@ impl Pass<'_, '_> {
             Ok(!self.desk.is_stopping())
         })?;
         self.move_to(reached, clock, horizon.clock);
-        if !self.desk.is_stopping() {
+        if !self.desk.is_stopping() && !self.is_step {
             self.positions().for_each(|position| position.current_load = horizon.clock);
         }
         Ok(reached)
@@ -148,7 +170,10 @@ impl Pass<'_, '_> {
                     let mut each = |(index, table): (usize, &Tailed)| {
                         culprit = Some(index);
                         table.check_unmoved(session.warehouse)?;
-                        table.store_changes(session, last && !table.reported && !self.due[index])
+                        table.store_changes(
+                            session,
+                            last && table.last_run.is_none() && self.due[index] != Due::Snapshot,
+                        )
                     };
                     let stored: Vec<_> = self.tables.iter().enumerate().map(&mut each).try_collect()?;
                     culprit = None;
@@ -157,7 +182,7 @@ impl Pass<'_, '_> {
                 match (stored, culprit) {
                     (Ok(stored), _) => {
                         for (index, stored) in stored.into_iter().enumerate() {
-                            stored.into_iter().for_each(|stored| self.conclude(session, index, stored));
+                            stored.into_iter().for_each(|stored| self.conclude(index, stored));
                         }
                         return Ok(());
                     }
@@ -174,41 +199,33 @@ impl Pass<'_, '_> {
         })
     }
 
-    fn snapshot(
-        &mut self,
-        index: usize,
-        view: (&mut dyn Log, &Watched),
-        point: (&Horizon, Place),
-        inspector: &mut Option<&mut Inspector>,
-    ) -> Result<()> {
-        self.desk.session(|session| {
-            let table = &self.tables[index];
-            let stored = session.warehouse.amend(session.dry_run, || {
+    /// Takes the table's snapshot or verifies it, if it is in the view for that.
+    fn read_table(&mut self, index: usize, view: (&mut dyn Log, &Watched), point: (&Horizon, Place)) -> Result<()> {
+        let (table, due, started) = (&self.tables[index], self.due[index], Instant::now());
+        // What the log has just cast doubt on is left to the snapshot of the next pass.
+        if due == Due::Nothing || (due == Due::Verification && (table.has_doubt() || table.position.is_none())) {
+            return Ok(());
+        }
+        let stored = self.desk.session(|session| {
+            session.warehouse.amend(session.dry_run, || {
                 table.check_unmoved(session.warehouse)?;
                 if session.dry_run {
                     table.store_changes(session, false)?;
                 }
-                let stored = table.store_snapshot(session, view, point)?;
-                let mut watchers = inspector.iter_mut().zip(&stored.attempt);
-                watchers.try_for_each(|(inspect, attempt)| inspect(session.warehouse, &attempt.report)).map(|()| stored)
-            })?;
-            (self.tables[index].full, self.tables[index].warnings) = Default::default();
-            self.conclude(session, index, stored);
-            Ok(())
-        })
+                match due {
+                    Due::Verification => table.store_verification(session, view, point.0, self.unsettled),
+                    _ => table.store_snapshot(session, view, point),
+                }
+            })
+        })?;
+        self.tables[index].was_read_whole(started);
+        self.conclude(index, stored);
+        Ok(())
     }
 
-    fn conclude(&mut self, session: &Session, index: usize, mut stored: Stored) {
-        if let Some(attempt) = stored.attempt.take() {
-            let report = attempt.report.rehearsed_if(session.dry_run);
-            session.progress.finished(&report);
-            self.desk.keep(report);
-            self.tables[index].reported = true;
-        }
-        if !session.dry_run {
-            self.tables[index].committed(stored);
-            self.stored = true;
-        }
+    fn conclude(&mut self, index: usize, stored: Stored) {
+        self.tables[index].conclude(self.desk, stored);
+        self.stored |= !self.desk.options.dry_run;
     }
 }
 

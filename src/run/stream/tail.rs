@@ -5,41 +5,62 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 
 use super::mark::Mark;
-use super::pass::{Inspector, Pass};
+use super::pass::{Due, Pass};
 use super::tailed::Tailed;
 use super::{Desk, Feed};
 use crate::config::{Plan, Server, Settings, Start};
 use crate::error::{Error, Result};
+use crate::extract::database::identity::Incarnation;
 use crate::extract::database::{self, catalogue};
-use crate::extract::log::{Log, Place, Watched, lost};
-use crate::time;
+use crate::extract::log::{Horizon, Log, Place, Watched, lost};
+use crate::run::admission::Admission;
+use crate::run::session::Session;
+use crate::warehouse::sources;
 
 /// How often a quiet log's position is stored, which lets the server drop what is before it.
 pub(super) const HEARTBEAT: Duration = Duration::from_secs(10);
 /// A statement that calls for a snapshot is found only as the log is read, and so takes another pass.
 const MOST_PASSES: usize = 3;
 
-pub(in crate::run) struct Tail<'a> {
+/// A connection to the log, with what it has shown of each table.
+pub(super) struct Open {
+    pub(super) log: Box<dyn Log>,
+    incarnation: Incarnation,
+    plans: Vec<Plan>,
+    pub(super) watched: Vec<Watched>,
+}
+
+/// What a pass leaves to be done.
+#[derive(PartialEq)]
+pub(super) enum Left {
+    Nothing,
+    /// A snapshot or a verification.
+    Reading,
+    /// More of a backlog.
+    Steps,
+}
+
+pub(super) struct Tail<'a> {
     server: &'a Server,
     /// Those that have not failed.
-    tables: Vec<Tailed<'a>>,
-    /// With each table's plan. `None` after a fault, when the next pass starts again from the warehouse.
-    open: Option<(Box<dyn Log>, Vec<Plan>)>,
+    pub(super) tables: Vec<Tailed<'a>>,
+    /// `None` after a fault, when the next pass starts again from the warehouse.
+    pub(super) open: Option<Open>,
     /// Where the log ended at the last pass, if that got there.
     head: Option<Place>,
     saved: Instant,
-    /// Sees each rehearsed snapshot before it is rolled back.
-    pub(in crate::run) inspector: Option<&'a mut Inspector<'a>>,
+    /// When the tables were last verified.
+    pub(super) verified: Option<Instant>,
 }
 
 impl<'a> Tail<'a> {
-    pub(in crate::run) fn new(
+    pub(super) fn new(
         server: &'a Server,
         tables: impl IntoIterator<Item = (&'a str, &'a Settings)>,
         full: bool,
     ) -> Self {
         let tables = tables.into_iter().map(|(name, settings)| Tailed::new(name, settings, server, full)).collect();
-        Self { server, tables, open: None, head: None, saved: Instant::now(), inspector: None }
+        Self { server, tables, open: None, head: None, saved: Instant::now(), verified: None }
     }
 
     /// Takes out each table for which `work` fails, unless the fault is the source's. Returns the others' results.
@@ -55,10 +76,19 @@ impl<'a> Tail<'a> {
         Ok(results)
     }
 
-    fn connect(&mut self, desk: &Desk) -> Result<(Box<dyn Log>, Vec<Plan>)> {
+    fn connect(&mut self, desk: &Desk) -> Result<Open> {
         let mut log = database::connect_to_log(self.server)?;
+        let (incarnation, listed) = (log.database().incarnation(self.server)?, catalogue::tables(log.database())?);
         let plans = self.each(desk, |table| {
-            let plan = desk.session(|session| table.load(session.warehouse))?;
+            let plan = desk.session(|Session { warehouse, permits, .. }| {
+                let plan = table.load(warehouse)?;
+                let schema = &catalogue::find(&listed, table.settings.name_in_source(&plan.table))?.schema;
+                let identity = incarnation.identity.of_table(Some(schema), None);
+                table.admission =
+                    Admission::of(&sources::of_table(warehouse, &plan.table)?, identity, permits.other_source)?;
+                Ok(plan)
+            })?;
+            table.position.take_if(|_| table.admission.change.is_some());
             let gap = match table.position.as_ref().map(|position| &position.cursor) {
                 Some(Mark { log: name, .. }) if name != log.name() => {
                     Some(lost(format!("its position is in the log {name}, and the source's is {}", log.name())))
@@ -77,26 +107,21 @@ impl<'a> Tail<'a> {
             log.hold(!desk.options.dry_run && self.tables.iter().any(|table| !table.warnings.is_empty()))?;
         }
         self.head = None;
-        Ok((log, plans))
+        Ok(Open { log, incarnation, plans, watched: vec![] })
     }
 
     /// Takes a table's first snapshot as of its `start`.
     fn start_in_the_past(desk: &Desk, table: &mut Tailed, (log, watched): (&mut dyn Log, &Watched)) -> Result<()> {
         let (horizon, tables) = (log.horizon_at(&watched.plan.start)?, std::slice::from_mut(table));
-        let mut pass = Pass { desk, tables, faults: vec![None], due: vec![true], stored: false };
-        pass.run((log, std::slice::from_ref(watched)), &horizon, (false, &mut None))?;
+        let mut pass = Pass::new(desk, tables, vec![Due::Snapshot]);
+        pass.run((log, std::slice::from_ref(watched)), &horizon, false)?;
         pass.faults.pop().flatten().map_or(Ok(()), |fault| log.database().end().and(Err(fault)))
     }
 
-    /// Returns whether another pass is called for.
-    fn pass(&mut self, desk: &Desk) -> Result<bool> {
-        let (mut log, plans) = self.open.take().map_or_else(|| self.connect(desk), Ok)?;
-        if self.head.is_some() && self.saved.elapsed() < HEARTBEAT && self.head == Some(log.head()?) {
-            self.open = Some((log, plans));
-            return Ok(false);
-        }
+    /// Checks each table that has not failed against the log.
+    fn watch(&mut self, desk: &Desk, Open { log, incarnation, plans, .. }: &mut Open) -> Result<Vec<Watched>> {
         let (listed, mut plans) = (catalogue::tables(log.database())?, plans.iter());
-        let watched = self.each(desk, |table| {
+        self.each(desk, |table| {
             let plan = plans.next().ok_or_else(|| Error::failed("a table has no plan"))?;
             let found = catalogue::find(&listed, table.settings.name_in_source(&plan.table))?;
             let watched = log.watch(catalogue::loggable(found)?, plan)?;
@@ -106,23 +131,58 @@ impl<'a> Tail<'a> {
                 let gap = lost(format!("its changes before {first} have been cleaned up, or were never captured"));
                 if table.full { table.skip_log(&gap) } else { return Err(gap) }
             }
+            table.assess(desk, &watched, incarnation);
             if table.is_new && !matches!(plan.start, Start::Usual) {
-                Self::start_in_the_past(desk, table, (&mut *log, &watched))?;
+                Self::start_in_the_past(desk, table, (&mut **log, &watched))?;
             }
             Ok(watched)
-        })?;
-        if watched.is_empty() {
-            return Ok(false);
+        })
+    }
+
+    /// Finds where this pass ends, and opens a view there if any table is to be read. That waits for a backlog's last
+    /// step, so that the source holds no view for long.
+    fn prepare<'p>(
+        &'p mut self,
+        desk: &'p Desk,
+        log: &mut dyn Log,
+        watched: &[Watched],
+    ) -> Result<(Pass<'p, 'a>, Horizon)> {
+        let from = self.tables.iter().filter_map(|table| Some(table.position.as_ref()?.cursor.place)).min();
+        let step_end = from.filter(|_| !desk.options.dry_run).map(|from| log.step_end(from)).transpose()?.flatten();
+        let due = |(table, watched): (&Tailed, &Watched)| match table.snapshot_due(watched) {
+            _ if step_end.is_some() => Due::Nothing,
+            Some(_) if desk.is_following() && table.has_doubt() && Instant::now() < table.rests_until => Due::Nothing,
+            Some(_) => Due::Snapshot,
+            None if table.need.is_some() => Due::Verification,
+            None => Due::Nothing,
+        };
+        let due = self.tables.iter().zip(watched).map(due).collect_vec();
+        let viewed = watched.iter().zip(&due).filter(|(_, due)| **due != Due::Nothing).map(|(watched, _)| watched);
+        let (mut horizon, settled) = match viewed.collect_vec() {
+            viewed if viewed.is_empty() || due.contains(&Due::Snapshot) => (log.horizon(&viewed)?, None),
+            viewed => log.horizon_without_lock(&viewed)?,
+        };
+        horizon.end = step_end.unwrap_or(horizon.end);
+        let mut pass = Pass::new(desk, &mut self.tables, due);
+        (pass.is_step, pass.settled) = (step_end.is_some(), settled);
+        Ok((pass, horizon))
+    }
+
+    pub(super) fn pass(&mut self, desk: &Desk) -> Result<Left> {
+        let mut open = self.open.take().map_or_else(|| self.connect(desk), Ok)?;
+        let (heartbeat, is_needed) =
+            (self.saved.elapsed() >= HEARTBEAT, self.tables.iter().any(|table| table.need.is_some()));
+        if self.head.is_some() && !heartbeat && !is_needed && self.head == Some(open.log.head()?) {
+            self.open = Some(open);
+            return Ok(Left::Nothing);
         }
-        let due =
-            self.tables.iter().zip(&watched).map(|(table, watched)| table.snapshot_due(watched, time::now()).is_some());
-        let due = due.collect_vec();
-        let horizon =
-            log.horizon(&watched.iter().zip(&due).filter(|(_, due)| **due).map(|(watched, _)| watched).collect_vec())?;
-        let mut pass = Pass { desk, tables: &mut self.tables, faults: vec![None; watched.len()], due, stored: false };
-        let outcome =
-            pass.run((&mut *log, &watched), &horizon, (self.saved.elapsed() >= HEARTBEAT, &mut self.inspector));
-        let Pass { faults, stored, .. } = pass;
+        let watched = self.watch(desk, &mut open)?;
+        if watched.is_empty() {
+            return Ok(Left::Nothing);
+        }
+        let (mut pass, horizon) = self.prepare(desk, &mut *open.log, &watched)?;
+        let outcome = pass.run((&mut *open.log, &watched), &horizon, heartbeat);
+        let Pass { faults, stored, is_step, .. } = pass;
         let mut faults_in_order = faults.iter();
         self.each(desk, |_| faults_in_order.next().cloned().flatten().map_or(Ok(()), Err))?;
         let reached = outcome?;
@@ -131,28 +191,39 @@ impl<'a> Tail<'a> {
         }
         // A snapshot that failed has left the connection in a state that nobody knows.
         if faults.iter().all(Option::is_none) {
-            self.open = Some((log, watched.iter().map(|watched| watched.plan.clone()).collect()));
+            self.open =
+                Some(Open { plans: watched.iter().map(|watched| watched.plan.clone()).collect(), watched, ..open });
         }
-        let unserved = |table: &Tailed| table.position.as_ref().is_none_or(|position| position.cursor.doubt.is_some());
-        let again = !desk.options.dry_run
-            && !desk.is_stopping()
-            && self.tables.iter().any(|table| table.full || unserved(table));
-        self.head = Some(reached).filter(|reached| !again && *reached >= horizon.end);
-        Ok(again)
+        let is_unserved =
+            |table: &Tailed| table.full || table.position.is_none() || table.has_doubt() || table.need.is_some();
+        let left = match () {
+            _ if desk.options.dry_run || desk.is_stopping() => Left::Nothing,
+            _ if is_step && reached >= horizon.end => Left::Steps,
+            _ if is_step || self.tables.iter().any(is_unserved) => Left::Reading,
+            _ => Left::Nothing,
+        };
+        self.head = Some(reached).filter(|reached| left == Left::Nothing && *reached >= horizon.end);
+        Ok(left)
+    }
+
+    /// Stores the log up to its present end, and serves the snapshots and verifications that are called for.
+    pub(super) fn catch_up(&mut self, desk: &Desk) -> Result<()> {
+        let mut passes = 0;
+        while passes < MOST_PASSES && !self.tables.is_empty() {
+            let before = self.tables.len();
+            match self.pass(desk)? {
+                Left::Nothing => break,
+                Left::Reading => passes += usize::from(self.tables.len() == before),
+                Left::Steps => {}
+            }
+        }
+        Ok(())
     }
 }
 
 impl Feed for Tail<'_> {
     fn advance(&mut self, desk: &Desk) -> Result<()> {
-        let mut passes = 0;
-        while passes < MOST_PASSES && !self.tables.is_empty() {
-            let before = self.tables.len();
-            if !self.pass(desk)? {
-                break;
-            }
-            passes += usize::from(self.tables.len() == before);
-        }
-        Ok(())
+        self.catch_up(desk).and_then(|()| self.verify(desk))
     }
 
     fn tables(&self) -> Vec<&str> {

@@ -1,25 +1,35 @@
 //! One table that follows a database's log: its pending changes, its snapshots, and its position.
 
+use std::time::Instant;
+
+use super::Desk;
 use super::batch::{self, Series};
 use super::mark::{self, Mark};
+use super::verifying::Glance;
 use crate::compare::Observing;
 use crate::config::{Plan, Server, Settings};
 use crate::error::{Error, Result};
 use crate::extract::database::TableRead;
 use crate::extract::log::{Horizon, Journal, Log, Place, Watched};
 use crate::extract::statements::Logged;
+use crate::run::admission::Admission;
 use crate::run::audit;
+use crate::run::continuity::{Clocks, Continuity};
 use crate::run::ingest::{Ingest, Target};
 use crate::run::session::{Attempt, Session};
-use crate::time::{TICK, Time};
+use crate::run::verify::{Need, Progress};
+use crate::time::TICK;
 use crate::warehouse::Warehouse;
 use crate::warehouse::ledger::{self, Kind};
 use crate::warehouse::position::Position;
 
+/// While following, a table that keeps calling for snapshots rests so many times as long as the last one took.
+const REST_FACTOR: u32 = 10;
+
 pub(super) struct Tailed<'a> {
     pub(super) name: &'a str,
     pub(super) settings: &'a Settings,
-    server: &'a Server,
+    pub(super) server: &'a Server,
     /// Nothing of it is stored.
     pub(super) is_new: bool,
     /// As the warehouse has it.
@@ -29,19 +39,31 @@ pub(super) struct Tailed<'a> {
     pub(super) journal: Journal,
     /// Those that made the journal's changes.
     pub(super) statements: Vec<Logged>,
-    series: Option<Series>,
+    pub(super) series: Option<Series>,
     /// `--full` has yet to be served.
     pub(super) full: bool,
     /// For the next snapshot's report.
     pub(super) warnings: Vec<String>,
-    pub(super) reported: bool,
+    /// The last run that this command has reported.
+    pub(super) last_run: Option<i64>,
+    pub(super) admission: Admission,
+    /// As the source is now.
+    pub(super) continuity: Continuity,
+    pub(super) json_texts: Vec<String>,
+    /// The verification that the next view is to serve.
+    pub(super) need: Option<Need>,
+    /// It needs no routine verification in this round.
+    pub(super) is_compared: bool,
+    pub(super) glance: Option<Glance>,
+    /// Until then, a follower takes no snapshot for a doubt.
+    pub(super) rests_until: Instant,
 }
 
 /// What a transaction has done for a table, which holds once that is committed.
 pub(super) struct Stored {
     pub(super) attempt: Option<Attempt>,
-    position: Position<Mark>,
-    series: Option<Series>,
+    pub(super) position: Position<Mark>,
+    pub(super) series: Option<Series>,
 }
 
 impl<'a> Tailed<'a> {
@@ -59,7 +81,14 @@ impl<'a> Tailed<'a> {
             series,
             full,
             warnings,
-            reported: false,
+            last_run: None,
+            admission: Admission::default(),
+            continuity: Continuity::default(),
+            json_texts: vec![],
+            need: None,
+            is_compared: false,
+            glance: None,
+            rests_until: Instant::now(),
         }
     }
 
@@ -82,19 +111,31 @@ impl<'a> Tailed<'a> {
     }
 
     /// Why the table must be read whole: empty if that needs no warning.
-    pub(super) fn snapshot_due(&self, watched: &Watched, now: Time) -> Option<String> {
+    pub(super) fn snapshot_due(&self, watched: &Watched) -> Option<String> {
         let Some(Position { cursor: mark, .. }) = self.position.as_ref().filter(|_| !self.full) else {
             return Some(String::new());
         };
         let redefined = (mark.definition != mark::definition(watched)).then(|| "it was altered or rewritten".into());
-        let overdue = watched.plan.full_every.is_some_and(|every| now - mark.snapshot_at >= every);
-        mark.doubt.clone().or(redefined).or(overdue.then(String::new))
+        mark.doubt.clone().or(redefined)
     }
 
-    fn start(&self, session: &Session, kind: Kind) -> Result<(Target, Attempt)> {
+    pub(super) fn has_doubt(&self) -> bool {
+        self.position.as_ref().is_some_and(|position| position.cursor.doubt.is_some())
+    }
+
+    /// After a snapshot that began at `started`.
+    pub(super) fn was_read_whole(&mut self, started: Instant) {
+        (self.full, self.warnings, self.need, self.glance) = Default::default();
+        (self.is_compared, self.rests_until) = (true, Instant::now() + started.elapsed() * REST_FACTOR);
+    }
+
+    pub(super) fn start(&self, session: &Session, kind: Kind) -> Result<(Target, Attempt)> {
         let mut attempt = Attempt::new(self.name, self.settings.name_in_source(self.name), kind);
         attempt.report.run = ledger::next_run(session.warehouse)?;
-        Ok((Target::resolve(session.warehouse, self.name, self.settings, true)?, attempt))
+        attempt.report.source = Some(self.server.label());
+        let mut target = Target::resolve(session.warehouse, self.name, self.settings, true)?;
+        target.plan.json_texts.clone_from(&self.json_texts);
+        Ok((target, attempt))
     }
 
     /// While the warehouse was free, another process may have undone a run or made one.
@@ -114,6 +155,7 @@ impl<'a> Tailed<'a> {
         }
         let (mut target, mut attempt) = self.start(session, Kind::Log)?;
         let series = batch::store(session, &mut target, &self.journal, self.series.as_ref(), &mut attempt)?;
+        self.admission.save(session.warehouse, &attempt.report.table, attempt.report.run)?;
         audit::keep(session.warehouse, self.server, attempt.report.run, &self.statements)?;
         Ok(Some(Stored { attempt: Some(attempt), position, series }))
     }
@@ -129,15 +171,16 @@ impl<'a> Tailed<'a> {
         let newest = target.stored.as_ref().and_then(|table| table.newest);
         let known = newest.max(self.position.as_ref().map(|position| position.last_load));
         let at = known.map_or(horizon.clock, |known| horizon.clock.max(known + TICK));
-        let mut read = TableRead::in_view(log.database(), std::slice::from_ref(&watched.table), &target.plan)?;
+        attempt.source_change.clone_from(&self.admission.change);
+        let mut read = TableRead::in_view(log.database(), &watched.table, &target.plan)?;
         let unknown = crate::run::poll::unknown_types(&read, &target);
         Ingest { session, target: &target, observing: Observing::Snapshot(at), elsewhere: &[] }
             .run(&mut read, &mut attempt)?;
-        let why = self
-            .snapshot_due(watched, at)
-            .filter(|why| !why.is_empty())
-            .map(|why| format!("{why}, so it was read whole"));
-        let warnings = self.warnings.iter().chain(&watched.warnings).cloned().chain(why).chain(unknown);
+        let why =
+            self.snapshot_due(watched).filter(|why| !why.is_empty()).map(|why| format!("{why}, so it was read whole"));
+        let blind_spot = watched.blind_spot.iter().map(|why| format!("{why}, so each run compares every row"));
+        let warnings = self.warnings.iter().cloned().chain(blind_spot).chain(why).chain(unknown);
+        self.admission.save(session.warehouse, &attempt.report.table, attempt.report.run)?;
         attempt.report.warnings.extend(warnings.chain(read.remarks()));
         let cursor = Mark {
             log: log.name().into(),
@@ -147,6 +190,8 @@ impl<'a> Tailed<'a> {
             definition: mark::definition(watched),
             snapshot_at: at,
             doubt: None,
+            continuity: Some(self.continuity.clone()),
+            verification: Progress::complete(Clocks::at(horizon.clock)),
         };
         let position =
             Position { last_load: at, current_load: at, held_by: None, origin: mark::origin(self.settings), cursor };
@@ -154,8 +199,15 @@ impl<'a> Tailed<'a> {
         Ok(Stored { attempt: Some(attempt), position, series: None })
     }
 
-    pub(super) fn committed(&mut self, Stored { position, series, .. }: Stored) {
-        (self.saved, self.position, self.series) = (Some(position.clone()), Some(position), series);
-        (self.journal, self.statements, self.is_new) = Default::default();
+    /// Reports a transaction that has ended, and goes on from it unless it was a dry run.
+    pub(super) fn conclude(&mut self, desk: &Desk, Stored { attempt, position, series }: Stored) {
+        if let Some(Attempt { report, .. }) = attempt {
+            (self.last_run, self.admission) = (Some(report.run), Admission::default());
+            desk.finish(report);
+        }
+        if !desk.options.dry_run {
+            (self.saved, self.position, self.series) = (Some(position.clone()), Some(position), series);
+            (self.journal, self.statements, self.is_new) = Default::default();
+        }
     }
 }

@@ -144,7 +144,8 @@ impl<'a> Topic<'a> {
         let (mut reports, topic) = (vec![], self.topic());
         if !(quietly && events.is_empty()) {
             let series = self.series.take();
-            reports = session.each(
+            let source = self.broker.label();
+            reports = Session { source: Some(&source), ..*session }.each(
                 &[()],
                 |()| Attempt::new(self.name, topic, Kind::Log),
                 |(), attempt| {

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::extract::database::watermark::{Activity, SECOND_LOOK};
 use crate::extract::database::{Database, TextRow};
 
-const HIDDEN: &str = "this user cannot see open transactions, so only overlap protects against late commits. \
+const HIDDEN: &str = "this user cannot see open transactions, so each run looks at every row for late commits. \
                       Let it with: GRANT PROCESS ON *.* TO <user>";
 const LOOKS: u32 = 8;
 
@@ -27,7 +27,7 @@ pub(super) fn look(database: &mut dyn Database) -> Result<Activity> {
         .map(|start| (start, format!("a running statement of connection {} ({})", running.text(1), running.text(2))));
     for look in 0..LOOKS {
         let Some(transactions) = transactions(database)? else {
-            return Ok(Activity { hidden: Some(HIDDEN.into()), ..activity });
+            return Ok(activity.unseen(HIDDEN));
         };
         if transactions.iter().any(|row| row.is_true(2)) {
             let writers = transactions.iter().filter(|row| row.is_true(3));

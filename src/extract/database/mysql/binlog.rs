@@ -7,13 +7,15 @@ use itertools::Itertools;
 use mysql_async::Opts;
 
 use super::annotations::Annotations;
-use super::{MySql, replica};
+use super::cascades::Parent;
+use super::definition::{self, Cascade};
+use super::{MySql, incarnation, replica};
 use crate::config::{Plan, Server};
 use crate::error::{Error, Result};
 use crate::extract::binlog::{Decoder, Prepared, Wanted, file_number};
 use crate::extract::database::catalogue::{self, Listed};
-use crate::extract::database::{Database, TextRow};
-use crate::extract::log::{Change, Horizon, Log, Place, Taker, Watched, lost};
+use crate::extract::database::{Database, LOCK_WAIT_SECONDS, Relation, TextRow};
+use crate::extract::log::{Change, Horizon, Log, Place, SETTLING, Taker, Watched, lost};
 use crate::time::Time;
 use crate::warehouse::Access;
 
@@ -24,8 +26,8 @@ const SETTINGS: [(&str, &str); 4] = [
     ("binlog_row_metadata", "FULL"),
     ("binlog_row_value_options", ""),
 ];
-/// Writers queue behind a lock that waits, so it does not wait long.
-const LOCK_WAIT_SECONDS: u32 = 3;
+/// Where a binlog file's first event is.
+const FIRST_EVENT: u64 = 4;
 
 pub(in crate::extract::database) struct Binlog {
     viewer: MySql,
@@ -38,16 +40,35 @@ pub(in crate::extract::database) struct Binlog {
     name: String,
     prepared: Prepared,
     audit: bool,
+    /// The changes that it applies as a replica go into its own binlog.
+    logs_replayed: bool,
+    /// By schema and name, what `watch` has found of each table.
+    reach: HashMap<(String, String), Reach>,
+}
+
+/// What can change a table beside its own row events, and what of them this user may see.
+#[derive(Default)]
+struct Reach {
+    cascades: Vec<Cascade>,
+    /// The schemas in which a statement that does not name it may write it, by a view, a trigger or a function.
+    schemas: Vec<String>,
+    hides_columns: bool,
 }
 
 impl Binlog {
     pub(in crate::extract::database) fn connect(url: &str, server: &Server) -> Result<Self> {
         let mut viewer = MySql::connect(url, server, Access::Read)?;
         let variables = viewer.texts(
-            "SHOW GLOBAL VARIABLES WHERE variable_name LIKE 'binlog\\_%' OR variable_name IN ('log_bin', 'version', 'server_id', 'server_uuid')",
+            "SHOW GLOBAL VARIABLES WHERE variable_name LIKE 'binlog\\_%' OR variable_name IN ('log_bin', 'version', 'server_id', 'server_uuid', 'log_slave_updates', 'log_replica_updates')",
         )?;
         let variables: HashMap<_, _> = variables.iter().map(|row| (row.text(0), row.text(1))).collect();
         check_settings(&variables)?;
+        let logs_replayed =
+            ["log_slave_updates", "log_replica_updates"].iter().any(|name| variables.get(name) == Some(&"ON"));
+        if !logs_replayed && incarnation::replicates(&mut viewer)? {
+            return Err(Error::failed("the server is a replica, and keeps what it replays out of its binlog")
+                .with_hint("put log_slave_updates under [mysqld] in its config and restart it, or point the url at the primary"));
+        }
         let version = variables.get("version").copied().unwrap_or_default();
         let (mariadb, mut numbers) =
             (version.contains("MariaDB"), version.split('.').map(|part| part.parse().unwrap_or(0)));
@@ -63,6 +84,8 @@ impl Binlog {
             name: String::new(),
             prepared: Prepared::default(),
             audit: server.audit,
+            logs_replayed,
+            reach: HashMap::new(),
         };
         binlog.stem = binlog.status()?.text(0).rsplit_once('.').unwrap_or_default().0.into();
         let id = variables.get("server_uuid").or(variables.get("server_id")).unwrap_or(&"");
@@ -155,7 +178,8 @@ impl Log for Binlog {
         place(status.text(0), status.text(1))
     }
 
-    /// The statements that redefine a table are in the binlog, so `definition` has nothing to add.
+    /// The statements that redefine a table are in the binlog. So `definition` has only what is not: the columns that
+    /// this user may read, and how far a replica has replayed that does not log it.
     fn watch(&mut self, table: &Listed, plan: &Plan) -> Result<Watched> {
         let status = self.status()?;
         let lists = |at| status.text(at).split(',').any(|schema| schema == table.schema);
@@ -174,19 +198,26 @@ impl Log for Binlog {
             )
             .with_hint("use snapshot or timestamp capture"));
         }
-        let (plan, mut warnings) = catalogue::keyed(database, table, plan)?;
-        let cascades = database.texts(&format!(
-            "SELECT constraint_name FROM information_schema.referential_constraints
-             WHERE constraint_schema = {schema} AND table_name = {name}
-               AND (delete_rule IN ('CASCADE', 'SET NULL') OR update_rule IN ('CASCADE', 'SET NULL'))"
+        let (mut plan, unenforced) = catalogue::keyed(database, table, plan)?;
+        let (from, columns) = database.describe(Relation::Table(table), &plan)?;
+        plan.json_texts = database.dialect().json_texts(database, table, &columns)?;
+        let cascades = definition::cascades_into(database, &table.schema, &table.name)?;
+        let unseen = "this user cannot see its or its parents' foreign keys, whose cascades are not in the binlog";
+        let blind_spot = unenforced.or(cascades.is_none().then(|| unseen.into()));
+        let views = database.texts(&format!(
+            "SELECT DISTINCT table_schema FROM information_schema.views
+             WHERE table_schema NOT IN ('mysql', 'sys') AND (view_definition = '' OR INSTR(view_definition, {schema}))"
         ))?;
-        warnings.extend(cascades.first().filter(|_| plan.full_every.is_none()).map(|row| {
-            format!(
-                "the binlog does not show the rows that the foreign key {} changes; set full_every to catch them",
-                row.text(0)
-            )
-        }));
-        Ok(Watched { table: table.clone(), plan, id: 0, definition: String::new(), warnings, first: None })
+        let schemas = views.iter().map(|row| row.text(0).into()).chain([table.schema.clone()]).collect();
+        let hides_columns =
+            database.one_if_allowed(&format!("SELECT count(*) FROM (SELECT * FROM {from} LIMIT 0) none"))?.0.is_empty();
+        let mut definition = columns.iter().filter(|_| hides_columns).map(|column| &column.source.name).join(",");
+        if !self.logs_replayed {
+            definition += self.database().one_if_allowed("SELECT @@gtid_slave_pos")?.text(0);
+        }
+        let reach = Reach { cascades: cascades.unwrap_or_default(), schemas, hides_columns };
+        self.reach.insert((table.schema.clone(), table.name.clone()), reach);
+        Ok(Watched { definition, blind_spot, ..Watched::new(table, plan) })
     }
 
     fn gap(&mut self, place: Place, reached: Time) -> Result<Option<Error>> {
@@ -198,7 +229,7 @@ impl Log for Binlog {
             ))));
         }
         let made = self.viewer.link.wait_with(replica::fault, async {
-            let mut events = replica::dump(self.replica.clone(), &file, 4).await?;
+            let mut events = replica::dump(self.replica.clone(), &file, FIRST_EVENT).await?;
             // The first names the file, and the second is the file's own first.
             events.try_next().await?;
             Ok(events.try_next().await?.map_or(0, |event| event.header().timestamp()))
@@ -212,22 +243,52 @@ impl Log for Binlog {
         Ok(Horizon { clock: self.database().clock()?, end, kept_from: None, visible: None })
     }
 
+    /// MariaDB's view knows its own place.
+    fn horizon_without_lock(&mut self, viewed: &[&Watched]) -> Result<(Horizon, Option<Place>)> {
+        if self.locker.is_none() {
+            return Ok((self.horizon(viewed)?, None));
+        }
+        let settled = self.head()?;
+        std::thread::sleep(SETTLING);
+        self.viewer.begin()?;
+        Ok((self.horizon(&[])?, Some(settled)))
+    }
+
     fn read(&mut self, (from, horizon): (Place, &Horizon), tables: &[Watched], take: &mut Taker) -> Result<Place> {
         let Place::Binlog(number, offset) = from else { return Ok(from) };
-        let mut wanted = Vec::new();
-        for Watched { table, plan, .. } in tables {
-            let columns = self.viewer.describe(super::Relation::Table(table), plan)?.1;
-            let declared = columns.into_iter().map(|column| (column.source.name, column.declared)).collect();
-            wanted.push(Wanted { schema: Some(&table.schema), name: &table.name, plan, declared });
+        let (mut wanted, mut parents, unknown) = (Vec::new(), Vec::new(), Reach::default());
+        for (index, Watched { table, plan, .. }) in tables.iter().enumerate() {
+            let columns = self.viewer.describe(Relation::Table(table), plan)?.1;
+            let reach = self.reach.get(&(table.schema.clone(), table.name.clone())).unwrap_or(&unknown);
+            wanted.push(Wanted {
+                declared: columns.into_iter().map(|column| (column.source.name, column.declared)).collect(),
+                only_declared: reach.hides_columns,
+                written_from: &reach.schemas,
+                can_be_read_whole: true,
+                ..Wanted::new(Some(&table.schema), &table.name, plan)
+            });
+            for cascade in &reach.cascades {
+                parents.push(Parent::new(index, cascade)?);
+            }
         }
+        wanted.extend(parents.iter().map(Parent::wanted));
         let (MySql { link, connection, .. }, file) = (&mut self.viewer, format!("{}.{number:06}", self.stem));
         let mut annotations = Annotations::default();
-        let mut events = link.wait_with(replica::fault, replica::dump(self.replica.clone(), &file, offset))?;
-        let mut decoder = Decoder::new(&wanted, (number, offset), &mut self.prepared);
+        // A request has 32 bits for the offset, and one large transaction can take a file past that.
+        let first = if u32::try_from(offset).is_ok() { offset } else { FIRST_EVENT };
+        let mut events = link.wait_with(replica::fault, replica::dump(self.replica.clone(), &file, first))?;
+        let mut decoder = Decoder::new(&wanted, (number, first), &mut self.prepared).skipping_to(from);
         while decoder.settled() < horizon.end {
             let ended = || Error::failed(format!("the server's binlog stream ended before {}", horizon.end)).passing();
             let event = link.wait_with(replica::fault, events.try_next())?.ok_or_else(ended)?;
             let Some(mut commit) = decoder.decode(&event)? else { continue };
+            if !parents.is_empty() {
+                let own = |(index, change): (usize, Change)| match index.checked_sub(tables.len()) {
+                    None => Some((index, change)),
+                    Some(parent) => parents[parent].doubt(&change),
+                };
+                commit.changes = commit.changes.into_iter().filter_map(own).collect();
+            }
             for (_, change) in commit.changes.iter_mut().filter(|_| self.audit) {
                 if let Change::Statement(place, text @ None) = change {
                     *text = annotations.at(*place, &self.stem, (link, connection))?.map(Into::into);

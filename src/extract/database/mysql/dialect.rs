@@ -1,14 +1,14 @@
 //! The SQL of MySQL and MariaDB.
 
 use chrono::TimeDelta;
-use chrono_tz::Tz;
 use itertools::Itertools;
 
-use super::{activity, is_stamped};
-use crate::config::Server;
+use super::{activity, add_shown, definition, incarnation};
+use crate::config::{Capture, Server};
 use crate::error::Result;
 use crate::extract::database::catalogue::Listed;
-use crate::extract::database::dialect::{Dialect, Triggers, View};
+use crate::extract::database::dialect::{Dialect, Triggers, View, Zone};
+use crate::extract::database::identity::{Incarnation, Storage};
 use crate::extract::database::watermark::Activity;
 use crate::extract::database::{Database, DbColumn, Types, window, zone_at};
 use crate::time::Time;
@@ -62,7 +62,31 @@ impl Dialect for MySqlSql {
     }
 
     fn view(&self) -> View {
-        View { by_client: false, statements: &["START TRANSACTION WITH CONSISTENT SNAPSHOT"] }
+        View { by_client: false, statements: &["START TRANSACTION WITH CONSISTENT SNAPSHOT"], writing: &["BEGIN"] }
+    }
+
+    fn incarnation(&self, database: &mut dyn Database) -> Result<Incarnation> {
+        incarnation::look(database)
+    }
+
+    fn storage(&self, database: &mut dyn Database, table: Option<&Listed>, _: &str) -> Result<Storage> {
+        table.map_or(Ok(Storage::default()), |table| incarnation::storage(database, table))
+    }
+
+    /// The binlog's reader follows cascades itself, so this is for triggers.
+    fn blind_spot(&self, database: &mut dyn Database, table: &Listed, _: Capture) -> Result<Option<String>> {
+        Ok(match definition::cascades(database, &table.schema, &table.name)?.as_deref() {
+            None => Some("this user cannot see its foreign keys, whose cascades fire no trigger".into()),
+            Some([cascade, ..]) => Some(format!("the cascades of the foreign key {} fire no trigger", cascade.name)),
+            Some([]) => None,
+        })
+    }
+
+    fn json_texts(&self, database: &mut dyn Database, table: &Listed, columns: &[DbColumn]) -> Result<Vec<String>> {
+        match columns.iter().any(|column| column.declared.contains("text")) {
+            true => definition::json_texts(database, &table.schema, &table.name),
+            false => Ok(vec![]),
+        }
     }
 
     fn clock(&self, database: &mut dyn Database) -> Result<Time> {
@@ -73,13 +97,15 @@ impl Dialect for MySqlSql {
         activity::look(database)
     }
 
-    /// The system's zone has only an abbreviation, so its present offset stands for it.
-    fn zone(&self, database: &mut dyn Database) -> Result<Option<Tz>> {
+    /// The system's zone has only an abbreviation.
+    fn zone(&self, database: &mut dyn Database) -> Result<Zone> {
         let zone = database.one(
             "SELECT @@global.time_zone, TIMESTAMPDIFF(MINUTE, UTC_TIMESTAMP(), CONVERT_TZ(UTC_TIMESTAMP(), '+00:00', @@global.time_zone))",
         )?;
-        let by_offset = || zone_at(TimeDelta::minutes(zone.text(1).parse().ok()?));
-        Ok(zone.text(0).parse().ok().or_else(by_offset))
+        let offset = TimeDelta::minutes(zone.text(1).parse().unwrap_or_default());
+        let is_fixed_hours = zone.text(0).ends_with(":00");
+        let name = if is_fixed_hours { format!("Etc/GMT{:+}", -offset.num_hours()) } else { zone.text(0).into() };
+        Ok(name.parse().map_or_else(|_| zone_at(offset), Zone::Named))
     }
 
     fn tables_sql(&self) -> Option<&'static str> {
@@ -89,12 +115,14 @@ impl Dialect for MySqlSql {
 
     fn keys_sql(&self, table: &Listed) -> Option<String> {
         let (schema, name) = (self.literal(&table.schema), self.literal(&table.name));
+        let parts = format!(
+            "information_schema.statistics WHERE table_schema = {schema} AND table_name = {name} AND non_unique = 0"
+        );
         Some(format!(
             "SELECT index_name, column_name, index_name = 'PRIMARY'
-             FROM (SELECT index_name, column_name, seq_in_index, COUNT(*) OVER (PARTITION BY index_name) AS width,
-                          MAX(nullable = 'YES' OR column_name IS NULL) OVER (PARTITION BY index_name) AS unfit
-                   FROM information_schema.statistics
-                   WHERE table_schema = {schema} AND table_name = {name} AND non_unique = 0) parts
+             FROM (SELECT index_name, column_name, seq_in_index FROM {parts}) parts
+             JOIN (SELECT index_name AS name, COUNT(*) AS width, MAX(nullable = 'YES' OR column_name IS NULL) AS unfit
+                   FROM {parts} GROUP BY index_name) whole ON name = index_name
              WHERE NOT unfit ORDER BY index_name <> 'PRIMARY', width, index_name, seq_in_index"
         ))
     }
@@ -106,7 +134,7 @@ impl Dialect for MySqlSql {
         columns: &mut [DbColumn],
     ) -> Result<()> {
         let shown =
-            table.map(|_| database.texts(&format!("SHOW COLUMNS FROM {from}"))).transpose()?.unwrap_or_default();
+            table.map(|_| database.texts(&format!("SHOW FULL COLUMNS FROM {from}"))).transpose()?.unwrap_or_default();
         for column in columns {
             // Of a query's column only the driver's word is known, and it has one for both kinds of timestamp.
             let row = shown.iter().find(|row| row.text(0) == column.source.name);
@@ -118,16 +146,15 @@ impl Dialect for MySqlSql {
                 column.read += " + 0";
             }
             match row {
-                Some(row) => column.stamped_on_update = is_stamped(row),
+                Some(row) => add_shown(column, row),
                 None => column.declared.clear(),
             }
         }
         Ok(())
     }
 
-    fn stamped_since(&self, column: &DbColumn, since: Time, zones: &[Tz], unstamped: bool) -> String {
-        let (stamp, recent) =
-            (self.ident(&column.source.name), window::stamped_since(self, column, since, zones, unstamped));
+    fn stamped_since(&self, column: &DbColumn, since: Time, unstamped: bool) -> String {
+        let (stamp, recent) = (self.ident(&column.source.name), window::stamped_since(self, column, since, unstamped));
         // A zero date is no time.
         match column.source.column_type {
             TimestampTz if unstamped => format!("({recent} OR {stamp} < '1970-01-01 00:00:01')"),
@@ -142,6 +169,33 @@ impl Dialect for MySqlSql {
             format!("IFNULL(SHA2(CAST({}{widened} AS BINARY), 224), '')", column.read)
         };
         Some(format!("SHA2(CONCAT_WS(',', {}), 224)", columns.iter().map(part).join(", ")))
+    }
+
+    /// An enum sorts by its number, and compares by its text.
+    fn bound_of(&self, column: &DbColumn) -> Option<String> {
+        let name = self.ident(&column.source.name);
+        match column.source.column_type {
+            _ if ["enum", "set", "bit"].iter().any(|kind| column.declared.starts_with(kind)) => None,
+            Blob => Some(format!("HEX({name})")),
+            Float | Double | Json => None,
+            _ => Some(format!("CAST({name} AS CHAR)")),
+        }
+    }
+
+    fn bound_literal(&self, column: &DbColumn, text: &str) -> String {
+        match column.source.column_type {
+            Blob => format!("UNHEX({})", self.literal(text)),
+            _ => self.value_literal(column, text),
+        }
+    }
+
+    fn one_row_after(&self, rows: u64) -> String {
+        format!("LIMIT 1 OFFSET {rows}")
+    }
+
+    /// A server that is too old to skip takes the words for comments, and waits.
+    fn lock_clause(&self) -> &'static str {
+        "FOR UPDATE /*!80001 SKIP LOCKED */ /*M!100600 SKIP LOCKED */"
     }
 
     fn triggers(&self) -> Option<&'static dyn Triggers> {

@@ -3,7 +3,10 @@
 mod activity;
 mod annotations;
 pub(super) mod binlog;
+mod cascades;
+mod definition;
 mod dialect;
+mod incarnation;
 mod replica;
 pub(super) mod rows;
 mod triggers;
@@ -76,27 +79,25 @@ impl Database for MySql {
     }
 
     fn describe(&mut self, relation: Relation, plan: &Plan) -> Result<(String, Vec<DbColumn>)> {
-        let (from, declared): (_, Vec<_>) = match relation {
+        match relation {
             Relation::Table(table) => {
                 let from = self.qualified(&table.schema, &table.name);
-                let shown = self.texts(&format!("SHOW COLUMNS FROM {from}"))?;
-                (
-                    from,
-                    shown.iter().map(|row| (row.text(0).to_owned(), row.text(1).to_owned(), is_stamped(row))).collect(),
-                )
+                let shown = self.texts(&format!("SHOW FULL COLUMNS FROM {from}"))?;
+                let column = |row: &TextRow| {
+                    let mut column = types::column(row.text(0), &self.ident(row.text(0)), row.text(1), plan);
+                    add_shown(&mut column, row);
+                    column
+                };
+                Ok((from, shown.iter().map(column).collect()))
             }
             Relation::Query(query) => {
                 let from = format!("{} AS query", enclosed(query));
-                let columns =
-                    self.query_types(&from)?.into_iter().map(|(name, declared)| (name, declared, false)).collect();
-                (from, columns)
+                let declared = self.query_types(&from)?;
+                let column =
+                    |(name, declared): &(String, String)| types::column(name, &self.ident(name), declared, plan);
+                Ok((from, declared.iter().map(column).collect()))
             }
-        };
-        let column = |(name, declared, stamped_on_update): (String, String, bool)| DbColumn {
-            stamped_on_update,
-            ..types::column(&name, &self.ident(&name), &declared, plan)
-        };
-        Ok((from, declared.into_iter().map(column).collect()))
+        }
     }
 
     fn select(&mut self, mut select: Select) -> Result<Parts<'_>> {
@@ -133,7 +134,8 @@ impl Database for MySql {
     }
 }
 
-/// Whether a row of SHOW COLUMNS is of a column that every update stamps.
-fn is_stamped(shown: &TextRow) -> bool {
-    shown.text(5).to_lowercase().contains("on update")
+/// Adds what a row of SHOW FULL COLUMNS tells beside the column's type.
+fn add_shown(column: &mut DbColumn, shown: &TextRow) {
+    column.collation = shown.text(2).into();
+    column.stamped_on_update = shown.text(6).to_lowercase().contains("on update");
 }

@@ -24,8 +24,10 @@ const TYPES: &[(&str, ColumnType, &str)] = &[
     ("date", Date, AS_IT_IS),
     ("datetime", Timestamp, AS_IT_IS),
     ("timestamp", TimestampTz, AS_IT_IS),
-    // A TIME can be negative, or over 24 hours. Here, a decimal has more than 38 digits.
-    ("time decimal inet4 inet6 null", Text, AS_TEXT),
+    // Here, a decimal has more than 38 digits.
+    ("decimal", Numeric, "CAST({} + 0 AS CHAR)"),
+    // A TIME can be negative, or over 24 hours.
+    ("time inet4 inet6 null", Text, AS_TEXT),
     ("char varchar tinytext text mediumtext longtext enum set", Text, AS_IT_IS),
     ("json", Json, AS_IT_IS),
     ("uuid", Uuid, AS_TEXT),

@@ -37,6 +37,7 @@ pub(super) struct Odbc {
     vendor: OdbcDialect,
     dialect: &'static dyn Dialect,
     view_flaw: Option<&'static str>,
+    settings: String,
     /// What follows each table's name until the view ends.
     pub(super) as_of: String,
     /// The columns in which a date that does not exist was read as NULL.
@@ -68,8 +69,8 @@ impl Odbc {
             driver.execute("SET character_set_client = utf8mb4, character_set_connection = utf8mb4, character_set_results = utf8mb4")?;
             driver.read_narrow();
         }
-        let mut odbc =
-            Self { driver, vendor, dialect, view_flaw: None, as_of: String::new(), zero_dates: Mutex::default() };
+        let (settings, (as_of, zero_dates)) = (dialect.transaction_settings(server), Default::default());
+        let mut odbc = Self { driver, vendor, dialect, view_flaw: None, settings, as_of, zero_dates };
         odbc.view_flaw = dialect.prepare(&mut odbc, server, access)?;
         Ok(odbc)
     }
@@ -113,7 +114,11 @@ impl Database for Odbc {
         if view.by_client {
             self.driver.open_transaction()?;
         }
-        view.statements.iter().try_for_each(|statement| self.texts(statement).map(drop))
+        self.open_with(view.statements)
+    }
+
+    fn transaction_settings(&self) -> &str {
+        &self.settings
     }
 
     fn end(&mut self) -> Result<()> {
@@ -156,7 +161,7 @@ impl Database for Odbc {
         let column = |mut source: SourceColumn| {
             let (read, unknown) = (self.ident(&source.name), source.column_type == ColumnType::Unknown);
             source.column_type = if unknown { ColumnType::Text } else { source.column_type };
-            DbColumn { source, declared: String::new(), read, stamped_on_update: false, unknown }
+            DbColumn { unknown, source, ..DbColumn::new("", ColumnType::Unknown, "", read) }
         };
         let mut columns = reported.into_iter().map(column).collect_vec();
         self.dialect.retype(self, (table, &from), &mut columns)?;

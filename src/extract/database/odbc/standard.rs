@@ -3,15 +3,15 @@
 use chrono::NaiveDateTime;
 
 use crate::error::Result;
-use crate::extract::database::Database;
 use crate::extract::database::catalogue::Listed;
 use crate::extract::database::dialect::{Dialect, View};
 use crate::extract::database::watermark::Activity;
+use crate::extract::database::{Database, DbColumn};
 use crate::time::{self, Time};
 use crate::value::ColumnType;
 
-const BLIND: &str = "annals cannot see this database's clock or its open transactions, so only overlap protects against \
-                     late commits. Set overlap above its longest transaction";
+const BLIND: &str = "annals cannot see this database's clock or its open transactions, so each run looks at every row \
+                     for late commits";
 
 pub(super) struct Standard {
     pub(super) quote: &'static str,
@@ -27,7 +27,7 @@ impl Dialect for Standard {
     }
 
     fn view(&self) -> View {
-        View { by_client: true, statements: &[] }
+        View { by_client: true, statements: &[], writing: &[] }
     }
 
     fn clock(&self, _: &mut dyn Database) -> Result<Time> {
@@ -35,7 +35,7 @@ impl Dialect for Standard {
     }
 
     fn activity(&self, _: &mut dyn Database) -> Result<Activity> {
-        Ok(Activity { clock: time::now(), hidden: Some(BLIND.into()), ..Activity::default() })
+        Ok(Activity { clock: time::now(), ..Activity::default() }.unseen(BLIND))
     }
 
     fn tables_sql(&self) -> Option<&'static str> {
@@ -49,6 +49,11 @@ impl Dialect for Standard {
     /// The driver turns these into its database's own spelling.
     fn moment(&self, at: NaiveDateTime, column_type: ColumnType) -> String {
         if column_type == ColumnType::Date { format!("{{d '{}'}}", at.date()) } else { format!("{{ts '{at}'}}") }
+    }
+
+    /// Databases agree on no way to pass over rows.
+    fn bound_of(&self, _: &DbColumn) -> Option<String> {
+        None
     }
 
     fn has_row_values(&self) -> bool {

@@ -182,10 +182,10 @@ impl Log for LogMiner {
             ))
             .with_hint("list it under ignore, or use another capture mode"));
         }
-        let (plan, warnings) = catalogue::keyed(&mut self.miner, table, plan)?;
+        let (plan, blind_spot) = catalogue::keyed(&mut self.miner, table, plan)?;
         let definition =
             format!("{:?}", columns.iter().map(|column| (&column.source.name, &column.declared)).collect_vec());
-        Ok(Watched { table: table.clone(), plan, id: 0, definition, warnings, first: None })
+        Ok(Watched { definition, blind_spot, ..Watched::new(table, plan) })
     }
 
     fn gap(&mut self, place: Place, _reached: Time) -> Result<Option<Error>> {

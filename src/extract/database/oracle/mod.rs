@@ -4,12 +4,12 @@ pub(super) mod logminer;
 mod triggers;
 
 use chrono::{NaiveDateTime, TimeDelta};
-use chrono_tz::Tz;
 use itertools::Itertools;
 
 use super::catalogue::Listed;
-use super::dialect::{Dialect, Triggers, View};
+use super::dialect::{Dialect, Triggers, View, Zone};
 use super::history_log::Collector;
+use super::identity::{Identity, Incarnation};
 use super::watermark::Activity;
 use super::{Database, DbColumn, Types, zone_at};
 use crate::config::Server;
@@ -19,7 +19,7 @@ use crate::value::ColumnType::{self, *};
 use crate::warehouse::Access;
 
 const CLOCKS: &str = "SELECT TO_CHAR(SYS_EXTRACT_UTC(SYSTIMESTAMP)), TO_CHAR(SYSDATE) FROM dual";
-const HIDDEN: &str = "this user cannot see open transactions, so only overlap protects against late commits. \
+const HIDDEN: &str = "this user cannot see open transactions, so each run looks at every row for late commits. \
                       Let it with: GRANT SELECT ON GV_$TRANSACTION TO <user>, and the same on GV_$SESSION";
 /// TO_CHAR and LogMiner spell values by these.
 const SESSION: &str = "ALTER SESSION SET TIME_ZONE = '+00:00' NLS_CALENDAR = 'GREGORIAN' NLS_NUMERIC_CHARACTERS = '.,' \
@@ -55,7 +55,22 @@ impl Dialect for Oracle {
     }
 
     fn view(&self) -> View {
-        View { by_client: true, statements: &["SET TRANSACTION READ ONLY"] }
+        View { by_client: true, statements: &["SET TRANSACTION READ ONLY"], writing: &[] }
+    }
+
+    /// A restore to a point in time resets the redo log, which only a user with rights on V$DATABASE can see.
+    fn incarnation(&self, database: &mut dyn Database) -> Result<Incarnation> {
+        let names = database.one_if_allowed(
+            "SELECT SYS_CONTEXT('USERENV', 'DB_UNIQUE_NAME'), SYS_CONTEXT('USERENV', 'CON_NAME') FROM dual",
+        )?;
+        let reset = database.one_if_allowed("SELECT TO_CHAR(resetlogs_time) FROM v$database")?;
+        let [server, database] = [0, 1].map(|at| names.text(at).into());
+        let identity = Identity { server, database, ..Identity::default() };
+        Ok(Incarnation { identity, timeline: reset.text(0).into(), ..Incarnation::default() })
+    }
+
+    fn drop_table(&self, qualified: &str) -> String {
+        triggers::dropped("TABLE", qualified)
     }
 
     fn clock(&self, database: &mut dyn Database) -> Result<Time> {
@@ -69,7 +84,7 @@ impl Dialect for Oracle {
                        WHERE type = 'USER' AND status = 'ACTIVE' AND command IN (2, 6, 7, 47, 189) ORDER BY last_call_et";
         let open = "SELECT inst_id || '.' || xidusn || '.' || xidslot || '.' || xidsqn FROM gv$transaction";
         let (running, open) = match database.one(running).and_then(|running| Ok((running, database.texts(open)?))) {
-            Err(error) if is_denied(&error) => return Ok(Activity { hidden: Some(HIDDEN.into()), ..activity }),
+            Err(error) if is_denied(&error) => return Ok(activity.unseen(HIDDEN)),
             seen => seen?,
         };
         // The server counts them in steps of three.
@@ -81,7 +96,7 @@ impl Dialect for Oracle {
         Ok(activity)
     }
 
-    fn zone(&self, database: &mut dyn Database) -> Result<Option<Tz>> {
+    fn zone(&self, database: &mut dyn Database) -> Result<Zone> {
         database.offset_by(CLOCKS).map(zone_at)
     }
 

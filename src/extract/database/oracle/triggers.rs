@@ -6,6 +6,14 @@ use super::Oracle;
 use crate::extract::database::change_log::ChangeLog;
 use crate::extract::database::dialect::{Dialect, Triggers};
 
+/// Drops an object if it exists. The codes are those for a trigger, a table and a sequence that does not.
+pub(super) fn dropped(kind: &str, name: &str) -> String {
+    format!(
+        "BEGIN\n  EXECUTE IMMEDIATE {};\nEXCEPTION WHEN OTHERS THEN IF SQLCODE NOT IN (-4080, -942, -2289) THEN RAISE; END IF;\nEND;",
+        Oracle.literal(&format!("DROP {kind} {name}"))
+    )
+}
+
 impl Triggers for Oracle {
     /// Both parts are of one instant, since SYSTIMESTAMP stands still during a statement.
     fn now_micros(&self) -> &'static str {
@@ -53,7 +61,6 @@ impl Triggers for Oracle {
         ]
     }
 
-    /// The codes are those for a trigger, a table and a sequence that does not exist.
     fn removal(&self, log: &ChangeLog) -> Vec<String> {
         let objects = [
             ("TRIGGER", log.sibling("rows")),
@@ -61,13 +68,7 @@ impl Triggers for Oracle {
             ("TABLE", log.log.clone()),
             ("SEQUENCE", log.sibling("ids")),
         ];
-        let dropped = |(kind, name)| {
-            format!(
-                "BEGIN\n  EXECUTE IMMEDIATE {};\nEXCEPTION WHEN OTHERS THEN IF SQLCODE NOT IN (-4080, -942, -2289) THEN RAISE; END IF;\nEND;",
-                self.literal(&format!("DROP {kind} {name}"))
-            )
-        };
-        objects.map(dropped).into()
+        objects.map(|(kind, name)| dropped(kind, &name)).into()
     }
 
     fn is_fed_sql(&self, log: &ChangeLog) -> String {

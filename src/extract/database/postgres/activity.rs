@@ -8,13 +8,12 @@ use crate::extract::database::watermark::Activity;
 
 const HIDDEN: &str = "this user cannot see when other roles' transactions began, so windows are wider than they need be. \
                       Let it with: GRANT pg_read_all_stats TO <user>, and keep track_activities on";
-const STANDBY: &str = "a standby cannot see its primary's open transactions, so only overlap protects against late commits. \
-                       Read the primary, or set overlap above its longest transaction";
 
 pub(super) fn look(database: &mut dyn Database) -> Result<Activity> {
     let micros = |time: &str| format!("(extract(epoch FROM {time}) * 1000000)::int8");
     let server = database.one(&format!(
-        "SELECT {}, {}, pg_is_in_recovery(), {}",
+        "SELECT {}, {}, pg_is_in_recovery(), {},
+                EXISTS (SELECT FROM pg_subscription_rel), EXISTS (SELECT FROM pg_sequence WHERE seqcache > 1)",
         PostgresSql.now_micros(),
         micros("pg_postmaster_start_time()"),
         micros("pg_last_xact_replay_timestamp()")
@@ -22,6 +21,9 @@ pub(super) fn look(database: &mut dyn Database) -> Result<Activity> {
     let mut activity = Activity {
         clock: server.time(0).unwrap_or_default(),
         server_start: server.time(1).unwrap_or_default(),
+        late_stamps: (server.is_true(2) || server.is_true(4))
+            .then_some("a replica cannot see its primary's open transactions"),
+        late_numbers: server.is_true(5).then_some("a sequence with CACHE hands out its numbers out of order"),
         ..Activity::default()
     };
     // Anyone can see the lock that a transaction holds on its own virtual id, even where its start is hidden.
@@ -46,7 +48,6 @@ pub(super) fn look(database: &mut dyn Database) -> Result<Activity> {
         .texts("SELECT gid FROM pg_prepared_xacts WHERE database = current_database() ORDER BY prepared LIMIT 1")?;
     activity.frozen = prepared.first().map(|row| format!("the prepared transaction {}", row.text(0)));
     if server.is_true(2) {
-        activity.hidden = Some(STANDBY.into());
         activity.oldest =
             Some((server.time(3).unwrap_or_default(), "the last commit that this standby has replayed".into()));
     }

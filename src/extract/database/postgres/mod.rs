@@ -1,9 +1,16 @@
 //! Postgres, read by binary COPY.
+//!
+//! A pooler may hand the connection to the application between any two transactions. So nothing outlasts one: every
+//! setting is local, and no statement has a name.
 
 mod activity;
 mod copy;
 mod dialect;
+mod guard;
+mod incarnation;
+mod peek;
 mod pgoutput;
+mod publication;
 mod relation;
 pub(crate) mod slot;
 mod triggers;
@@ -24,21 +31,35 @@ use super::{Database, DbColumn, Relation, Select, TextRow, enclosed};
 use crate::config::{Plan, Server};
 use crate::error::Result;
 use crate::extract::{BATCH_BYTES, BATCH_ROWS, Parts, deferred};
-use crate::warehouse::Access;
 
 pub(super) struct Postgres {
     connection: PgConnection,
     link: Link,
+    settings: String,
+    is_in_transaction: bool,
 }
 
 impl Postgres {
-    pub(super) fn connect(url: &str, server: &Server, access: Access) -> Result<Self> {
+    pub(super) fn connect(url: &str, server: &Server) -> Result<Self> {
         let options = url.parse::<PgConnectOptions>().map_err(|_| server.malformed())?.application_name("annals");
+        // PgBouncer turns away a client that starts with extra_float_digits.
+        let options = options.extra_float_digits(None).statement_cache_capacity(0);
         let place = format!("Postgres at {}:{}", options.get_host(), options.get_port());
         let (link, connection) = Link::open(server, &place, PgConnection::connect_with(&options))?;
-        let mut postgres = Self { connection, link };
-        PostgresSql.prepare(&mut postgres, server, access)?;
-        Ok(postgres)
+        Ok(Self { connection, link, settings: PostgresSql.transaction_settings(server), is_in_transaction: false })
+    }
+
+    /// Does `work` under a transaction's settings. Whatever it sets is taken back, and its failure ends no open view.
+    fn in_isolation<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let (start, end) = match self.is_in_transaction {
+            true => ("SAVEPOINT annals".into(), "ROLLBACK TO annals; RELEASE annals"),
+            false => (format!("BEGIN; {}", self.settings), "ROLLBACK"),
+        };
+        self.texts(&start)?;
+        match work(self) {
+            Err(error) if !error.is_answer() => Err(error),
+            outcome => self.texts(end).and(outcome),
+        }
     }
 }
 
@@ -51,12 +72,21 @@ impl Database for Postgres {
         self.link.texts(sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut self.connection))
     }
 
+    fn open_with(&mut self, statements: &[&str]) -> Result<()> {
+        self.is_in_transaction = true;
+        self.texts(&format!("{}; {}", statements.join("; "), self.settings)).map(drop)
+    }
+
+    fn end(&mut self) -> Result<()> {
+        self.is_in_transaction = false;
+        self.texts("ROLLBACK").map(drop)
+    }
+
     fn describe(&mut self, relation: Relation, plan: &Plan) -> Result<(String, Vec<DbColumn>)> {
         let from = match relation {
             Relation::Table(table) => self.qualified(&table.schema, &table.name),
             Relation::Query(query) => format!("{} AS query", enclosed(query)),
         };
-        self.link.wait(self.connection.clear_cached_statements())?;
         let statement =
             self.link.wait(self.connection.prepare(AssertSqlSafe(format!("SELECT * FROM {from}")).into_sql_str()))?;
         // Only the table that a column comes from knows a numeric's precision.
@@ -89,7 +119,7 @@ impl Database for Postgres {
         for (_, column) in select.columns.iter_mut().filter(|(_, column)| column.source.name.is_empty()) {
             column.read = format!("({})::int8", column.read);
         }
-        let Self { connection, link } = self;
+        let Self { connection, link, .. } = self;
         let copy = format!("COPY ({}) TO STDOUT (FORMAT binary)", select.sql());
         let mut messages = link.wait(connection.copy_out_raw(&copy))?;
         let (select, mut first_line, mut at_start) = (Arc::new(select), 1, true);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::pgoutput::{Attribute, Tuple};
-use super::types;
+use super::{Postgres, types};
 use crate::error::Result;
 use crate::extract::database::Database;
 use crate::extract::log::{Cell, Change, Row, Shape, Watched};
@@ -16,7 +16,8 @@ pub(super) struct Relation {
     pub(super) shape: Arc<Shape>,
     pub(super) attributes: Vec<Attribute>,
     binary: Vec<bool>,
-    /// The columns that a snapshot does not read as they print: the position, the type, and the expression.
+    /// The columns that a snapshot does not read as they print: the position, the type, and the expression. An
+    /// array of an enum counts as one of text, so that a label which has been renamed since is still read.
     respelt: Vec<(usize, String, String)>,
 }
 
@@ -32,7 +33,8 @@ impl Relation {
                  UNION ALL
                  SELECT place, typbasetype, CASE modifier WHEN -1 THEN typtypmod ELSE modifier END
                  FROM c JOIN pg_type t ON t.oid = type WHERE typtype = 'd')
-             SELECT typname, typcategory, modifier, typnamespace = 'pg_catalog'::regnamespace, format_type(t.oid, -1)
+             SELECT typname, typcategory, modifier, typnamespace = 'pg_catalog'::regnamespace, 
+                    CASE WHEN typelem IN (SELECT oid FROM pg_type WHERE typtype = 'e') THEN 'text[]' ELSE format_type(t.oid, -1) END
              FROM c LEFT JOIN pg_type t ON t.oid = type WHERE typtype IS DISTINCT FROM 'd' ORDER BY place",
             listed.format(", ")
         ))?;
@@ -61,17 +63,33 @@ impl Relation {
         tuple.row(&self.attributes, &self.binary)
     }
 
-    /// Has the server apply a snapshot's expressions to the values of this relation's changes.
+    /// Has the server apply a snapshot's expressions to the values of this relation's changes. If their type has
+    /// been altered so that it no longer takes them, a snapshot must stand in.
     pub(super) fn respell<'a>(
         &self,
-        database: &mut dyn Database,
+        postgres: &mut Postgres,
         changes: impl Iterator<Item = &'a mut Change>,
     ) -> Result<()> {
         if self.respelt.is_empty() {
             return Ok(());
         }
         let own = changes.filter(|change| change.shape().is_some_and(|shape| Arc::ptr_eq(shape, &self.shape)));
-        let mut rows = own.flat_map(Change::rows_mut).collect_vec();
+        let mut own = own.collect_vec();
+        if own.is_empty() {
+            return Ok(());
+        }
+        let rows = own.iter_mut().flat_map(|change| change.rows_mut()).collect();
+        match postgres.in_isolation(|postgres| self.respell_rows(postgres, rows)) {
+            Err(error) if error.is_answer() => {
+                let why = "the log has values that their type no longer takes";
+                own.into_iter().for_each(|change| *change = Change::Doubt { why: why.into(), wrote_rows: true });
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn respell_rows(&self, database: &mut dyn Database, mut rows: Vec<&mut Row>) -> Result<()> {
         for (position, type_name, read) in &self.respelt {
             let printed = |row: &Row| match row.cells().nth(*position) {
                 Some(Cell::Value(bytes)) => Some(String::from_utf8_lossy(bytes).into_owned()),

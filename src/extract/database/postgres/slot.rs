@@ -1,17 +1,29 @@
 //! The publication and the replication slot of a source, which share one name.
 
-use itertools::Itertools;
-
+use super::guard;
+use super::publication::{Examined, GENERATED_COLUMNS_SINCE, examine};
 use crate::config::{Plan, Server};
 use crate::error::{Error, Result};
-use crate::extract::database::catalogue::{self, Listed};
-use crate::extract::database::{Database, TextRow};
+use crate::extract::database::catalogue::Listed;
+use crate::extract::database::{Database, LOCK_WAIT_SECONDS, TextRow};
 use crate::extract::log::Watched;
 
 const INSTALL: &str = "`annals capture install` sets it up";
 
 pub(crate) struct Slot {
     pub(crate) name: String,
+    /// The server's, as `server_version_num`.
+    version: u32,
+}
+
+/// What sets up a source's log capture.
+pub(crate) struct Installation {
+    /// The statements that make the guard, if it is missing. Only a superuser may run them.
+    pub(crate) guard: Option<String>,
+    /// Why the tables must not be published without it, if they must not.
+    pub(crate) needs_guard: Option<String>,
+    /// The rest. Each must have a transaction to itself.
+    pub(crate) statements: Vec<String>,
 }
 
 pub(super) struct SlotState {
@@ -27,17 +39,17 @@ fn names(published: &TextRow, table: &Listed) -> bool {
 impl Slot {
     pub(crate) fn of(database: &mut dyn Database, server: &Server) -> Result<Self> {
         let facts = database.one(
-            "SELECT current_database(), current_setting('wal_level'), current_setting('server_version_num')::int >= 130000,
-                    pg_is_in_recovery()",
+            "SELECT current_database(), current_setting('wal_level'), current_setting('server_version_num'), pg_is_in_recovery()",
         )?;
-        let fault = match (facts.text(1), facts.is_true(2), facts.is_true(3)) {
+        let version = facts.text(2).parse().unwrap_or_default();
+        let fault = match (facts.text(1), version >= 130_000, facts.is_true(3)) {
             (_, false, _) => ("log capture needs Postgres 13 or later".into(), "use trigger capture"),
             (_, _, true) => ("the server is a standby".into(), "point the source's url at the primary"),
             ("logical", ..) => {
                 let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' };
                 let usual =
                     || format!("annals_{}_{}", facts.text(0), server.name).chars().map(plain).take(63).collect();
-                return Ok(Self { name: server.slot.clone().unwrap_or_else(usual) });
+                return Ok(Self { name: server.slot.clone().unwrap_or_else(usual), version });
             }
             (level, ..) => (
                 format!("the server has wal_level = {level}, and log capture needs logical"),
@@ -83,22 +95,39 @@ impl Slot {
         )
     }
 
-    /// The statements that publish the tables, and then make the slot: one made earlier could not decode.
-    pub(crate) fn installation(&self, database: &mut dyn Database, tables: &[(&Listed, &Plan)]) -> Result<Vec<String>> {
-        let (name, mut statements) = (&self.name, Vec::new());
-        if database.texts(&format!("SELECT FROM pg_publication WHERE pubname = '{name}'"))?.is_empty() {
+    /// Publishes the tables, and then makes the slot: one made earlier could not decode.
+    pub(crate) fn installation(
+        &self,
+        database: &mut dyn Database,
+        tables: &[(&Listed, &Plan)],
+    ) -> Result<Installation> {
+        let (name, mut statements, mut needs_guard) = (&self.name, Vec::new(), None);
+        let publication = database
+            .texts(&format!("SELECT to_jsonb(p) ->> 'pubgencols' FROM pg_publication p WHERE pubname = '{name}'"))?;
+        if publication.is_empty() {
             statements.push(format!("CREATE PUBLICATION \"{name}\" WITH (publish_via_partition_root = true)"));
         }
+        if self.version >= GENERATED_COLUMNS_SINCE && publication.first().is_none_or(|row| row.text(0) != "s") {
+            statements.push(format!("ALTER PUBLICATION \"{name}\" SET (publish_generated_columns = stored)"));
+        }
         for (table, plan) in tables {
-            let (_, published) = self.examine(database, table, plan).map_err(|error| error.about(&plan.table))?;
+            let examined =
+                examine(database, (name, self.version), table, plan).map_err(|error| error.about(&plan.table))?;
             // The lock waits for open transactions, whose earlier writes would be in no snapshot and not published.
             let add = format!(
-                "BEGIN; LOCK TABLE {0} IN SHARE MODE; ALTER PUBLICATION \"{name}\" ADD TABLE {0}; COMMIT",
+                "BEGIN; SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s'; LOCK TABLE {0} IN SHARE MODE; \
+                 ALTER PUBLICATION \"{name}\" ADD TABLE {0}; COMMIT",
                 database.qualified(&table.schema, &table.name)
             );
-            statements.extend(Some(add).filter(|add| !published && !statements.contains(add)));
+            if !examined.is_published && !statements.contains(&add) {
+                statements.push(add);
+                needs_guard = needs_guard.or(examined.needs_guard.map(|why| format!("{}: {why}", plan.table)));
+            }
         }
-        Ok([statements, self.creation(database)?].concat())
+        let is_guarded = !database.texts(&guard::function_sql(name))?.is_empty();
+        let home = tables.first().filter(|_| !is_guarded).map(|(table, _)| database.ident(&table.schema));
+        let statements = [statements, self.creation(database)?].concat();
+        Ok(Installation { guard: home.map(|schema| guard::creation(name, &schema)), needs_guard, statements })
     }
 
     fn published(&self, database: &mut dyn Database) -> Result<Vec<TextRow>> {
@@ -115,7 +144,12 @@ impl Slot {
         let (name, published) = (&self.name, self.published(database)?);
         let is_named = |row: &&TextRow| tables.iter().any(|table| names(row, table));
         if tables.is_empty() || published.iter().all(|row| is_named(&row)) {
-            return Ok(vec![self.drop_slot(), format!("DROP PUBLICATION IF EXISTS \"{name}\"")]);
+            let guard = database.texts(&guard::function_sql(name))?;
+            let guard = guard.iter().map(|function| format!("DROP FUNCTION {} CASCADE", function.text(0)));
+            return Ok([self.drop_slot(), format!("DROP PUBLICATION IF EXISTS \"{name}\"")]
+                .into_iter()
+                .chain(guard)
+                .collect());
         }
         let drop = |row: &TextRow| {
             format!("ALTER PUBLICATION \"{name}\" DROP TABLE {}", database.qualified(row.text(0), row.text(1)))
@@ -124,61 +158,11 @@ impl Slot {
     }
 
     pub(super) fn watch(&self, database: &mut dyn Database, table: &Listed, plan: &Plan) -> Result<Watched> {
-        match self.examine(database, table, plan)? {
-            (watched, true) => Ok(watched),
+        match examine(database, (&self.name, self.version), table, plan)? {
+            Examined { watched, is_published: true, .. } => Ok(watched),
             _ => Err(Error::usage(format!("the publication {} does not have all of its changes", self.name))
                 .with_hint(format!("{INSTALL}. Leave the publication without filters"))),
         }
-    }
-
-    /// Also returns whether it is published. A table that is unfit must not be: Postgres would fail its writers.
-    fn examine(&self, database: &mut dyn Database, table: &Listed, plan: &Plan) -> Result<(Watched, bool)> {
-        let qualified = database.qualified(&table.schema, &table.name);
-        let id = format!("{}::regclass", database.literal(&qualified));
-        let facts = database.one(&format!(
-            "SELECT c.oid, relreplident = 'f', relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
-                    EXISTS (SELECT FROM pg_publication_tables t JOIN pg_publication p USING (pubname)
-                            WHERE pubname = '{name}' AND schemaname = {schema} AND tablename = relname
-                              AND pubinsert AND pubupdate AND pubdelete AND pubtruncate AND to_jsonb(t) ->> 'rowfilter' IS NULL),
-                    md5(concat(c.oid, ' ', relfilenode,
-                        ARRAY(SELECT pg_relation_filenode(relid) FROM pg_partition_tree(c.oid) ORDER BY 1),
-                        ARRAY(SELECT r FROM pg_publication_rel r JOIN pg_publication p ON p.oid = prpubid
-                              WHERE prrelid = c.oid AND pubname = '{name}')::text,
-                        ARRAY(SELECT (attnum, attname, atttypid, atttypmod,
-                                      ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = atttypid ORDER BY 1))::text
-                              FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum)))
-             FROM pg_class c WHERE c.oid = {id}",
-            name = self.name,
-            schema = database.literal(&table.schema)
-        ))?;
-        let columns = database.texts(&format!(
-            "SELECT attname, attgenerated <> '',
-                    EXISTS (SELECT FROM pg_index JOIN pg_class c ON c.oid = indrelid
-                            WHERE indrelid = attrelid AND attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1]) AND indimmediate
-                              AND CASE relreplident WHEN 'd' THEN indisprimary ELSE indisreplident END)
-             FROM pg_attribute WHERE attrelid = {id} AND attnum > 0 AND NOT attisdropped"
-        ))?;
-        let (plan, warnings) = catalogue::keyed(database, table, plan)?;
-        let listed = |names: &[String], row: &TextRow| plan.lists(names, plan.stored_name(row.text(0)));
-        let generated = columns.iter().filter(|row| row.is_true(1) && !listed(&plan.settings.ignore, row));
-        if let Some(names) =
-            Some(generated.map(|row| format!("{:?}", row.text(0))).join(", ")).filter(|names| !names.is_empty())
-        {
-            return Err(Error::usage(format!("Postgres does not log the generated column {names}"))
-                .with_hint(format!("set ignore = [{names}], or use trigger capture")));
-        }
-        if facts.is_true(2) {
-            return Err(Error::usage("other tables inherit from it, and the log tells of their rows apart")
-                .with_hint("use snapshot or timestamp capture"));
-        }
-        let unlogged =
-            columns.iter().find(|row| !facts.is_true(1) && !row.is_true(2) && listed(&plan.settings.key, row));
-        if let Some(column) = unlogged {
-            return Err(Error::usage(format!("its replica identity lacks the key's column {}", column.text(0)))
-                .with_hint(format!("run ALTER TABLE {qualified} REPLICA IDENTITY FULL")));
-        }
-        let (id, definition) = (facts.text(0).parse().unwrap_or_default(), facts.text(4).into());
-        Ok((Watched { table: table.clone(), plan, id, definition, warnings, first: None }, facts.is_true(3)))
     }
 }
 
@@ -189,6 +173,10 @@ pub(crate) fn explained(error: Error) -> Error {
             error.with_hint("drop a slot that is unused, or raise max_replication_slots")
         }
         cause if cause.contains("replication slots") => error.with_hint("run ALTER ROLE <user> REPLICATION"),
+        cause if cause.contains("temp_file_limit") => error.with_hint(
+            "raise the role's temp_file_limit for this one large transaction, or pass over it: `annals capture uninstall`, \
+             `annals capture install`, `annals run --full`",
+        ),
         _ => error,
     }
 }

@@ -14,7 +14,7 @@ const TYPES: &[(&str, ColumnType, &str)] = &[
     ("oid", ColumnType::BIGINT, "::int8"),
     ("float4", Float, ""),
     ("float8", Double, ""),
-    ("money", Text, "::numeric::text"),
+    ("money", Numeric, "::numeric::text"),
     ("text", Text, ""),
     ("varchar", Text, ""),
     ("bpchar", Text, ""),
@@ -46,7 +46,10 @@ pub(super) fn column(name: &str, facts: &TextRow, plan: &Plan) -> DbColumn {
         (Some((_, stored, cast)), _) => (*stored, format!("{quoted}{cast}")),
         (None, Some(decimal)) => (decimal, quoted),
         // `format` gives what the type prints, where a cast to text can add to it. It turns NULL into empty text.
-        (None, None) => (Text, format!("CASE WHEN num_nulls({quoted}) = 0 THEN format('%s', {quoted}) END")),
+        (None, None) => (
+            if type_name == "numeric" { Numeric } else { Text },
+            format!("CASE WHEN num_nulls({quoted}) = 0 THEN format('%s', {quoted}) END"),
+        ),
     };
     let unknown = known.is_none() && stored == Text && !TEXT_CATEGORIES.contains(category) && type_name != "xml";
     let declared = decimal.map_or_else(|| type_name.into(), |decimal| decimal.to_string());

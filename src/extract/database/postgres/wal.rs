@@ -1,8 +1,8 @@
 //! Postgres's log, peeked at over an ordinary connection. The slot moves only when `release` says so.
 
-use futures_util::TryStreamExt;
 use itertools::Itertools;
 
+use super::peek::{NO_TIME_LIMIT, Peeked};
 use super::pgoutput::{self, Message};
 use super::relation::Relation;
 use super::slot::{Slot, explained};
@@ -11,24 +11,33 @@ use crate::config::{Plan, Server};
 use crate::error::{Error, Result};
 use crate::extract::database::Database;
 use crate::extract::database::catalogue::Listed;
-use crate::extract::database::dialect::Triggers;
-use crate::extract::log::{Change, Commit, Horizon, Log, Place, Taker, Visible, Watched, lost};
+use crate::extract::database::dialect::{Dialect, Triggers};
+use crate::extract::log::{Change, Commit, Horizon, Log, Place, Taker, Visible, Watched, lost, net_effect};
 use crate::time::Time;
-use crate::warehouse::Access;
 
-/// So many changes share one round trip for the values that the server respells.
-const CHANGES_A_ROUND: usize = 4096;
+/// How much WAL the server is asked to decode at once, and how much if it must hold the result in memory.
+const STEP_BYTES: u64 = 1 << 30;
+const STEP_BYTES_IN_MEMORY: u64 = 64 << 20;
 
 pub(in crate::extract::database) struct Wal {
-    viewer: Postgres,
-    reader: Postgres,
+    postgres: Postgres,
     slot: Slot,
+    step_bytes: u64,
 }
 
 impl Wal {
     pub(in crate::extract::database) fn connect(url: &str, server: &Server) -> Result<Self> {
-        let mut viewer = Postgres::connect(url, server, Access::Read)?;
-        Ok(Self { slot: Slot::of(&mut viewer, server)?, reader: Postgres::connect(url, server, Access::Read)?, viewer })
+        let mut postgres = Postgres::connect(url, server)?;
+        let limit = (&mut postgres as &mut dyn Database).one("SHOW temp_file_limit")?;
+        let usual = if limit.text(0) == "-1" { STEP_BYTES } else { STEP_BYTES_IN_MEMORY };
+        let step_bytes =
+            std::env::var("ANNALS_WAL_STEP_BYTES").ok().and_then(|bytes| bytes.parse().ok()).unwrap_or(usual);
+        Ok(Self { slot: Slot::of(&mut postgres, server)?, postgres, step_bytes })
+    }
+
+    /// Where the slot stands.
+    fn confirmed(&mut self) -> Result<u64> {
+        Ok(self.slot.state(&mut self.postgres)?.ok_or_else(|| self.slot.missing())?.confirmed)
     }
 }
 
@@ -42,7 +51,7 @@ fn literal(place: Place) -> String {
 
 impl Log for Wal {
     fn database(&mut self) -> &mut dyn Database {
-        &mut self.viewer
+        &mut self.postgres
     }
 
     fn name(&self) -> &str {
@@ -54,11 +63,11 @@ impl Log for Wal {
     }
 
     fn watch(&mut self, table: &Listed, plan: &Plan) -> Result<Watched> {
-        self.slot.watch(&mut self.viewer, table, plan)
+        self.slot.watch(&mut self.postgres, table, plan)
     }
 
     fn gap(&mut self, place: Place, _reached: Time) -> Result<Option<Error>> {
-        let fault = match self.slot.state(&mut self.viewer)? {
+        let fault = match self.slot.state(&mut self.postgres)? {
             None => "is gone",
             Some(state) if state.lost => "has lost its WAL, which outgrew max_slot_wal_keep_size",
             Some(state) if Place::Lsn(state.confirmed) > place => {
@@ -71,22 +80,27 @@ impl Log for Wal {
     }
 
     fn hold(&mut self, renew: bool) -> Result<()> {
-        let statements = self.slot.creation(&mut self.viewer)?;
+        let statements = self.slot.creation(&mut self.postgres)?;
         if !renew && !statements.is_empty() {
             return Err(self.slot.missing());
         }
-        statements.iter().try_for_each(|statement| self.viewer.texts(statement).map(drop).map_err(explained))
+        statements.iter().try_for_each(|statement| self.postgres.texts(statement).map(drop).map_err(explained))
+    }
+
+    /// A peek starts where the slot stands. While another table holds the slot back, steps would only repeat work.
+    fn step_end(&mut self, from: Place) -> Result<Option<Place>> {
+        let end = from.number().saturating_add(self.step_bytes);
+        let is_step =
+            end < self.head()?.number() && from.number().saturating_sub(self.confirmed()?) <= 2 * self.step_bytes;
+        Ok(is_step.then_some(Place::Lsn(end)))
     }
 
     fn horizon(&mut self, viewed: &[&Watched]) -> Result<Horizon> {
-        let start = self.slot.state(&mut self.reader)?.ok_or_else(|| self.slot.missing())?.confirmed;
+        let start = self.confirmed()?;
         let database = self.database();
         if !viewed.is_empty() {
-            // A table that is rewritten after the view has begun would look empty in it.
-            let tables =
-                viewed.iter().map(|Watched { table, .. }| database.qualified(&table.schema, &table.name)).join(", ");
             database.begin()?;
-            database.texts(&format!("LOCK TABLE {tables} IN ACCESS SHARE MODE"))?;
+            PostgresSql.pin(database, &viewed.iter().map(|watched| &watched.table).collect_vec())?;
         }
         let now = database.one(&format!(
             "SELECT {}, pg_current_wal_flush_lsn() - '0/0', pg_current_wal_insert_lsn() - '0/0', pg_current_snapshot()",
@@ -103,67 +117,41 @@ impl Log for Wal {
     }
 
     fn read(&mut self, (from, horizon): (Place, &Horizon), tables: &[Watched], take: &mut Taker) -> Result<Place> {
-        let Self { viewer, reader: Postgres { connection, link }, slot } = self;
-        let copy = format!(
-            "COPY (SELECT data FROM pg_logical_slot_peek_binary_changes('{0}', {1}, NULL, 'proto_version', '1', 'publication_names', '{0}'))
-             TO STDOUT (FORMAT binary)",
-            slot.name,
-            literal(horizon.end)
-        );
-        let mut rows = link.wait(connection.copy_out_raw(&copy)).map_err(explained)?;
+        let peeked = Peeked::fetch(&mut self.postgres, &self.slot.name, &literal(horizon.end)).map_err(explained)?;
+        // The peek began wherever the slot stood, and it may have been moved since the horizon.
+        if Place::Lsn(self.confirmed()?) > from {
+            return Err(lost(format!("another reader has moved the replication slot {}", self.slot.name)));
+        }
         let mut decoder = Decoder { tables, from, relations: vec![], open: None };
-        let (mut at_start, mut stopped_at) = (true, None);
-        loop {
-            let mut bytes = Vec::new();
-            let mut count = 0;
-            link.wait(async {
-                while count < CHANGES_A_ROUND
-                    && let Some(row) = rows.try_next().await?
-                {
-                    bytes.extend_from_slice(&row);
-                    count += 1;
-                }
-                Ok(())
-            })
-            .map_err(explained)?;
-            // The peek began wherever the slot stood, and it may have been moved since the horizon.
-            if at_start && slot.state(viewer)?.is_none_or(|state| Place::Lsn(state.confirmed) > from) {
-                return Err(lost(format!("another reader has moved the replication slot {}", slot.name)));
-            }
-            if count == 0 {
-                return Ok(stopped_at.unwrap_or(decoder.from.max(horizon.end)));
-            }
-            // The rest is still taken off the connection, which could not be used again otherwise.
-            if stopped_at.is_some() {
-                continue;
-            }
-            let messages = super::copy::split(&bytes, 1, std::mem::take(&mut at_start)).ok_or_else(damaged)?;
-            for commit in decoder.decode(viewer, messages.iter().flatten().flatten().copied())? {
+        for (number, chunk) in peeked.enumerate() {
+            let chunk = chunk?;
+            let messages = super::copy::split(&chunk, 1, number == 0).ok_or_else(damaged)?;
+            for commit in decoder.decode(&mut self.postgres, messages.iter().flatten().flatten().copied())? {
                 // A commit is logged before it can be seen. If it were stored by then, a snapshot could undo it.
                 let (start, end) = (commit.start, commit.end);
                 if !horizon.visible.as_ref().is_some_and(|visible| visible.has(&commit)) {
-                    stopped_at = Some(start);
-                    break;
+                    return Ok(start);
                 }
                 if !take(commit)? {
                     return Ok(end);
                 }
             }
         }
+        Ok(decoder.from.max(horizon.end))
     }
 
     fn release(&mut self, place: Place) -> Result<()> {
         let advance = format!(
-            "SELECT pg_replication_slot_advance(slot_name, {0}) FROM pg_replication_slots
+            "{NO_TIME_LIMIT}; SELECT pg_replication_slot_advance(slot_name, {0}) FROM pg_replication_slots
              WHERE slot_name = '{1}' AND confirmed_flush_lsn < {0}",
             literal(place),
             self.slot.name
         );
-        self.viewer.texts(&advance).map(drop).map_err(explained)
+        self.postgres.texts(&advance).map(drop).map_err(explained)
     }
 
     fn backlog(&mut self, place: Place) -> Result<(Option<u64>, Option<u64>)> {
-        let retained = self.slot.state(&mut self.viewer)?.and_then(|state| state.retained);
+        let retained = self.slot.state(&mut self.postgres)?.and_then(|state| state.retained);
         Ok((self.head()?.number().checked_sub(place.number()), retained))
     }
 }
@@ -183,11 +171,7 @@ struct Decoder<'a> {
 
 impl Decoder<'_> {
     /// Returns the commits that the messages complete.
-    fn decode<'m>(
-        &mut self,
-        database: &mut dyn Database,
-        messages: impl Iterator<Item = &'m [u8]>,
-    ) -> Result<Vec<Commit>> {
+    fn decode<'m>(&mut self, database: &mut Postgres, messages: impl Iterator<Item = &'m [u8]>) -> Result<Vec<Commit>> {
         let mut commits = Vec::new();
         for bytes in messages {
             let at = |error: Error| {
@@ -212,11 +196,15 @@ impl Decoder<'_> {
                 message => self.change(&message),
             }
         }
-        for (_, relation) in &self.relations {
-            relation.respell(
-                database,
-                commits.iter_mut().flat_map(|commit| &mut commit.changes).map(|(_, change)| change),
-            )?;
+        for (index, relation) in &self.relations {
+            let changes = commits.iter_mut().flat_map(|commit| &mut commit.changes);
+            relation.respell(database, changes.filter(|(own, _)| own == index).map(|(_, change)| change))?;
+        }
+        for index in self.tables.iter().positions(|watched| watched.keys_may_overlap) {
+            for Commit { changes, .. } in commits.iter_mut().filter(|commit| commit.changes.len() > 1) {
+                let own = changes.extract_if(.., |(own, _)| *own == index).map(|(_, change)| change).collect();
+                changes.extend(net_effect(own).into_iter().map(|change| (index, change)));
+            }
         }
         Ok(commits)
     }

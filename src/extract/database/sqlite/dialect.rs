@@ -1,8 +1,8 @@
 //! SQLite's SQL.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
-use chrono_tz::Tz;
 use itertools::Itertools;
 
 use super::types::suggested_type;
@@ -10,6 +10,7 @@ use super::writer;
 use crate::error::Result;
 use crate::extract::database::catalogue::Listed;
 use crate::extract::database::dialect::{Dialect, Triggers, View};
+use crate::extract::database::identity::{Identity, Incarnation, Storage};
 use crate::extract::database::odbc::QUERY_ALIAS;
 use crate::extract::database::watermark::Activity;
 use crate::extract::database::window::earliest_local;
@@ -20,6 +21,21 @@ use crate::value::ColumnType;
 
 pub(in crate::extract::database) struct SqliteSql;
 
+fn file_of(database: &mut dyn Database) -> Result<PathBuf> {
+    Ok(database.one("SELECT file FROM pragma_database_list WHERE name = 'main'")?.text(0).into())
+}
+
+/// The file's inode and when that was made, since an inode's number is used again.
+fn instance_of(file: &Path) -> Option<String> {
+    let metadata = file.metadata().ok()?;
+    let made = metadata.created().ok().and_then(|made| made.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
+    #[cfg(unix)]
+    let inode = std::os::unix::fs::MetadataExt::ino(&metadata);
+    #[cfg(not(unix))]
+    let inode = 0;
+    Some(format!("{inode} {}", made.as_nanos()))
+}
+
 impl Dialect for SqliteSql {
     fn grammar(&self) -> &'static dyn sqlparser::dialect::Dialect {
         &sqlparser::dialect::SQLiteDialect {}
@@ -29,9 +45,26 @@ impl Dialect for SqliteSql {
         format!("'{}'", text.replace('\'', "''").replace('\0', "' || char(0) || '"))
     }
 
-    /// The view starts with the first read of the file.
+    /// The view starts with the first read of the file. A reader cannot become a writer once another has written.
     fn view(&self) -> View {
-        View { by_client: false, statements: &["BEGIN", "SELECT count(*) FROM sqlite_schema"] }
+        View {
+            by_client: false,
+            statements: &["BEGIN", "SELECT count(*) FROM sqlite_schema"],
+            writing: &["BEGIN IMMEDIATE"],
+        }
+    }
+
+    fn incarnation(&self, database: &mut dyn Database) -> Result<Incarnation> {
+        let file = file_of(database)?;
+        let (address, instance) = (format!("sqlite://{}", file.display()), instance_of(&file).unwrap_or_default());
+        Ok(Incarnation { identity: Identity { address, instance, ..Identity::default() }, ..Incarnation::default() })
+    }
+
+    fn storage(&self, database: &mut dyn Database, table: Option<&Listed>, _: &str) -> Result<Storage> {
+        let Some(table) = table else { return Ok(Storage::default()) };
+        let name = self.literal(&table.name);
+        let entry = database.one(&format!("SELECT rowid || ' ' || sql FROM sqlite_schema WHERE name = {name}"))?;
+        Ok(Storage { version: entry.text(0).into(), ..Storage::default() })
     }
 
     fn clock(&self, database: &mut dyn Database) -> Result<Time> {
@@ -39,9 +72,8 @@ impl Dialect for SqliteSql {
     }
 
     fn activity(&self, database: &mut dyn Database) -> Result<Activity> {
-        let (clock, main) =
-            (database.clock()?, database.one("SELECT file FROM pragma_database_list WHERE name = 'main'")?);
-        let undated = writer::holder(Path::new(main.text(0))).map(|who| ("writer".into(), who)).into_iter().collect();
+        let clock = database.clock()?;
+        let undated = writer::holder(&file_of(database)?).map(|who| ("writer".into(), who)).into_iter().collect();
         Ok(Activity { clock, undated, ..Activity::default() })
     }
 
@@ -98,10 +130,10 @@ impl Dialect for SqliteSql {
         Ok(())
     }
 
-    fn stamped_since(&self, column: &DbColumn, since: Time, zones: &[Tz], unstamped: bool) -> String {
+    fn stamped_since(&self, column: &DbColumn, since: Time, unstamped: bool) -> String {
         let (stamp, seconds) = (ident(&column.source.name), since.timestamp());
         // SQLite reads zone-less text as UTC, and text with a zone as what it says.
-        let local = earliest_local(since, zones).and_utc().timestamp().min(seconds);
+        let local = earliest_local(since).and_utc().timestamp();
         // The magnitudes are those of `compare::dating`: Julian days, then seconds, milliseconds and microseconds.
         format!(
             "coalesce(CASE WHEN typeof({stamp}) = 'text' THEN
@@ -126,6 +158,19 @@ impl Dialect for SqliteSql {
         let keys =
             keys.iter().map(|key| format!("({})", key.iter().map(|part| self.literal(part)).join(", "))).join(", ");
         format!("({}) IN (VALUES {keys})", columns.iter().map(compared).join(", "))
+    }
+
+    /// A column can hold values of any type, so a bound is kept as a literal.
+    fn bound_of(&self, column: &DbColumn) -> Option<String> {
+        Some(format!("quote({})", ident(&column.source.name)))
+    }
+
+    fn bound_literal(&self, _: &DbColumn, literal: &str) -> String {
+        literal.into()
+    }
+
+    fn one_row_after(&self, rows: u64) -> String {
+        format!("LIMIT 1 OFFSET {rows}")
     }
 
     fn image(&self, columns: &[&DbColumn]) -> Option<String> {

@@ -46,7 +46,8 @@ impl Triggers for SqliteSql {
     fn is_fed_sql(&self, log: &ChangeLog) -> String {
         let names = EVENTS.map(|event| self.literal(&trigger(log, event))).join(", ");
         format!(
-            "SELECT count(*) = 3 FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = {} AND name IN ({names})",
+            "SELECT count(*) = 3, 0, (SELECT schema_version FROM pragma_schema_version)
+             FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = {} AND name IN ({names})",
             self.literal(&log.table.name)
         )
     }

@@ -15,7 +15,7 @@ use crate::extract::database::dialect::Dialect;
 use crate::extract::database::odbc::{Odbc, fetched};
 use crate::extract::database::{Database, DbColumn, Relation, TextRow, is_kept, local_time};
 use crate::extract::log::change_table::{Lsn, Pairing};
-use crate::extract::log::{Cell, Commit, Horizon, Log, Place, Shape, Taker, Watched};
+use crate::extract::log::{Cell, Commit, Horizon, Log, Place, SETTLING, Shape, Taker, Watched};
 use crate::time::Time;
 use crate::value::ColumnType;
 
@@ -174,10 +174,10 @@ impl Log for Cdc {
             return Err(Error::usage(format!("the capture instance {name} has no values of the column {}", column.source.name))
                 .with_hint("list a computed column under ignore. For a new one, make a new instance with sys.sp_cdc_enable_table, and use `annals run --full`"));
         }
-        let (plan, warnings) = catalogue::keyed(&mut self.reader, table, plan)?;
+        let (plan, blind_spot) = catalogue::keyed(&mut self.reader, table, plan)?;
         let definition =
             format!("{id} {:?}", columns.iter().map(|column| (&column.source.name, &column.declared)).collect_vec());
-        Ok(Watched { table: table.clone(), plan, id: 0, definition, warnings, first })
+        Ok(Watched { definition, blind_spot, first, ..Watched::new(table, plan) })
     }
 
     /// Each table has a beginning of its own, which `watch` tells.
@@ -212,6 +212,18 @@ impl Log for Cdc {
             self.reader.end()?;
         }
         Ok(Horizon { clock, end, kept_from: None, visible: None })
+    }
+
+    fn horizon_without_lock(&mut self, viewed: &[&Watched]) -> Result<(Horizon, Option<Place>)> {
+        let settled = self.head()?;
+        std::thread::sleep(SETTLING);
+        self.viewer.begin()?;
+        for Watched { table, .. } in viewed.iter().take(1) {
+            self.viewer.texts(&format!("SELECT TOP 1 1 FROM {}", SqlServer.qualified(&table.schema, &table.name)))?;
+        }
+        let horizon = self.horizon(&[])?;
+        self.viewed = true;
+        Ok((horizon, Some(settled)))
     }
 
     fn read(&mut self, (from, horizon): (Place, &Horizon), tables: &[Watched], take: &mut Taker) -> Result<Place> {

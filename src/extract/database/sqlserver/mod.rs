@@ -4,12 +4,12 @@ pub(super) mod cdc;
 mod triggers;
 
 use chrono::NaiveDateTime;
-use chrono_tz::Tz;
 use itertools::Itertools;
 
 use super::catalogue::Listed;
-use super::dialect::{Dialect, Triggers, View};
+use super::dialect::{Dialect, Triggers, View, Zone};
 use super::history_log::Collector;
+use super::identity::{Identity, Incarnation, Storage};
 use super::watermark::Activity;
 use super::{Database, DbColumn, Types, zone_at};
 use crate::config::Server;
@@ -21,7 +21,7 @@ use crate::warehouse::Access;
 const CLOCKS: &str = "SELECT SYSUTCDATETIME(), SYSDATETIME()";
 const NO_SNAPSHOTS: &str = "the database does not allow snapshot isolation, so a read may miss or repeat a row that is \
                             being written. Allow it with: ALTER DATABASE CURRENT SET ALLOW_SNAPSHOT_ISOLATION ON";
-const HIDDEN: &str = "this login cannot see open transactions, so only overlap protects against late commits. \
+const HIDDEN: &str = "this login cannot see open transactions, so each run looks at every row for late commits. \
                       Let it with: GRANT VIEW SERVER STATE TO <login>";
 /// What a `rowversion` is in every copy of its table.
 const ROW_VERSION: &str = "binary(8)";
@@ -60,7 +60,25 @@ impl Dialect for SqlServer {
     }
 
     fn view(&self) -> View {
-        View { by_client: true, statements: &[] }
+        View { by_client: true, statements: &[], writing: &[] }
+    }
+
+    /// Each start makes `tempdb` anew, and each restore a new recovery fork.
+    fn incarnation(&self, database: &mut dyn Database) -> Result<Incarnation> {
+        let names = database.one_if_allowed(
+            "SELECT @@SERVERNAME, DB_NAME(), (SELECT create_date FROM sys.databases WHERE name = 'tempdb')",
+        )?;
+        let fork = database.one_if_allowed(
+            "SELECT CAST(recovery_fork_guid AS varchar(36)) FROM sys.database_recovery_status WHERE database_id = DB_ID()",
+        )?;
+        let [server, database, instance] = [0, 1, 2].map(|at| names.text(at).into());
+        let identity = Identity { server, database, instance, ..Identity::default() };
+        Ok(Incarnation { identity, timeline: fork.text(0).into(), ..Incarnation::default() })
+    }
+
+    fn storage(&self, database: &mut dyn Database, table: Option<&Listed>, from: &str) -> Result<Storage> {
+        let id = table.map(|_| database.one(&format!("SELECT {}", self.object_id(from)))).transpose()?;
+        Ok(Storage { version: id.map(|id| id.text(0).into()).unwrap_or_default(), ..Storage::default() })
     }
 
     fn clock(&self, database: &mut dyn Database) -> Result<Time> {
@@ -71,7 +89,7 @@ impl Dialect for SqlServer {
     fn activity(&self, database: &mut dyn Database) -> Result<Activity> {
         let activity = Activity { clock: database.clock()?, ..Activity::default() };
         if !database.one("SELECT HAS_PERMS_BY_NAME(NULL, NULL, 'VIEW SERVER STATE')")?.is_true(0) {
-            return Ok(Activity { hidden: Some(HIDDEN.into()), ..activity });
+            return Ok(activity.unseen(HIDDEN));
         }
         let open = database.texts(
             "SELECT t.transaction_id, t.session_id
@@ -87,7 +105,7 @@ impl Dialect for SqlServer {
         Ok(Activity { undated: undated.collect(), ..activity })
     }
 
-    fn zone(&self, database: &mut dyn Database) -> Result<Option<Tz>> {
+    fn zone(&self, database: &mut dyn Database) -> Result<Zone> {
         database.offset_by(CLOCKS).map(zone_at)
     }
 

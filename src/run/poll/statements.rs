@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use super::audit;
 use super::cursor::Cursor;
-use super::session::Session;
-use super::source::Connection;
 use crate::config::{Plan, Server};
 use crate::error::Result;
 use crate::extract::database::history_log::HistoryLog;
 use crate::extract::statements::Logged;
 use crate::report::RunReport;
+use crate::run::audit;
+use crate::run::session::Session;
+use crate::run::source::Connection;
 use crate::warehouse::position::Position;
 
 /// Puts the new statements into the audit trail. Returns those that the table may not have been read for, or `None`

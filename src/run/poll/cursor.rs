@@ -5,22 +5,30 @@ use serde::{Deserialize, Serialize};
 use crate::config::Plan;
 use crate::extract::database::change_log::Entries;
 use crate::extract::database::watermark::Watermark;
+use crate::run::continuity::Continuity;
+use crate::run::verify::Progress;
 use crate::time::Time;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Cursor {
+pub(in crate::run) struct Cursor {
     pub(super) watermark: Option<Watermark>,
     /// The highest sequence number at each of some times, oldest first. Work that starts later draws a higher one.
     samples: Vec<(Time, i128)>,
     /// Open transactions could not all be seen, so the overlap stands in for them.
     blind: bool,
     /// When every row was last read.
-    last_full: Option<Time>,
+    pub(super) last_full: Option<Time>,
     /// Which change log `consumed` is of, or which statement log `last_entry` is.
     pub(super) installation: String,
     /// The log's entries that are stored.
     pub(super) consumed: Entries,
+    /// The time of the newest of them, in microseconds.
+    pub(super) newest_consumed: Option<i64>,
+    /// The token of the receipt that the source is given after this run.
+    pub(super) receipt: Option<String>,
+    pub(super) continuity: Option<Continuity>,
+    pub(super) verification: Progress,
     /// The number of the statement log's last entry, and a digest of it.
     pub(super) last_entry: Option<(i128, u64)>,
 }
@@ -47,6 +55,11 @@ impl Cursor {
 
     pub(super) fn full_is_due(&self, plan: &Plan, now: Time) -> bool {
         plan.full_every.is_some_and(|every| self.last_full.is_none_or(|last| now - last >= every))
+    }
+
+    /// Whether the highest number is below an earlier one, as after a restore.
+    pub(super) fn has_counted_down_since(&self, previous: &Self) -> bool {
+        previous.samples.last().is_some_and(|(_, then)| self.samples.last().is_none_or(|(_, now)| now < then))
     }
 
     /// A number up to which every row had been committed by `safe`.

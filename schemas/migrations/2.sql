@@ -1,0 +1,5 @@
+-- From format 1 to 2. ../warehouse.sql describes the result.
+ALTER TABLE _annals.runs ADD source VARCHAR;
+ALTER TABLE _annals.runs ADD verified BIGINT DEFAULT 0;
+ALTER TABLE _annals.runs ADD repaired BIGINT DEFAULT 0;
+CREATE TABLE _annals.sources (table_name VARCHAR NOT NULL, run BIGINT NOT NULL, identity VARCHAR NOT NULL);

@@ -1,0 +1,58 @@
+//! The databases that each table has been read from.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+
+use super::books::Line;
+use super::{Warehouse, ledger};
+use crate::error::Result;
+use crate::sql::Literal;
+
+/// The format that began to keep them.
+const SINCE_FORMAT: u64 = 2;
+
+/// One stretch of a table's runs that read the same database.
+#[derive(Clone)]
+pub(crate) struct SourceRecord {
+    pub(crate) first_run: i64,
+    /// JSON.
+    pub(crate) identity: String,
+}
+
+/// Oldest first.
+pub(crate) fn of_table(warehouse: &Warehouse, table: &str) -> Result<Vec<SourceRecord>> {
+    let found = select(warehouse, &format!("lower(table_name) = lower({})", table.sql()))?;
+    Ok(found.into_values().next().unwrap_or_default())
+}
+
+/// By table.
+pub(crate) fn of_every_table(warehouse: &Warehouse) -> Result<HashMap<String, Vec<SourceRecord>>> {
+    select(warehouse, "true")
+}
+
+fn select(warehouse: &Warehouse, condition: &str) -> Result<HashMap<String, Vec<SourceRecord>>> {
+    if warehouse.format < SINCE_FORMAT {
+        return Ok(HashMap::new());
+    }
+    let sql = format!("SELECT table_name, run, identity FROM _annals.sources WHERE {condition} ORDER BY run");
+    let rows = warehouse
+        .rows(&sql, |row| Ok((row.get(0)?, SourceRecord { first_run: row.get(1)?, identity: row.get(2)? })))?;
+    Ok(rows.into_iter().into_group_map())
+}
+
+/// Adds the record, or replaces that of the same first run.
+pub(crate) fn save(warehouse: &Warehouse, table: &str, record: &SourceRecord) -> Result<()> {
+    let values = format!("{}, {}, {}", table.sql(), record.first_run, record.identity.sql());
+    warehouse.write_down(Line { book: "sources", replaces: Some(("run", record.first_run.to_string())), values })
+}
+
+/// After an undo, forgets the latest sources if no run that read them is left. The one before is then the table's again.
+pub(crate) fn withdraw(warehouse: &Warehouse, table: &str) -> Result<()> {
+    warehouse.execute(&format!(
+        "DELETE FROM _annals.sources
+         WHERE table_name = {} AND run > (SELECT coalesce(max(run), 0) FROM _annals.runs WHERE {})",
+        table.sql(),
+        ledger::in_force(table)
+    ))
+}
