@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs a command with throwaway Postgres and MariaDB servers on loopback, whose URLs are in ANNALS_TEST_SERVERS.
-# If MYSQLD names a MySQL server's binary, that one runs too. None is in UTC, so that no test can depend on it.
+# If MYSQLD and POSTGRES_18 name those servers' binaries, they run too. None is in UTC, so that no test can depend on it.
 set -euo pipefail
 
 PATH=$PATH:/usr/sbin:$(find /usr/lib/postgresql -maxdepth 2 -name bin 2>/dev/null | sort -V | tail -n 1)
@@ -43,9 +43,15 @@ serve() {
 
 quietly() { "${owner[@]}" env -C "$folder" "$@" >"$folder/setup.log" 2>&1 || { cat "$folder/setup.log" >&2; exit 1; }; }
 
-quietly TZ=America/Los_Angeles initdb --no-sync --auth=trust --username=postgres --encoding=UTF8 --locale=C postgres
-serve postgres "ready to accept connections" postgres -D postgres -h 127.0.0.1 -p "$port" -k "$folder" -F \
-  -c wal_level=logical -c max_replication_slots=64 -c max_prepared_transactions=4 -c ssl=on -c ssl_cert_file="$folder/cert.pem" -c ssl_key_file="$folder/key.pem"
+# serve_postgres NAME PORT BINARY
+serve_postgres() {
+  quietly TZ=America/Los_Angeles "$(dirname "$3")/initdb" --no-sync --auth=trust --username=postgres --encoding=UTF8 --locale=C "$1"
+  serve "$1" "ready to accept connections" "$3" -D "$1" -h 127.0.0.1 -p "$2" -k "$folder" -F \
+    -c wal_level=logical -c max_replication_slots=256 -c max_prepared_transactions=4 \
+    -c ssl=on -c ssl_cert_file="$folder/cert.pem" -c ssl_key_file="$folder/key.pem"
+}
+
+serve_postgres postgres "$port" "$(command -v postgres)"
 urls="postgres://postgres@127.0.0.1:$port"
 
 mysql_options=(--bind-address=127.0.0.1 --default-time-zone=-08:00 --innodb-flush-log-at-trx-commit=0
@@ -61,6 +67,11 @@ if [ -n "${MYSQLD:-}" ]; then
   serve mysql "mysqld: ready for connections" "$MYSQLD" --no-defaults --datadir="$folder/mysql" --port=$((port + 2)) \
     --socket="$folder/mysql.sock" --mysqlx=OFF --sync-binlog=0 "${mysql_options[@]}"
   urls+=" mysql://root@127.0.0.1:$((port + 2))"
+fi
+
+if [ -n "${POSTGRES_18:-}" ]; then
+  serve_postgres postgres-18 $((port + 3)) "$POSTGRES_18"
+  urls+=" postgres://postgres@127.0.0.1:$((port + 3))"
 fi
 
 ANNALS_TEST_SERVERS=$urls ANNALS_TEST_CERTIFICATE=$folder/cert.pem "$@"

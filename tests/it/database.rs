@@ -4,6 +4,8 @@ use std::io::{BufRead, BufReader};
 use std::ops::Deref;
 use std::process::{Child, Command, Stdio};
 
+use itertools::Itertools;
+use sqlx::postgres::PgConnectOptions;
 use sqlx::{AssertSqlSafe, ColumnIndex, Connection, Decode, MySqlConnection, PgConnection, Row, SqliteConnection};
 use tokio::runtime::{Builder, Runtime};
 
@@ -89,7 +91,17 @@ impl Source {
         Self::on(&shared_servers())
     }
 
-    fn on(servers: &str) -> impl Iterator<Item = Self> + use<> {
+    /// One for each version of Postgres.
+    pub(crate) fn on_postgres() -> impl Iterator<Item = Self> {
+        Self::on(&shared_servers().split_whitespace().filter(|server| server.starts_with("postgres")).join(" "))
+    }
+
+    /// One each for MariaDB and MySQL.
+    pub(crate) fn on_mysql() -> impl Iterator<Item = Self> {
+        Self::on(&shared_servers().split_whitespace().filter(|server| !server.starts_with("postgres")).join(" "))
+    }
+
+    pub(crate) fn on(servers: &str) -> impl Iterator<Item = Self> + use<> {
         let servers: Vec<String> = servers.split_whitespace().map(Into::into).collect();
         servers.into_iter().map(|server| {
             let kind = [("postgres", Kind::Postgres), ("mariadb", Kind::MariaDb), ("mysql", Kind::MySql)];
@@ -105,10 +117,44 @@ impl Source {
         matches!(self.kind, Kind::MariaDb | Kind::MySql)
     }
 
+    pub(crate) fn is_postgres_18(&self) -> bool {
+        self.kind == Kind::Postgres && self.select("SHOW server_version_num").as_str() >= "18"
+    }
+
     /// Writes the config. `tables` may start with more settings of the source.
     pub(crate) fn configure(&self, tables: &str) -> &Self {
-        self.write("annals.toml", format!("[sources.db]\nurl = '{}'\ntimezone = 'UTC'\n{tables}\n", self.address()));
+        self.configure_at(&self.address(), tables)
+    }
+
+    pub(crate) fn configure_at(&self, url: &str, tables: &str) -> &Self {
+        self.write("annals.toml", format!("[sources.db]\nurl = '{url}'\ntimezone = 'UTC'\n{tables}\n"));
         self
+    }
+
+    /// Replaces some text in the config.
+    #[track_caller]
+    pub(crate) fn reconfigure(&self, old: &str, new: &str) -> &Self {
+        let config = std::fs::read_to_string(self.path("annals.toml")).unwrap();
+        assert!(config.contains(old), "{old} in {config}");
+        self.write("annals.toml", config.replace(old, new));
+        self
+    }
+
+    /// Makes a user that is named as the database, runs `grants` with that name for `USER`, and returns the user's url.
+    pub(crate) fn user(&self, grants: &str) -> String {
+        let user = &self.name;
+        let password = if self.is_mysql() { "IDENTIFIED BY" } else { "PASSWORD" };
+        self.execute(&format!("CREATE USER {user} {password} 'pass'; {}", grants.replace("USER", user)));
+        let mut url = url::Url::parse(&self.url).unwrap();
+        url.set_username(user).and(url.set_password(Some("pass"))).unwrap();
+        url.into()
+    }
+
+    /// The table's current rows are the source's. The columns start with the key.
+    #[track_caller]
+    pub(crate) fn assert_mirrors(&self, table: &str, columns: &str) {
+        let rows = |suffix| format!("SELECT {columns} FROM {table}{suffix} ORDER BY 1");
+        assert_eq!(self.query(&rows("_current")), self.select(&rows("")), "{table} of {}", self.url);
     }
 
     pub(crate) fn session(&self) -> Session {
@@ -126,7 +172,13 @@ impl Source {
     }
 }
 
-fn shared_servers() -> String {
+/// Runs a test on all the sources at once, for one that spends its time waiting.
+pub(crate) fn on_each(sources: impl Iterator<Item = Source>, test: impl Fn(&Source) + Sync) {
+    let sources: Vec<_> = sources.collect();
+    std::thread::scope(|scope| sources.iter().for_each(|source| drop(scope.spawn(|| test(source)))));
+}
+
+pub(crate) fn shared_servers() -> String {
     let servers = std::env::var("ANNALS_TEST_SERVERS").unwrap_or_default();
     if servers.is_empty() {
         left_out("Postgres and MariaDB, which `make test-all` starts");
@@ -174,14 +226,22 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    fn open(url: &str, kind: Kind) -> Self {
-        let runtime = Builder::new_current_thread().enable_all().build().unwrap();
+    pub(crate) fn open(url: &str, kind: Kind) -> Self {
+        Self::try_open(url, kind).unwrap()
+    }
+
+    pub(crate) fn try_open(url: &str, kind: Kind) -> sqlx::Result<Self> {
+        let runtime = Builder::new_current_thread().enable_all().build()?;
         let client = match kind {
-            Kind::Sqlite => Client::Sqlite(runtime.block_on(SqliteConnection::connect(url)).unwrap()),
-            Kind::Postgres => Client::Postgres(runtime.block_on(PgConnection::connect(url)).unwrap()),
-            _ => Client::MySql(runtime.block_on(MySqlConnection::connect(url)).unwrap()),
+            Kind::Sqlite => Client::Sqlite(runtime.block_on(SqliteConnection::connect(url))?),
+            Kind::Postgres => {
+                // PgBouncer refuses that parameter.
+                let options = url.parse::<PgConnectOptions>()?.extra_float_digits(None);
+                Client::Postgres(runtime.block_on(PgConnection::connect_with(&options))?)
+            }
+            _ => Client::MySql(runtime.block_on(MySqlConnection::connect(url))?),
         };
-        Self { client: Some(client), runtime }
+        Ok(Self { client: Some(client), runtime })
     }
 
     #[track_caller]

@@ -1,8 +1,15 @@
 //! A warehouse of every format opens whole, and takes further runs. fixtures/formats/make.sh makes each.
 
 use std::io::Read;
+use std::path::Path;
 
 use crate::project::{Project, in_repository, listed};
+
+pub(crate) fn unpacked(path: &Path) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    flate2::read::GzDecoder::new(std::fs::File::open(path).unwrap()).read_to_end(&mut bytes).unwrap();
+    bytes
+}
 
 #[test]
 fn a_warehouse_of_each_format_has_all_that_it_had() {
@@ -17,10 +24,8 @@ fn a_warehouse_of_each_format_has_all_that_it_had() {
     );
 
     for expected in expected {
-        let (project, mut warehouse) = (Project::new(), Vec::new());
-        let packed = std::fs::File::open(expected.with_extension("duckdb.gz")).unwrap();
-        flate2::read::GzDecoder::new(packed).read_to_end(&mut warehouse).unwrap();
-        project.write("warehouse.duckdb", warehouse).ok("check");
+        let project = Project::new();
+        project.write("warehouse.duckdb", unpacked(&expected.with_extension("duckdb.gz"))).ok("check");
         for section in std::fs::read_to_string(expected).unwrap().split("## ").skip(1) {
             let (name, rows) = section.split_once('\n').unwrap();
             let columns = rows.lines().next().unwrap().replace(',', "\", \"");

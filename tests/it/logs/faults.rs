@@ -1,18 +1,12 @@
 //! Wrong settings, missing rights and lost logs. Those that disturb a whole server have servers of their own.
 
-use serde_json::json;
-
 use super::{started, stories};
 use crate::database::{Kind, OwnServers, Source};
-use crate::project::{Project, counts, listed};
-
-fn postgres() -> impl Iterator<Item = Source> {
-    Source::on_servers().filter(|source| source.kind == Kind::Postgres)
-}
+use crate::project::{Project, listed};
 
 #[test]
 fn a_slot_is_installed_shown_lost_renewed_and_removed() {
-    for source in postgres() {
+    for source in Source::on_postgres() {
         source.execute("CREATE TABLE early (id int PRIMARY KEY)").configure("[tables.early]\ncapture = 'log'");
         source.run("run").expect(2, "annals capture install");
         assert!(source.ok("capture sql").stdout.contains("pg_create_logical_replication_slot"));
@@ -52,7 +46,7 @@ fn a_slot_is_installed_shown_lost_renewed_and_removed() {
 
 #[test]
 fn uninstalling_a_table_that_has_left_the_log_says_that_its_slot_remains() {
-    for source in postgres() {
+    for source in Source::on_postgres() {
         let slots = || source.select("SELECT count(*) FROM pg_replication_slots WHERE database = current_database()");
         started(&source, "");
         source.configure("[tables.t]\ncapture = 'snapshot'");
@@ -68,7 +62,7 @@ fn uninstalling_a_table_that_has_left_the_log_says_that_its_slot_remains() {
 
 #[test]
 fn a_table_that_postgres_cannot_log_is_not_published() {
-    for source in postgres() {
+    for source in Source::on_postgres().filter(|source| !source.is_postgres_18()) {
         source.execute("CREATE TABLE t (id int, v text, twice int GENERATED ALWAYS AS (id * 2) STORED); INSERT INTO t VALUES (1, 'A')");
         source.configure("[tables.t]\ncapture = 'log'").run("capture install").expect(2, "no key is set");
         source
@@ -79,9 +73,10 @@ fn a_table_that_postgres_cannot_log_is_not_published() {
         source.run("capture install").expect(2, "REPLICA IDENTITY FULL");
         // Were it published, Postgres would refuse this update.
         source.execute("UPDATE t SET v = 'B'; ALTER TABLE t REPLICA IDENTITY FULL").ok("capture install");
-        source.run("run").expect(0, "does not enforce its key");
+        source.ok("run");
         source.execute("UPDATE t SET id = 2").ok("run");
         assert_eq!(stories(&source, "t"), "1:B. 2:B");
+        source.execute("INSERT INTO t VALUES (2, 'C')").run("run").expect(3, "id=2");
     }
 }
 
@@ -137,20 +132,6 @@ fn sqlite_and_views_have_no_log() {
         started(&source, "");
         source.execute("CREATE VIEW w AS SELECT * FROM t").configure("[tables.w]\ncapture = 'log'\nkey = ['id']");
         source.run("run").expect(2, "not a view");
-    }
-}
-
-#[test]
-fn a_cascade_is_warned_of_and_found_by_a_check() {
-    for source in Source::on_servers().filter(Source::is_mysql) {
-        source.execute(
-            "CREATE TABLE p (id int PRIMARY KEY); CREATE TABLE t (id int PRIMARY KEY, v int, FOREIGN KEY (v) REFERENCES p (id) ON DELETE CASCADE);
-             INSERT INTO p VALUES (1), (2); INSERT INTO t VALUES (1, 1), (2, 2)",
-        );
-        source.configure("[tables.t]\ncapture = 'log'").run("run").expect(0, "set full_every");
-        source.execute("DELETE FROM p WHERE id = 1").run("check --source").expect(3, "id=1");
-        source.configure("[tables.t]\ncapture = 'log'\nfull_every = '1us'");
-        assert_eq!(counts(&source.json("run")), json!([0, 0, 1]));
     }
 }
 

@@ -1,8 +1,10 @@
 //! `capture = "log"` on real Postgres, MariaDB and MySQL servers.
 
+mod blind_spots;
 mod changes;
 mod faults;
 mod following;
+mod publication;
 mod types;
 
 use std::process::{Child, Stdio};

@@ -1,26 +1,38 @@
 //! The conformance suite: the same tests for every database and capture mode.
 
 mod faults;
+mod identity;
 mod init;
 mod marks;
 mod modes;
 mod names;
 mod odbc;
+mod pooling;
 mod quiet;
+mod replicas;
+mod schedules;
 mod transactions;
+mod triggers;
 pub(crate) mod types;
+mod verification;
+mod visibility;
+mod zones;
 
 use crate::database::Source;
 
 /// Each mode's settings for `colors`.
-const MODES: [(&str, &str); 6] = [
+const MODES: [(&str, &str); 7] = [
     ("snapshot", "ignore = ['last_update', 'dirty']"),
     ("timestamp", "updated = 'last_update'\ncreated = 'create_date'\nignore = ['dirty']"),
     ("timestamp+sequence", "updated = 'last_update'\nsequence = 'id'\nignore = ['dirty']"),
     ("flag", "flag = 'dirty'\nignore = ['last_update']"),
     ("trigger", "ignore = ['last_update', 'dirty']"),
     ("sequence", "sequence = 'id'\nignore = ['last_update', 'dirty']"),
+    ("log", "ignore = ['last_update', 'dirty']"),
 ];
+
+/// A fix at the root must hold without the net.
+const OFF: &str = "verify = 'off'";
 
 fn section(table: &str, mode: &str, more: &str) -> String {
     let (_, settings) = MODES.iter().find(|(known, _)| *known == mode).unwrap();
@@ -36,7 +48,7 @@ fn colors(source: &Source, mode: &str, more: &str) {
          INSERT INTO t_color (color) VALUES ('Black'), ('Green'), ('Red'), ('Blue')",
     );
     source.configure(&section("t_color", mode, more));
-    if mode == "trigger" {
+    if ["trigger", "log"].contains(&mode) {
         source.ok("capture install");
     }
 }
@@ -46,6 +58,11 @@ const LONG_AGO: &str = "UPDATE t_color SET create_date = '2020-01-01 00:00:00', 
 /// An update as an application that supports every mode would make it.
 fn repaint(id: u32, color: &str) -> String {
     format!("UPDATE t_color SET color = '{color}', last_update = NOW, dirty = 1 WHERE id = {id}")
+}
+
+#[track_caller]
+fn assert_mirrored(source: &Source) {
+    source.assert_mirrors("t_color", "id, color");
 }
 
 fn versions(source: &Source, id: u32) -> String {

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::{LONG_AGO, MODES, colors, repaint, section, versions};
-use crate::database::{Kind, Source};
+use super::{LONG_AGO, MODES, OFF, colors, repaint, section, versions};
+use crate::database::Source;
 use crate::project::counts;
 
 fn walk_through(source: &Source, stamp: &str) {
@@ -61,7 +61,7 @@ fn the_walk_through_passes_on_myisam() {
 
 #[test]
 fn every_strategy_works_with_every_mode() {
-    for (mode, _) in MODES {
+    for &(mode, _) in &MODES[..6] {
         let strategies = ["overwrite", "new-row", "new-column", "change-table", "history-table"];
         let sources = strategies.map(|strategy| {
             let source = Source::sqlite();
@@ -111,7 +111,7 @@ fn views_and_queries_are_polled_like_tables() {
 #[test]
 fn drift_is_reported_by_check_and_repaired_by_a_full_run() {
     for source in Source::by_every_client() {
-        colors(&source, "timestamp", "");
+        colors(&source, "timestamp", OFF);
         source.execute(LONG_AGO).ok("run");
         source.execute(&repaint(1, "Grey")).ok("check --source");
         source.execute("UPDATE t_color SET color = 'Teal' WHERE id = 2");
@@ -123,7 +123,7 @@ fn drift_is_reported_by_check_and_repaired_by_a_full_run() {
 
         source.execute("UPDATE t_color SET color = 'Plum' WHERE id = 2");
         for (every, expected) in [("7d", "Green Teal"), ("1ms", "Green Teal Plum")] {
-            source.configure(&section("t_color", "timestamp", &format!("full_every = '{every}'"))).ok("run");
+            source.configure(&section("t_color", "timestamp", &format!("{OFF}\nfull_every = '{every}'"))).ok("run");
             assert_eq!(versions(&source, 2), expected);
         }
     }
@@ -142,28 +142,5 @@ fn a_refused_key_scan_leaves_the_position_and_an_undo_forgets_it() {
         source.execute("INSERT INTO t_color SELECT * FROM kept").ok("undo 3 --yes");
         let report = source.json("run");
         assert_eq!((&report["runs"][0]["read"], counts(&report)), (&json!(4), json!([0, 0, 0])));
-    }
-}
-
-/// The servers are at UTC-8, so their zone-less stamps lie hours before the window.
-#[test]
-fn stamps_in_the_servers_zone_are_not_missed() {
-    for source in Source::servers_by_every_client() {
-        colors(&source, "timestamp", "");
-        let config = std::fs::read_to_string(source.path("annals.toml")).unwrap();
-        source
-            .execute(LONG_AGO)
-            .write("annals.toml", config.replace("timezone = 'UTC'", ""))
-            .run("run")
-            .expect(0, "set the source's timezone");
-        let zone = if source.kind == Kind::Postgres {
-            "SET TimeZone = 'America/Los_Angeles'"
-        } else {
-            "SET time_zone = '-08:00'"
-        };
-        let mut session = source.session();
-        session.execute(zone);
-        session.execute(&repaint(1, "Grey"));
-        assert_eq!(counts(&source.json("run")), json!([0, 1, 0]));
     }
 }

@@ -7,17 +7,12 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::{LONG_AGO, MODES, colors, repaint, versions};
-use crate::database::{Kind, Source};
+use crate::database::{Kind, Source, on_each};
 
 /// Nothing but the watermark can find a late commit.
-const BARE: &str = "overlap = '0s'\ndeletes = 'ignore'";
+pub(super) const BARE: &str = "overlap = '0s'\ndeletes = 'ignore'\nverify = 'off'";
 /// A window starts at a whole second, and MySQL allows two more for a running statement.
-const PAST_ALL_ROUNDING: Duration = Duration::from_millis(3100);
-
-fn on_each(sources: impl Iterator<Item = Source>, test: impl Fn(&Source) + Sync) {
-    let sources: Vec<_> = sources.collect();
-    thread::scope(|scope| sources.iter().for_each(|source| drop(scope.spawn(|| test(source)))));
-}
+pub(super) const PAST_ALL_ROUNDING: Duration = Duration::from_millis(3100);
 
 #[test]
 fn an_update_left_open_across_runs_is_not_missed() {
@@ -103,9 +98,8 @@ fn a_user_who_cannot_see_transactions_is_told_the_grant_once() {
         assert_eq!(source.ok("run").stderr.matches(grant).count(), 1);
         writer.execute("COMMIT");
         source.ok("run");
-        // MySQL has only the overlap to go by, which `again` has. Postgres still shows the transaction's lock.
         assert_eq!(source.query("SELECT color FROM again_current WHERE id = 1"), "Grey");
-        assert!(!postgres || versions(source, 1) == "Black Grey");
+        assert_eq!(versions(source, 1), "Black Grey");
     });
 }
 
@@ -135,7 +129,7 @@ fn write_at_random(source: &Source, seed: u64, stop: &AtomicBool) {
 fn after_concurrent_writers_one_more_run_equals_the_source() {
     for (mode, _) in &MODES[..5] {
         on_each(Source::by_every_client(), |source| {
-            colors(source, mode, "overlap = '0s'");
+            colors(source, mode, "overlap = '0s'\nverify = 'off'");
             source
                 .execute(&format!("INSERT INTO t_color (color) VALUES {}; {LONG_AGO}", ["('White')"; 96].join(", ")))
                 .ok("run");

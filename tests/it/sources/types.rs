@@ -86,3 +86,64 @@ fn a_value_without_a_place_is_a_bad_row_and_an_unknown_type_is_reported() {
         assert_eq!(source.query("SELECT n FROM t ORDER BY id"), "1.5\nNaN");
     }
 }
+
+#[test]
+fn a_bare_numeric_is_a_number_that_widens() {
+    for capture in ["snapshot", "trigger", "log"] {
+        for source in Source::on_postgres() {
+            source.execute(
+                "CREATE TABLE t (id int PRIMARY KEY, n numeric); INSERT INTO t VALUES (1, 9.5), (2, 10.5), (3, 250)",
+            );
+            source.configure(&format!("[tables.t]\ncapture = '{capture}'\nverify = 'off'")).run("capture install");
+            source.ok("run");
+            assert_eq!(source.query("SELECT max(n) = 250 FROM t"), "true");
+            let after = |write: &str| counts(&source.execute(write).json("run"));
+            assert_eq!(after("UPDATE t SET n = 10.50 WHERE id = 2"), json!([0, 0, 0]));
+            assert_eq!(after("INSERT INTO t VALUES (4, 12345678901234567890.123456)"), json!([1, 0, 0]));
+            assert_eq!(source.query("SELECT max(n) FROM t"), "12345678901234567890.123456");
+
+            source.execute("INSERT INTO t VALUES (5, 'NaN'), (6, 1e40)").run("run").expect(0, "VARCHAR");
+            assert_eq!(counts(&source.json("run --full")), json!([0, 0, 0]));
+            assert_eq!(source.query("SELECT count(*), any_value(n) FILTER (id = 5) FROM t"), "6,NaN");
+        }
+    }
+}
+
+#[test]
+fn a_numeric_that_was_stored_as_text_converts_with_no_false_version() {
+    for source in Source::on_postgres() {
+        source.execute(
+            "CREATE TABLE t (id int PRIMARY KEY, n numeric); INSERT INTO t VALUES (1, 9.5), (2, 10.50), (3, 250)",
+        );
+        source.configure("[tables.t]\ntypes = { n = 'text' }").ok("run");
+        source.execute("UPDATE t SET n = 9.75 WHERE id = 1").ok("run");
+        assert_eq!(counts(&source.configure("[tables.t]").json("run")), json!([0, 0, 0]));
+        assert_eq!(source.query("SELECT count(*), max(n) FROM t"), "4,250.00");
+        source.ok("check");
+    }
+}
+
+#[test]
+fn json_is_compared_by_value() {
+    for capture in ["snapshot", "trigger", "log"] {
+        for source in Source::on_servers() {
+            source
+                .execute(r#"CREATE TABLE t (id int PRIMARY KEY, v json); INSERT INTO t VALUES (1, '{"bb":1,"a":2}')"#);
+            source.configure(&format!("[tables.t]\ncapture = '{capture}'\nverify = 'off'")).run("capture install");
+            source.ok("run");
+            let after = |value: &str| counts(&source.execute(&format!("UPDATE t SET v = '{value}'")).json("run"));
+            assert_eq!(after(r#"{"a": 2, "bb": 1}"#), json!([0, 0, 0]), "{capture}");
+            assert_eq!(after(r#"{"a": 2, "bb": "1"}"#), json!([0, 1, 0]), "{capture}");
+        }
+    }
+}
+
+#[test]
+fn text_that_becomes_jsonb_starts_no_version() {
+    for source in Source::on_postgres() {
+        source.execute(r#"CREATE TABLE t (id int PRIMARY KEY, v varchar); INSERT INTO t VALUES (1, '{"bb":1,"a":2}')"#);
+        source.configure("[tables.t]").ok("run");
+        source.execute("ALTER TABLE t ALTER v TYPE jsonb USING v::jsonb");
+        assert_eq!([(); 2].map(|()| counts(&source.json("run"))), [json!([0, 0, 0]), json!([0, 0, 0])]);
+    }
+}
