@@ -45,7 +45,7 @@ install: $(if $(filter debug,$(PROFILE)),debug,build)
 
 dist: $(if $(filter debug,$(PROFILE)),debug,build)
 	install -d "$(DIST)/$(ARCHIVE)"
-	cp -R $(BUILT) README.md docs schemas "$(DIST)/$(ARCHIVE)"
+	cp -R $(BUILT) README.md CHANGELOG.md docs schemas "$(DIST)/$(ARCHIVE)"
 	tar -czf "$(DIST)/$(ARCHIVE).tar.gz" -C "$(DIST)" "$(ARCHIVE)"
 	rm -r "$(DIST)/$(ARCHIVE)"
 
