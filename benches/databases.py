@@ -1,7 +1,9 @@
 """Reading from Postgres, MariaDB and MySQL, whose URLs scripts/with-servers.sh gives."""
 
+import json
 import os
 import subprocess
+from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -18,6 +20,7 @@ from measure import (
     compare,
     fresh,
     medians,
+    note,
     report,
     require,
     run,
@@ -110,26 +113,76 @@ def mysql() -> None:
         unchanged(f"{server}, an unchanged snapshot, against `mysql --quick`", f"{url(scheme)}/shop", file, select)
 
 
+def variant(of: Path, name: str, old: str, new: str) -> Path:
+    """A copy of a project, with one setting changed."""
+    folder = fresh(ROOT / name, like=of)
+    config = folder / "annals.toml"
+    config.write_text(config.read_text().replace(old, new))
+    return folder
+
+
+def a_day_later(folder: Path) -> Path:
+    """Dates the last verification a day back, so that the next run is due a night's slice."""
+    with connect(folder / "warehouse.duckdb") as db:
+        ((stored,),) = db.sql("SELECT cursor FROM _annals.positions").fetchall()
+        cursor = json.loads(stored)
+        clocks = cursor["verification"]["at"]
+        clocks.update(
+            {name: (datetime.fromisoformat(at) - timedelta(days=1)).isoformat() for name, at in clocks.items()}
+        )
+        db.execute("UPDATE _annals.positions SET cursor = ?", [json.dumps(cursor)])
+    return folder
+
+
+def verifying_run(after: Path, table: str, read: int, changed: int, verified: range) -> Cost:
+    cost = next_run(after, table, read, changed)
+    with connect(ROOT / "trial" / "warehouse.duckdb") as db:
+        ((rows,),) = db.sql("SELECT verified FROM _annals.runs ORDER BY run DESC LIMIT 1").fetchall()
+    require(rows in verified, f"{table} had {rows} rows verified")
+    return cost
+
+
 def delta() -> None:
     fill_postgres("polled", ROWS)
     execute(psql("CREATE INDEX ON polled (updated_at)"))
-    folder = first_run(url("postgres"), "[tables.polled]\ncapture='timestamp'\nupdated='updated_at'\ndeletes='ignore'")
+    polling = "capture = 'timestamp'\nupdated = 'updated_at'\ndeletes = 'ignore'\n"
+    default = a_day_later(first_run(url("postgres"), f"[tables.polled]\n{polling}"))
+    unverified = variant(default, "unverified", polling, f"{polling}verify = 'off'\n")
+    whole = variant(default, "whole", polling, "overwrite = ['updated_at']\n")
     scattered = f"SELECT generate_series(1, {ROWS}, {ROWS // 1000})"
     stamp = "updated_at = now() AT TIME ZONE 'UTC'"
     execute(psql(f"UPDATE polled SET score = score + 1, {stamp} WHERE id IN ({scattered})"))
     days = two_days("plain", ROWS)
     annals().first(days)
-    polled = partial(next_run, folder, "polled", 1000, 1000)
-    poll, snapshot = medians(CLOSE_REPEATS, polled, partial(annals().second, days))
-    compare("A poll of 1,000 scattered rows, against day 2", poll, snapshot, 0.25)
+    seventh = range(ROWS // 7, max(ROWS // 6, 102_000))
+    poll, day_2, verified, snapshot = medians(
+        CLOSE_REPEATS,
+        partial(next_run, unverified, "polled", 1000, 1000),
+        partial(annals().second, days),
+        partial(verifying_run, default, "polled", 1000, 1000, seventh),
+        partial(next_run, whole, "polled", ROWS, 1000),
+    )
+    compare('A poll of 1,000 scattered rows with `verify = "off"`, against day 2', poll, day_2, 0.25)
+    note(
+        "That poll with a night's verification, as by default",
+        f"{verified} against {day_2}",
+        verified.seconds / day_2.seconds,
+    )
+    compare("That poll with a night's verification, against a snapshot of its table", verified, snapshot, 0.25)
 
 
 def small() -> None:
     names = [f"small_{number}" for number in range(SMALL_TABLES)]
     rows = "SELECT id, md5(id::text) AS name, TIMESTAMP '2024-01-01' AS updated_at FROM generate_series(1, 100) id"
     execute(psql(*(f"CREATE TABLE {name} AS {rows}; ALTER TABLE {name} ADD PRIMARY KEY (id)" for name in names)))
-    for mode, settings, read in (("timestamp", "updated = 'updated_at'", 0), ("snapshot", "", 100)):
-        sections = "".join(f"[tables.{name}]\ncapture = '{mode}'\n{settings}\n" for name in names)
+
+    def quiet_night(how: str, settings: str, read: int) -> tuple[str, str, float]:
+        sections = "".join(f"[tables.{name}]\n{settings}\n" for name in names)
         (cost,) = medians(REPEATS, partial(next_run, first_run(url("postgres"), sections), names[-1], read, 0))
-        work = f"{SMALL_TABLES} small tables with nothing new, by `{mode}`, ms a table"
-        report(work, str(cost), 1000 * cost.seconds / SMALL_TABLES, 20)
+        work = f"{SMALL_TABLES} small tables with nothing new, by {how}, ms a table"
+        return work, str(cost), 1000 * cost.seconds / SMALL_TABLES
+
+    polling = "capture = 'timestamp'\nupdated = 'updated_at'"
+    report(*quiet_night('`timestamp` with `verify = "off"`', f"{polling}\nverify = 'off'", 0), 20)
+    note(*quiet_night("`timestamp` with every row verified, as by default", polling, 0))
+    report(*quiet_night("`snapshot`", "", 100), 20)

@@ -68,6 +68,11 @@ def report(work: str, measured: str, figure: float, at_most: float = math.inf, a
     print(f"| {work} | {measured} | {figure:.{0 if figure > 100 else 2}f} | {target} | {verdict} |", flush=True)
 
 
+def note(work: str, measured: str, figure: float) -> None:
+    """A figure that has no target."""
+    print(f"| {work} | {measured} | {figure:.2f} | | |", flush=True)
+
+
 def compare(work: str, ours: Cost, theirs: Cost, at_most: float) -> None:
     report(work, f"{ours} against {theirs}", ours.seconds / theirs.seconds, at_most)
 

@@ -1,19 +1,18 @@
 //! `check --source`: the changes that the capture modes miss, found by a dry run that verifies every row.
 
 use super::{Annals, RunOptions};
-use crate::config::{Capture, Location};
+use crate::config::Location;
 use crate::error::Result;
 use crate::query::check::Finding;
 use crate::warehouse::Table;
 
 impl Annals {
-    /// One finding for each polled or logged table that has been loaded. No names means every configured table.
+    /// One finding for each database table that has been loaded. A snapshot misses nothing, but it may be refused.
+    /// No names means every configured table.
     pub(crate) fn drift(&self, names: &[String]) -> Result<Vec<Finding>> {
         let (warehouse, mut tables) = (self.readable()?, Vec::new());
         for name in self.chosen(names)? {
-            let (_, settings, location) = self.source_of(name)?;
-            let is_incremental = settings.capture.is_some_and(|capture| capture != Capture::Snapshot);
-            if matches!(location, Location::Database(_)) && is_incremental {
+            if matches!(self.source_of(name)?.2, Location::Database(_)) {
                 tables.extend(Table::find(&warehouse, name)?.map(|table| table.name));
             }
         }

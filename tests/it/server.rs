@@ -120,12 +120,12 @@ impl Server {
             Kind::Postgres => format!("-D data -p {port} {POSTGRES_OPTIONS} {options}"),
             _ => format!("--no-defaults {} --port={port} --server-id={port} {MYSQL_OPTIONS} {options}", self.datadir()),
         };
-        let mut command = unprivileged(self.folder.path(), &self.program, &options);
-        command.env("TZ", self.zone);
-        if self.path("clock").exists() {
-            command.env("LD_PRELOAD", FAKETIME).env("FAKETIME_TIMESTAMP_FILE", self.path("clock"));
-            command.envs(["FAKETIME_NO_CACHE", "DONT_FAKE_MONOTONIC", "NO_FAKE_STAT"].map(|name| (name, "1")));
-        }
+        // libfaketime makes a semaphore that only its user can open, so it is loaded after the change of user.
+        let preload = if self.path("clock").exists() { format!("LD_PRELOAD={FAKETIME}") } else { String::new() };
+        let line = format!("{preload} {} {options}", self.program.display());
+        let mut command = unprivileged(self.folder.path(), "env".as_ref(), &line);
+        command.env("TZ", self.zone).env("FAKETIME_TIMESTAMP_FILE", self.path("clock"));
+        command.envs(["FAKETIME_NO_CACHE", "DONT_FAKE_MONOTONIC", "NO_FAKE_STAT"].map(|name| (name, "1")));
         // Postgres waits for its clients after a SIGTERM.
         let stop = if self.kind == Kind::Postgres { Signal::INT } else { Signal::TERM };
         self.process = Some(Process::serving(command, &self.path("log"), stop, (&self.url(), self.kind)));

@@ -54,7 +54,7 @@ fn only_a_command_that_writes_migrates_and_it_does_so_whole_or_not_at_all() {
     source.ok("run");
     fresh.write("t.csv", "id\n1\n").ok("load t t.csv --key id");
     let schema = "SELECT table_name, column_name, data_type, is_nullable, column_default, (SELECT version FROM _annals.format)
-                  FROM information_schema.columns WHERE table_schema = '_annals' AND table_name NOT SIMILAR TO '.*(by_|_t$|^t_).*'
+                  FROM information_schema.columns WHERE table_schema = '_annals' AND table_name NOT SIMILAR TO 't[0-9]+_.*|.*(by_|_t$|^t_).*'
                   ORDER BY table_name, ordinal_position";
     assert_eq!(source.query(schema), fresh.query(schema));
 }

@@ -86,6 +86,8 @@ pub(crate) type Taker<'a> = dyn FnMut(Commit) -> Result<bool> + 'a;
 pub(crate) struct Watched {
     pub(crate) table: Listed,
     pub(crate) plan: Plan,
+    /// The names of all its columns now. The log may lack some, which a setting may name all the same.
+    pub(crate) columns: Vec<String>,
     /// Its number in the server's catalogue, where the log goes by that.
     pub(crate) id: u32,
     /// Changes whenever something may have rewritten its rows and left no trace in the log.
@@ -101,9 +103,19 @@ pub(crate) struct Watched {
 }
 
 impl Watched {
-    pub(crate) fn new(table: &Listed, plan: Plan) -> Self {
+    pub(crate) fn new(table: &Listed, plan: Plan, columns: Vec<String>) -> Self {
         let (id, definition, blind_spot, storage_version, keys_may_overlap, first) = Default::default();
-        Self { table: table.clone(), plan, id, definition, blind_spot, storage_version, keys_may_overlap, first }
+        Self {
+            table: table.clone(),
+            plan,
+            columns,
+            id,
+            definition,
+            blind_spot,
+            storage_version,
+            keys_may_overlap,
+            first,
+        }
     }
 }
 

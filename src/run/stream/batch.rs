@@ -22,11 +22,11 @@ pub(super) struct Series {
     columns: Vec<String>,
 }
 
-/// The caller holds the transaction.
+/// The caller holds the transaction. `elsewhere` are the columns that the source is known to have.
 pub(super) fn store(
     session: &Session,
     target: &mut Target,
-    journal: &Journal,
+    (journal, elsewhere): (&Journal, &[String]),
     series: Option<&Series>,
     attempt: &mut Attempt,
 ) -> Result<Option<Series>> {
@@ -54,7 +54,7 @@ pub(super) fn store(
     // The rest of a transaction restates its instant.
     let session = &Session { permits: Permits { replace: true, ..session.permits }, ..*session };
     let observing = Observing::Delta(span.map(|(_, last)| last + TICK).or(newest).unwrap_or_else(time::now));
-    session.warehouse.unordered(|| Ingest { session, target, observing, elsewhere: &[] }.run(&mut reading, attempt))?;
+    session.warehouse.unordered(|| Ingest { session, target, observing, elsewhere }.run(&mut reading, attempt))?;
     let report = &mut attempt.report;
     // A run that changes the columns is dated by that change, so one that has warned takes no more.
     let began = joined.map_or_else(Instant::now, |series| series.began);

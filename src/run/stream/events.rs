@@ -137,7 +137,7 @@ impl Stream {
             return Ok(None);
         }
         attempt.passed_over = repeats;
-        let series = batch::store(session, target, &journal, series, attempt)?;
+        let series = batch::store(session, target, (&journal, &[]), series, attempt)?;
         attempt.report.warnings.extend(warnings);
         let table = Table::named(warehouse, &target.plan.table)?;
         delivered::record(warehouse, &table, attempt.report.run, &marks)?;

@@ -50,6 +50,7 @@ pub(super) struct Tailed<'a> {
     /// As the source is now.
     pub(super) continuity: Continuity,
     pub(super) json_texts: Vec<String>,
+    pub(super) columns: Vec<String>,
     /// The verification that the next view is to serve.
     pub(super) need: Option<Need>,
     /// It needs no routine verification in this round.
@@ -85,6 +86,7 @@ impl<'a> Tailed<'a> {
             admission: Admission::default(),
             continuity: Continuity::default(),
             json_texts: vec![],
+            columns: vec![],
             need: None,
             is_compared: false,
             glance: None,
@@ -154,7 +156,8 @@ impl<'a> Tailed<'a> {
             return Ok(Some(Stored { attempt: None, position, series: self.series.clone() }));
         }
         let (mut target, mut attempt) = self.start(session, Kind::Log)?;
-        let series = batch::store(session, &mut target, &self.journal, self.series.as_ref(), &mut attempt)?;
+        let series =
+            batch::store(session, &mut target, (&self.journal, &self.columns), self.series.as_ref(), &mut attempt)?;
         self.admission.save(session.warehouse, &attempt.report.table, attempt.report.run)?;
         audit::keep(session.warehouse, self.server, attempt.report.run, &self.statements)?;
         Ok(Some(Stored { attempt: Some(attempt), position, series }))

@@ -112,6 +112,7 @@ impl Tailed<'_> {
         let plan = &watched.plan;
         self.continuity = Continuity::new(incarnation, &watched.storage_version, plan, None);
         self.json_texts.clone_from(&plan.json_texts);
+        self.columns.clone_from(&watched.columns);
         let Some(mark) = self.position.as_mut().map(|position| &mut position.cursor) else { return };
         let lapse = self.continuity.lapse_since(mark.continuity.as_ref()).map(Lapse::cause);
         if lapse.is_none() {

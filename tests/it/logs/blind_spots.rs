@@ -156,3 +156,14 @@ fn text_that_the_binlog_would_give_otherwise_is_read_from_the_table() {
         assert_eq!(counts(&source.json("run --full")), json!([0, 0, 0]));
     }
 }
+
+#[test]
+fn a_new_column_can_be_ignored_while_the_log_still_has_rows_without_it() {
+    for source in Source::on_servers() {
+        logged(&source, "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'A')");
+        source.execute("UPDATE t SET v = 'B'").execute("ALTER TABLE t ADD secret text");
+        source.reconfigure("capture =", "ignore = ['secert']\ncapture =").run("run").expect(2, "secert");
+        source.reconfigure("secert", "secret").ok("run");
+        assert_eq!(source.query("SELECT * FROM t_current"), "1,B");
+    }
+}

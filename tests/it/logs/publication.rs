@@ -24,7 +24,7 @@ fn a_column_list_is_refused_unless_the_other_columns_are_ignored() {
         source.run("capture install").expect(2, "leaves out the column \"n\"");
         source.reconfigure("key =", "ignore = ['n']\nkey =").ok("capture install");
         source.ok("run");
-        source.execute("UPDATE t SET v = 'B'; UPDATE t SET v = 'C'").ok("run");
+        source.execute("UPDATE t SET v = 'B'").execute("UPDATE t SET v = 'C'").ok("run");
         assert_eq!(stories(&source, "t"), "1:ABC");
         source.reconfigure("ignore = ['n']", "").run("run").expect(2, "leaves out the column \"n\"");
     }
@@ -85,7 +85,10 @@ fn generated_columns_leave_a_table_writable_on_postgres_18() {
         follow_hint(source.configure(LOG), "capture install", "replica identity lacks the key");
         source.ok("capture install");
         source.ok("run");
-        source.execute("UPDATE t SET v = 'b'; INSERT INTO t VALUES (2, 'x'); DELETE FROM t WHERE id = 2").ok("run");
+        source
+            .execute("UPDATE t SET v = 'b'; INSERT INTO t VALUES (2, 'x')")
+            .execute("DELETE FROM t WHERE id = 2")
+            .ok("run");
         assert_eq!(stories(&source, "t"), "1:ab 2:x.");
         source.assert_mirrors("t", "id, loud");
 
@@ -118,7 +121,7 @@ fn a_backlog_past_the_roles_limits_is_worked_off_in_steps() {
         }
         let end = source.select("SELECT pg_current_wal_lsn()");
         let trace = source.reconfigure(&source.url, &url).ok("ANNALS_TRACE=1 ANNALS_WAL_STEP_BYTES=500000 run").stderr;
-        assert!(trace.matches("pg_replication_slot_advance").count() > 3, "{trace}");
+        assert!(trace.matches("TEMP TABLE incoming").count() > 3, "each step is stored by itself");
         source.assert_mirrors("t", "count(*)");
         let is_past = format!(
             "SELECT confirmed_flush_lsn >= '{end}' FROM pg_replication_slots WHERE database = current_database()"

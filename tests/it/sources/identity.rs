@@ -69,8 +69,8 @@ fn a_project_that_is_moved_with_its_sqlite_file_keeps_its_source() {
     let (source, moved) = (Source::sqlite(), Source::sqlite());
     colors(&source, "trigger", OFF);
     source.reconfigure(&source.url, "sqlite://source.db").ok("run");
-    for file in ["annals.toml", "source.db", "warehouse.duckdb"] {
-        fs::rename(source.path(file), moved.path(file)).unwrap();
+    for file in fs::read_dir(source.path("")).unwrap().map(Result::unwrap) {
+        fs::rename(file.path(), moved.path("").join(file.file_name())).unwrap();
     }
     moved.execute(&repaint(1, "Grey")).execute(&repaint(1, "Teal"));
     assert_eq!(moved.ok("run").stderr, "");

@@ -60,7 +60,7 @@ fn a_database_that_annals_does_not_know_is_polled_in_standard_sql() {
             source.execute("CREATE TABLE pairs (a INTEGER, b VARCHAR(9), at TIMESTAMP, PRIMARY KEY (a, b))");
             let pairs = "[tables.pairs]\ncapture = 'timestamp'\nupdated = 'at'";
             source.configure(&format!("dialect = 'standard'\n{}{pairs}", section("t_color", mode, "")));
-            source.run("run").expect(0, "only overlap protects");
+            source.run("run").expect(0, "cannot see this database's clock");
             source.execute(&format!(
                 "DELETE FROM t_color WHERE id = 3; {}; INSERT INTO pairs VALUES (1, 'it''s', '2020-01-01 00:00:00')",
                 repaint(1, "Grey")

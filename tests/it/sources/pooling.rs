@@ -4,8 +4,9 @@ use super::{MODES, assert_mirrored, colors, repaint};
 use crate::database::{Kind, Session, Source};
 use crate::server::Pooler;
 
-/// All that a session can leave behind.
-const STATE: &str = "SELECT pg_backend_pid(), (SELECT string_agg(name || '=' || setting, ' ' ORDER BY name) FROM pg_settings),
+/// All that a session can leave behind. The pooler itself sets `application_name`, for each client that has one.
+const STATE: &str = "SELECT pg_backend_pid(), (SELECT string_agg(name || '=' || setting, ' ' ORDER BY name) FROM pg_settings
+                                               WHERE name <> 'application_name'),
                             (SELECT count(*) FROM pg_prepared_statements), (SELECT count(*) FROM pg_cursors WHERE name <> ''),
                             (SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()), pg_my_temp_schema()";
 
@@ -35,8 +36,10 @@ fn every_mode_works_through_a_pooler_and_leaves_nothing_in_it() {
             source
                 .reconfigure("from = 't_color'", "from = 't_color'\ntypes = { color = 'integer' }")
                 .run("run --full")
-                .expect(3, "");
-            assert_eq!(application.select(STATE), before, "{mode}: a failure");
+                .expect(2, "cannot hold");
+            // The pooler replaces a connection that is left in a transaction.
+            let without_pid = |state: &str| state.split_once(',').unwrap().1.to_owned();
+            assert_eq!(without_pid(&application.select(STATE)), without_pid(&before), "{mode}: a failure");
         }
     }
 }

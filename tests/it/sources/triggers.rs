@@ -141,11 +141,13 @@ fn keys_that_shift_under_a_deferrable_constraint_all_arrive() {
             source.ok("run");
             source.execute("UPDATE t SET id = id + 1").ok("run");
             assert_eq!(stories(&source, "t"), "1:A. 2:BA 3:CB 4:C", "{capture}");
+            // A trigger also sees the states within a transaction, such as the instant in which no row has the key 2.
+            let gap = if capture == "trigger" { "." } else { "" };
             source.execute("UPDATE t SET id = 6 - id").ok("run");
-            assert_eq!(stories(&source, "t"), "1:A. 2:BAC 3:CB 4:CA", "{capture}");
+            assert_eq!(stories(&source, "t"), format!("1:A. 2:BA{gap}C 3:CB 4:CA"));
             source.execute("BEGIN; SET CONSTRAINTS ALL DEFERRED; INSERT INTO t VALUES (3, 'D'); DELETE FROM t WHERE v = 'B'; COMMIT");
             source.ok("run");
-            assert_eq!(stories(&source, "t"), "1:A. 2:BAC 3:CBD 4:CA", "{capture}");
+            assert_eq!(stories(&source, "t"), format!("1:A. 2:BA{gap}C 3:CBD 4:CA"));
         }
     }
 }

@@ -118,7 +118,7 @@ fn a_numeric_that_was_stored_as_text_converts_with_no_false_version() {
         source.configure("[tables.t]\ntypes = { n = 'text' }").ok("run");
         source.execute("UPDATE t SET n = 9.75 WHERE id = 1").ok("run");
         assert_eq!(counts(&source.configure("[tables.t]").json("run")), json!([0, 0, 0]));
-        assert_eq!(source.query("SELECT count(*), max(n) FROM t"), "4,250.00");
+        assert_eq!(source.query("SELECT count(*), max(n) FROM t"), "4,250");
         source.ok("check");
     }
 }

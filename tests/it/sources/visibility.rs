@@ -28,7 +28,7 @@ fn row_security_is_refused_unless_the_roles_view_is_accepted() {
             let url = source.execute(THIRTY).user("GRANT SELECT ON t TO USER");
             source.configure_at(&url, &format!("[tables.t]\n{table}\n{OFF}")).ok("run");
             source.execute(POLICY).run("run").expect(3, "row_security = true");
-            source.run("check --source").expect(3, "row security");
+            source.run("check --source").expect(3, "row_security = true");
             assert_eq!(source.query("SELECT count(*) FROM t_current"), "30");
             assert_eq!(
                 counts(&source.reconfigure("[tables", "row_security = true\n[tables").json("run")),

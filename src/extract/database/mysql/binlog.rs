@@ -217,7 +217,11 @@ impl Log for Binlog {
         }
         let reach = Reach { cascades: cascades.unwrap_or_default(), schemas, hides_columns };
         self.reach.insert((table.schema.clone(), table.name.clone()), reach);
-        Ok(Watched { definition, blind_spot, ..Watched::new(table, plan) })
+        Ok(Watched {
+            definition,
+            blind_spot,
+            ..Watched::new(table, plan, columns.into_iter().map(|column| column.source.name).collect())
+        })
     }
 
     fn gap(&mut self, place: Place, reached: Time) -> Result<Option<Error>> {

@@ -185,7 +185,9 @@ impl Log for LogMiner {
         let (plan, blind_spot) = catalogue::keyed(&mut self.miner, table, plan)?;
         let definition =
             format!("{:?}", columns.iter().map(|column| (&column.source.name, &column.declared)).collect_vec());
-        Ok(Watched { definition, blind_spot, ..Watched::new(table, plan) })
+        let (_, all) = self.miner.describe(Relation::Table(table), &plan)?;
+        let names = all.into_iter().map(|column| column.source.name).collect();
+        Ok(Watched { definition, blind_spot, ..Watched::new(table, plan, names) })
     }
 
     fn gap(&mut self, place: Place, _reached: Time) -> Result<Option<Error>> {

@@ -74,7 +74,7 @@ pub(super) fn examine(
         storage_version: facts.text(5).into(),
         blind_spot: PostgresSql.blind_spot(database, table, Capture::Log)?.or(unenforced),
         keys_may_overlap: is_full,
-        ..Watched::new(table, plan)
+        ..Watched::new(table, plan, columns.iter().map(|column| column.text(0).into()).collect())
     };
     Ok(Examined { watched, is_published, needs_guard })
 }

@@ -177,7 +177,9 @@ impl Log for Cdc {
         let (plan, blind_spot) = catalogue::keyed(&mut self.reader, table, plan)?;
         let definition =
             format!("{id} {:?}", columns.iter().map(|column| (&column.source.name, &column.declared)).collect_vec());
-        Ok(Watched { definition, blind_spot, first, ..Watched::new(table, plan) })
+        let (_, all) = self.reader.describe(Relation::Table(table), &plan)?;
+        let names = all.into_iter().map(|column| column.source.name).collect();
+        Ok(Watched { definition, blind_spot, first, ..Watched::new(table, plan, names) })
     }
 
     /// Each table has a beginning of its own, which `watch` tells.
