@@ -211,7 +211,7 @@ fn usual_cause(plan: &Plan) -> String {
     match plan.capture() {
         Capture::Flag => format!("a write that did not set {}", plan.settings.flag.as_deref().unwrap_or_default()),
         Capture::Trigger => "a write that fired no trigger, or entries that were deleted from the change log".into(),
-        Capture::Log => "a write that was kept out of the log, as by sql_log_bin = 0".into(),
+        Capture::Log => "a write that was kept out of the log, as by sql_log_bin = 0, or has yet to reach it".into(),
         Capture::Statements => {
             "a statement that the log lacks or has yet to get, or one that names another table".into()
         }

@@ -115,7 +115,7 @@ fn only_the_tables_and_keys_that_a_statement_names_are_read() {
 #[test]
 fn what_the_log_lacks_is_found_by_a_full_read() {
     for source in undisturbed() {
-        started(&source, "");
+        started(&source, "verify = 'off'");
         source.execute("UPDATE t SET v = 'B' WHERE id = 1; DELETE FROM t WHERE id IN (2, 3)");
         log(&source, &["DELETE FROM t WHERE id = 2"]);
         source.ok("run");

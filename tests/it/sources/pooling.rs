@@ -6,7 +6,7 @@ use crate::server::Pooler;
 
 /// All that a session can leave behind. The pooler itself sets `application_name`, for each client that has one.
 const STATE: &str = "SELECT pg_backend_pid(), (SELECT string_agg(name || '=' || setting, ' ' ORDER BY name) FROM pg_settings
-                                               WHERE name <> 'application_name'),
+                                               WHERE name <> 'application_name' AND source <> 'default'),
                             (SELECT count(*) FROM pg_prepared_statements), (SELECT count(*) FROM pg_cursors WHERE name <> ''),
                             (SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()), pg_my_temp_schema()";
 

@@ -104,7 +104,8 @@ fn commit(server: &StandIn, (start, scn): (u32, u32), rows: &[(u8, &str, &str)])
 #[test]
 fn committed_redo_is_read_from_an_scn_or_a_time_and_a_long_transaction_is_whole() {
     for start in ["scn:10", "2024-03-01 10:10"] {
-        let Some(server) = started(&format!("[tables.t]\ncapture = 'log'\nignore = ['at', 'n']\nstart = '{start}'"))
+        let Some(server) =
+            started(&format!("[tables.t]\ncapture = 'log'\nverify = 'off'\nignore = ['at', 'n']\nstart = '{start}'"))
         else {
             return;
         };

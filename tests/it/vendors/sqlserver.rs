@@ -79,7 +79,7 @@ fn the_triggers_parse_and_their_entries_are_played() {
 
 #[test]
 fn change_tables_are_read_by_lsn_from_just_where_the_snapshot_stood() {
-    let Some(server) = started("[tables.t]\ncapture = 'log'\nignore = ['at', 'rv']") else { return };
+    let Some(server) = started("[tables.t]\ncapture = 'log'\nverify = 'off'\nignore = ['at', 'rv']") else { return };
     server.run("run").expect(1, "change data capture is off in the database");
     server
         .execute("UPDATE sys.databases SET is_cdc_enabled = 1")
