@@ -55,7 +55,8 @@ CREATE TABLE _annals.runs (
     pruned      BOOLEAN NOT NULL,      -- some of its observations are dropped, so it cannot be undone
     source      VARCHAR,               -- the database, folder or broker that `run` read
     verified    BIGINT DEFAULT 0,      -- rows that verification compared with the source's
-    repaired    BIGINT DEFAULT 0       -- those of inserted, updated and deleted that only verification found
+    repaired    BIGINT DEFAULT 0,      -- those of inserted, updated and deleted that only verification found
+    file_traits VARCHAR                -- JSON: how the table's files up to this one were written
 );
 
 CREATE TABLE _annals.run_columns (

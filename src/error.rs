@@ -74,6 +74,11 @@ impl Error {
         self
     }
 
+    /// The same, where it is a mistake in the command.
+    pub(crate) fn into_usage(self) -> Self {
+        Self { kind: ErrorKind::Usage, ..self }
+    }
+
     /// Marks a fault that is worth another try.
     pub(crate) fn passing(self) -> Self {
         Self { may_pass: true, ..self }

@@ -24,7 +24,7 @@ pub fn parse(parser: &str, bytes: &[u8]) -> Result<()> {
     let plan = Plan::new("t", Settings { key: vec!["id".into()], ..Settings::default() })?;
     let types: Vec<ColumnType> = TYPES.split_whitespace().map(str::parse).try_collect()?;
     let spooled = |bytes: &[u8]| Plain::spooled("input", |spool| spool.write_all(bytes).or_fail("spooling"));
-    let rows = |format, bytes| read(&mut *file::open(&spooled(bytes)?, format, &plan)?);
+    let rows = |format, bytes| read(&mut *file::open("input", &[spooled(bytes)?.into()], Some(format), &plan)?);
     let changes = |format, bytes| {
         let stored = types.iter().zip('a'..).map(|(column_type, name)| (name.into(), *column_type)).collect();
         let found = events::read_file(&spooled(bytes)?, format, &Known { plan: &plan, stored }, None)?;
@@ -38,7 +38,13 @@ pub fn parse(parser: &str, bytes: &[u8]) -> Result<()> {
         read(&mut journal.read("input", &plan, &[]))
     };
     match parser {
-        "csv" => rows(Format::Csv, bytes),
+        "csv" => {
+            let text =
+                Plan::new("t", Settings { format: Some(Format::Text), skip_footer: Some(1), ..plan.settings.clone() })?;
+            let as_text = file::open("input", &[spooled(bytes)?.into()], Some(Format::Text), &text);
+            _ = as_text.and_then(|mut input| read(&mut *input));
+            rows(Format::Csv, bytes)
+        }
         "json" => rows([Format::Json, Format::Jsonl][choice % 2], rest),
         "events" => changes([Format::Debezium, Format::Canal, Format::Maxwell, Format::Connect][choice % 4], rest),
         "binlog" => changes(Format::Binlog, bytes),
@@ -68,12 +74,14 @@ fn read(input: &mut dyn Input) -> Result<()> {
 fn value(text: &str, to: ColumnType, choice: usize) -> Result<()> {
     let decimal = [DecimalMark::Unknown, DecimalMark::LikelyPoint, DecimalMark::Point, DecimalMark::Comma][choice % 4];
     let dates = [DateOrder::Unknown, DateOrder::DayFirst, DateOrder::Format("%d/%m/%y".into())][choice / 4 % 3].clone();
-    let (spelling, zone) = (&Spelling { decimal, dates }, chrono_tz::Europe::Oslo);
-    let _ = (file::time_in_name(text), crate::time::of_stamp(text, spelling, zone, true), text.parse::<ColumnType>());
+    let (spelling, zone) =
+        (&Spelling { decimal, dates, usual_nulls: true, ..Spelling::default() }, chrono_tz::Europe::Oslo);
+    let _ =
+        (file::name::time_in_name(text), crate::time::of_stamp(text, spelling, zone, true), text.parse::<ColumnType>());
     let column =
         |loose| cells::array(&SourceColumn { name: String::new(), column_type: to, loose }, &[Some(text.as_bytes())]);
     to_text(&column(false)?)?;
-    let converted = Conversion { from: None, to, spelling, zone }.apply(&column(true)?, &[1])?;
+    let converted = Conversion { from: None, to, spelling, zone, typed: None }.apply(&column(true)?, &[1])?;
     converted.profile.column_type();
     to_text(&converted.array).map(drop)
 }

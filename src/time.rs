@@ -46,6 +46,12 @@ pub(crate) fn micros_of(value: Scalar, zone: Tz) -> Option<i64> {
     }
 }
 
+/// What a clock in `zone` reads at an instant. `None` in the hour that occurs twice, unless it reads back as that instant.
+pub(crate) fn utc_to_local(micros: i64, zone: Tz) -> Option<i64> {
+    let local = Time::from_timestamp_micros(micros)?.with_timezone(&zone).naive_local().and_utc().timestamp_micros();
+    Some(local).filter(|local| local_to_utc(*local, zone) == Some(micros))
+}
+
 /// The microseconds of a row's stamp. `epochs` accepts numbers, as databases without a timestamp type store them.
 pub(crate) fn of_stamp(text: &str, spelling: &Spelling, zone: Tz, epochs: bool) -> Option<i64> {
     match parse_datetime(text, spelling) {

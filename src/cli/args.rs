@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use chrono::TimeDelta;
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 
 use super::table_flags::{AdoptingFlags, ReadingFlags, StoringFlags};
 use crate::config::{ChangeMode, duration};
@@ -40,8 +40,9 @@ pub(super) struct Global {
     /// The format of results
     #[arg(long, global = true, value_name = "FORMAT", default_value = "table")]
     pub(super) output: Output,
-    /// In CSV, put ' before text that a spreadsheet would run as a formula
-    #[arg(long, global = true)]
+    /// In CSV, put ' before text that a spreadsheet would run as a formula. false gives the exact text
+    #[arg(long, global = true, value_name = "BOOLEAN", action = ArgAction::Set, num_args = 0..=1, require_equals = true)]
+    #[arg(default_value = "true", default_missing_value = "true")]
     pub(super) escape_formulas: bool,
 }
 
@@ -51,6 +52,7 @@ pub(super) enum Output {
     Csv,
     Json,
     Jsonl,
+    Arrow,
 }
 
 #[derive(Subcommand)]
@@ -96,9 +98,9 @@ pub(super) enum Command {
     },
     /// Compare two files, without a warehouse
     Diff {
-        /// The earlier file
+        /// The earlier file, or folder of parts
         old: PathBuf,
-        /// The later file
+        /// The later one
         new: PathBuf,
         #[command(flatten)]
         reading: Box<ReadingFlags>,
@@ -239,10 +241,10 @@ pub(super) enum Command {
 pub(super) struct Load {
     /// The table in the warehouse. The first load creates it
     pub(super) table: String,
-    /// Each is a whole snapshot, unless --delta or a format of change events. - is stdin
+    /// Files or folders. Those of one time are one snapshot, unless --delta or a format of change events. - is stdin
     #[arg(required = true, value_name = "FILE")]
     pub(super) files: Vec<PathBuf>,
-    /// The files' time [default: the date in each one's name, else now]
+    /// The files' time [default: the date in each one's path, else now]
     #[arg(long, value_name = "TIME", value_parser = time::parse)]
     pub(super) as_of: Option<Time>,
     #[command(flatten)]
@@ -284,7 +286,7 @@ pub(super) struct Import {
 
 #[derive(Args)]
 pub(super) struct Saving {
-    /// Write the result to a .csv, .json, .jsonl or .parquet file
+    /// Write the result to a .csv, .json, .jsonl, .parquet, .arrow or .xlsx file
     #[arg(long, value_name = "FILE")]
     pub(super) to_file: Option<PathBuf>,
 }
@@ -310,6 +312,9 @@ pub(super) struct GuardFlags {
     /// Accept an input that is empty, or ends most keys
     #[arg(long)]
     pub(super) allow_mass_delete: bool,
+    /// Load a file that seems to be cut off or damaged
+    #[arg(long)]
+    pub(super) as_is: bool,
 }
 
 fn seconds(text: &str) -> Result<std::time::Duration, &'static str> {

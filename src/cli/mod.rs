@@ -2,13 +2,16 @@
 
 mod amend;
 mod args;
+mod csv;
 mod follow;
 mod help;
+mod ipc;
 mod output;
 mod report;
 mod screen;
 mod table_flags;
 mod terminal;
+mod workbook;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -16,7 +19,7 @@ use std::process::ExitCode;
 use clap::{FromArgMatches, Parser};
 use itertools::Itertools;
 
-use self::args::{Cli, Command, Global, GuardFlags, Import, Load, Saving};
+use self::args::{Cli, Command, Global, GuardFlags, Import, Load, Output, Saving};
 use crate::config::DEFAULT_FILE;
 use crate::demo::{self, Step};
 use crate::error::{Error, ErrorKind, OrFail, Result, counted};
@@ -41,6 +44,9 @@ pub fn main() -> ExitCode {
 
 /// `Ok(Some(_))` is a failure that has been reported already. `is_last` says that the process ends after it.
 fn execute(command: Command, global: &Global, is_last: bool) -> Result<Option<ErrorKind>> {
+    if global.output == Output::Arrow {
+        ipc::refuse_terminal()?;
+    }
     let options = Options { config: global.config.clone(), warehouse: global.warehouse.clone(), wait: global.wait };
     let open = || Ok::<_, Error>(Annals::open(&options)?.with_progress(terminal::Bar::default()));
     let save = |rows: Rows, saving: Saving| output::rows(&rows, global, saving.to_file.as_deref());
@@ -54,9 +60,17 @@ fn execute(command: Command, global: &Global, is_last: bool) -> Result<Option<Er
     };
     let done = match command {
         Command::Run { tables, full, follow, every, accept_source, guards } => {
-            let GuardFlags { dry_run, replace, allow_mass_delete } = guards;
-            let run =
-                RunOptions { tables, full, replace, dry_run, allow_mass_delete, accept_source, checks_source: false };
+            let GuardFlags { dry_run, replace, allow_mass_delete, as_is } = guards;
+            let run = RunOptions {
+                tables,
+                full,
+                replace,
+                dry_run,
+                allow_mass_delete,
+                as_is,
+                accept_source,
+                checks_source: false,
+            };
             return if follow {
                 follow::follow(&open()?, &run, every, global)
             } else {
@@ -140,8 +154,9 @@ fn worst(reports: &[RunReport]) -> Option<ErrorKind> {
 }
 
 fn load(annals: &Annals, Load { table, files, as_of, guards, reading, storing }: Load) -> Result<Vec<RunReport>> {
-    let (GuardFlags { dry_run, replace, allow_mass_delete }, settings) = (guards, storing.over(reading.settings()));
-    annals.load(&table, &files, &LoadOptions { settings, as_of, replace, dry_run, allow_mass_delete })
+    let (GuardFlags { dry_run, replace, allow_mass_delete, as_is }, settings) =
+        (guards, storing.over(reading.settings()));
+    annals.load(&table, &files, &LoadOptions { settings, as_of, replace, dry_run, allow_mass_delete, as_is })
 }
 
 fn import(annals: &Annals, arguments: Import) -> Result<Vec<RunReport>> {

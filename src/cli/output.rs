@@ -2,15 +2,16 @@
 
 use std::fmt::Write as _;
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::Path;
 
 use itertools::Itertools;
 use serde_json::Value;
 
 use super::args::{Global, Output};
+use super::csv::Csv;
 use super::screen::Screen;
-use super::terminal;
+use super::{ipc, terminal, workbook};
 use crate::aside;
 use crate::error::{Error, OrFail, Result, counted};
 use crate::query::{Heading, Kind, Row, Rows};
@@ -24,23 +25,25 @@ pub(super) fn rows(rows: &Rows, global: &Global, file: Option<&Path>) -> Result<
         let written = rows.each(|row| writer.row(row)).and_then(|headings| writer.finish(&headings));
         unless_closed(written).map(|()| writer.count)
     };
-    let Some(path) = file else { return write(Writer::new(global, io::stdout())) };
-    let format = match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
-        "csv" => Some(Output::Csv),
-        "json" => Some(Output::Json),
-        "jsonl" | "ndjson" => Some(Output::Jsonl),
-        "parquet" => None,
-        _ => {
-            return Err(Error::usage(format!("the name {} does not show a format that annals writes", path.display()))
-                .with_hint("end it with .csv, .json, .jsonl or .parquet"));
-        }
+    let Some(path) = file else {
+        return match global.output {
+            Output::Arrow => ipc::to_stdout(rows).or_else(|error| unless_closed(Err(error)).map(|()| 0)),
+            _ => write(Writer::on_stdout(global)),
+        };
     };
-    let count = aside::replace(path, |fresh| match format {
-        Some(format) => {
-            write(Writer { format, ..Writer::new(global, File::create(fresh).or_fail("cannot write the result")?) })
-        }
-        None => rows.write_parquet(fresh),
-    })?;
+    let as_text = |format, fresh: &Path| {
+        write(Writer { format, ..Writer::new(global, File::create(fresh).or_fail("cannot write the result")?) })
+    };
+    let count = match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
+        "csv" => aside::replace(path, |fresh| as_text(Output::Csv, fresh)),
+        "json" => aside::replace(path, |fresh| as_text(Output::Json, fresh)),
+        "jsonl" | "ndjson" => aside::replace(path, |fresh| as_text(Output::Jsonl, fresh)),
+        "parquet" => aside::replace(path, |fresh| rows.write_parquet(fresh)),
+        "arrow" | "feather" => aside::replace(path, |fresh| ipc::to_file(rows, fresh)),
+        "xlsx" => aside::replace(path, |fresh| workbook::write(rows, fresh)),
+        _ => Err(Error::usage(format!("the name {} does not show a format that annals writes", path.display()))
+            .with_hint("end it with .csv, .json, .jsonl, .parquet, .arrow or .xlsx")),
+    }?;
     terminal::note(&format!("Wrote {} to {}", counted(count, "row"), path.display()));
     Ok(count)
 }
@@ -49,7 +52,7 @@ pub(super) fn reports(reports: &[RunReport], global: &Global) -> Result<()> {
     let text = match global.output {
         Output::Json => format!("{:#}\n", serde_json::json!({ "runs": reports })),
         Output::Jsonl => reports.iter().map(|report| format!("{}\n", serde_json::json!(report))).join(""),
-        Output::Table | Output::Csv => {
+        Output::Table | Output::Csv | Output::Arrow => {
             let record = |report: &RunReport| {
                 let mut fields = serde_json::json!(report);
                 fields["as_of"] = report.as_of.map(|time| time.format("%Y-%m-%d %H:%M:%S%.f+00").to_string()).into();
@@ -73,15 +76,18 @@ pub(super) fn reports(reports: &[RunReport], global: &Global) -> Result<()> {
             return records(&names, &reports.iter().map(record).collect_vec(), global);
         }
     };
-    say(&text)
+    say(&inert_json(&text))
 }
 
 /// The named fields of JSON objects, as rows.
 pub(super) fn records(names: &[&str], records: &[Value], global: &Global) -> Result<()> {
+    if global.output == Output::Arrow {
+        return unless_closed(ipc::records(names, records));
+    }
     let kind =
         |name: &str| if records.iter().any(|record| record[name].is_number()) { Kind::Number } else { Kind::Text };
     let headings = &names.iter().map(|name| Heading { name: (*name).into(), kind: kind(name) }).collect_vec();
-    let mut writer = Writer::new(global, io::stdout());
+    let mut writer = Writer::on_stdout(global);
     let written = records.iter().try_for_each(|record| {
         let text = |name: &&str| match &record[name] {
             Value::Null => None,
@@ -100,7 +106,7 @@ pub(super) fn say(text: &str) -> Result<()> {
 
 struct Writer {
     format: Output,
-    escape_formulas: bool,
+    csv: Csv,
     out: BufWriter<Box<dyn Write>>,
     screen: Screen,
     count: u64,
@@ -110,11 +116,17 @@ impl Writer {
     fn new(global: &Global, out: impl Write + 'static) -> Self {
         Self {
             format: global.output,
-            escape_formulas: global.escape_formulas,
+            csv: Csv { escapes_formulas: global.escape_formulas, is_for_terminal: false, escaped: 0 },
             out: BufWriter::new(Box::new(out)),
             screen: Screen::new(),
             count: 0,
         }
+    }
+
+    fn on_stdout(global: &Global) -> Self {
+        let mut writer = Self::new(global, io::stdout());
+        writer.csv.is_for_terminal = io::stdout().is_terminal();
+        writer
     }
 
     fn row(&mut self, row: Row) -> Result<()> {
@@ -122,14 +134,14 @@ impl Writer {
         let first = self.count == 1;
         let cells = row.headings.iter().map(|heading| heading.kind).zip(row.cells.iter().copied());
         let text = match self.format {
-            Output::Table => {
+            Output::Table | Output::Arrow => {
                 self.screen.add(row);
                 return Ok(());
             }
-            Output::Csv if first => self.csv_header(row.headings) + &self.csv_line(cells),
-            Output::Csv => self.csv_line(cells),
-            Output::Json => format!("{}\n  {}", if first { "[" } else { "," }, row.json()),
-            Output::Jsonl => row.json() + "\n",
+            Output::Csv if first => self.csv_header(row.headings) + &self.csv.line(cells),
+            Output::Csv => self.csv.line(cells),
+            Output::Json => format!("{}\n  {}", if first { "[" } else { "," }, inert_json(&row.json())),
+            Output::Jsonl => inert_json(&row.json()) + "\n",
         };
         self.out.write_all(text.as_bytes()).map_err(unwritable)
     }
@@ -142,36 +154,39 @@ impl Writer {
             (Output::Json, _) => "\n]\n".into(),
             _ => String::new(),
         };
-        self.out.write_all(text.as_bytes()).and_then(|()| self.out.flush()).map_err(unwritable)
+        self.out.write_all(text.as_bytes()).and_then(|()| self.out.flush()).map_err(unwritable)?;
+        if self.csv.escaped > 0 {
+            terminal::note(&format!(
+                "warning: put ' before {} that a spreadsheet would run. --escape-formulas=false gives the exact text",
+                counted(self.csv.escaped, "value")
+            ));
+        }
+        Ok(())
     }
 
-    fn csv_header(&self, headings: &[Heading]) -> String {
-        self.csv_line(headings.iter().map(|heading| (Kind::Text, Some(heading.name.as_str()))))
+    fn csv_header(&mut self, headings: &[Heading]) -> String {
+        self.csv.line(headings.iter().map(|heading| (Kind::Text, Some(heading.name.as_str()))))
     }
+}
 
-    /// NULL is an empty field and empty text a quoted one, a difference that the csv crate cannot write.
-    fn csv_line<'a>(&self, cells: impl Iterator<Item = (Kind, Option<&'a str>)>) -> String {
-        let field = |(kind, cell): (Kind, Option<&str>)| {
-            let Some(text) = cell else { return String::new() };
-            let escaped = self.escape_formulas && kind == Kind::Text;
-            let is_formula =
-                escaped && (text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']));
-            // Where a spreadsheet splits at semicolons or tabs, a formula could start after one.
-            if escaped || text.is_empty() || text.contains([',', '"', '\n', '\r']) {
-                format!("\"{}{}\"", if is_formula { "'" } else { "" }, text.replace('"', "\"\""))
-            } else {
-                text.into()
-            }
-        };
-        cells.map(field).join(",") + "\n"
+fn steers_terminal(c: char) -> bool {
+    (c.is_control() && c != '\n') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// The same JSON, with escapes for the control codes that JSON lets stand.
+fn inert_json(json: &str) -> String {
+    let mut inert = String::with_capacity(json.len());
+    for c in json.chars() {
+        if steers_terminal(c) { _ = write!(inert, "\\u{:04x}", u32::from(c)) } else { inert.push(c) }
     }
+    inert
 }
 
 /// Keeps users' text from steering the terminal.
 pub(super) fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
-        if (c.is_control() && c != '\n') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if steers_terminal(c) {
             let _ = write!(shown, "{}", c.escape_default());
         } else {
             shown.push(c);
@@ -180,7 +195,7 @@ pub(super) fn printable(text: &str) -> String {
     shown
 }
 
-fn unwritable(error: io::Error) -> Error {
+pub(super) fn unwritable(error: io::Error) -> Error {
     Error::failed(if error.kind() == io::ErrorKind::BrokenPipe {
         CLOSED_PIPE.into()
     } else {

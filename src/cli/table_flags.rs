@@ -34,6 +34,27 @@ pub(super) struct ReadingFlags {
     /// Give a column a type, such as zip=text. Repeat it for more
     #[arg(long, value_name = "COLUMN=TYPE", value_parser = pair)]
     types: Vec<(String, String)>,
+    /// The character between fields, or \t [default: the comma, semicolon, tab or bar that fits the header]
+    #[arg(long, value_name = "CHARACTER", allow_hyphen_values = true)]
+    delimiter: Option<String>,
+    /// The character around a field, or '' for none [default: "]
+    #[arg(long, value_name = "CHARACTER")]
+    quote: Option<String>,
+    /// The character before a quote within quotes [default: another quote]
+    #[arg(long, value_name = "CHARACTER")]
+    escape: Option<String>,
+    /// What stands for NULL in any column [default: NULL, \N, NaN, NA and N/A, among numbers, dates and booleans]
+    #[arg(long, value_name = "WORDS", value_delimiter = ',', allow_hyphen_values = true)]
+    null: Option<Vec<String>>,
+    /// The columns of a file that has no header
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    header: Vec<String>,
+    /// How many lines at the end are no rows
+    #[arg(long, value_name = "N")]
+    skip_footer: Option<u16>,
+    /// Where a JSON file has its rows, such as /data [default: the one array of objects that have the key]
+    #[arg(long, value_name = "POINTER")]
+    rows: Option<String>,
     /// A text file's encoding, such as gbk [default: UTF-8, or what a byte-order mark says]
     #[arg(long)]
     encoding: Option<String>,
@@ -57,6 +78,9 @@ pub(super) struct StoringFlags {
     /// What compares and stores the rows. Another one moves the table there [default: the one that has it, else duckdb]
     #[arg(long)]
     engine: Option<Engine>,
+    /// Where the time is in a path, such as t_%d%m%Y, or '' if it holds none
+    #[arg(long, value_name = "PATTERN")]
+    name_format: Option<String>,
     /// The files hold only changed rows, so absence means nothing
     #[arg(long)]
     delta: bool,
@@ -121,36 +145,27 @@ impl AdoptingFlags {
 
 impl ReadingFlags {
     pub(super) fn settings(self) -> Settings {
-        let Self {
-            key,
-            format,
-            sheet,
-            on_bad_row,
-            latest_by,
-            deleted,
-            ignore,
-            rename,
-            types,
-            encoding,
-            decimal,
-            date_format,
-            timezone,
-        } = self;
-        let (rename, types) = (rename.into_iter().collect(), types.into_iter().collect());
         Settings {
-            key,
-            format,
-            sheet,
-            on_bad_row,
-            latest_by,
-            deleted,
-            ignore,
-            rename,
-            types,
-            encoding,
-            decimal,
-            date_format,
-            timezone,
+            key: self.key,
+            format: self.format,
+            sheet: self.sheet,
+            on_bad_row: self.on_bad_row,
+            latest_by: self.latest_by,
+            deleted: self.deleted,
+            ignore: self.ignore,
+            rename: self.rename.into_iter().collect(),
+            types: self.types.into_iter().collect(),
+            delimiter: self.delimiter,
+            quote: self.quote,
+            escape: self.escape,
+            null: self.null,
+            header: self.header,
+            skip_footer: self.skip_footer,
+            rows: self.rows,
+            encoding: self.encoding,
+            decimal: self.decimal,
+            date_format: self.date_format,
+            timezone: self.timezone,
             ..Settings::default()
         }
     }
@@ -158,36 +173,21 @@ impl ReadingFlags {
 
 impl StoringFlags {
     pub(super) fn over(self, reading: Settings) -> Settings {
-        let Self {
-            strategy,
-            engine,
-            delta,
-            time,
-            events_of,
-            scope,
-            overwrite,
-            punch_through,
-            layout,
-            max_values,
-            on_new_column,
-            on_schema_change,
-            max_delete_percent,
-        } = self;
-        let delta = delta.then_some(true);
         Settings {
-            strategy,
-            engine,
-            delta,
-            time,
-            events_of,
-            scope,
-            overwrite,
-            punch_through,
-            layout,
-            max_values,
-            on_new_column,
-            on_schema_change,
-            max_delete_percent,
+            strategy: self.strategy,
+            engine: self.engine,
+            name_format: self.name_format,
+            delta: self.delta.then_some(true),
+            time: self.time,
+            events_of: self.events_of,
+            scope: self.scope,
+            overwrite: self.overwrite,
+            punch_through: self.punch_through,
+            layout: self.layout,
+            max_values: self.max_values,
+            on_new_column: self.on_new_column,
+            on_schema_change: self.on_schema_change,
+            max_delete_percent: self.max_delete_percent,
             ..reading
         }
     }

@@ -27,6 +27,8 @@ pub(super) struct Binding {
     pub(super) stamps: Vec<usize>,
     /// The stored fields by which a poll's window picks its rows, but for those in the key.
     pub(super) cursors: Vec<usize>,
+    /// The columns that are left out because they only number a file's rows.
+    pub(super) row_numbers: Vec<String>,
 }
 
 impl Binding {
@@ -64,9 +66,15 @@ impl Binding {
         if history.is_empty() {
             table.columns.clear();
         }
-        let mut fields = Vec::new();
+        let (mut fields, mut row_numbers) = (Vec::new(), Vec::new());
         for (position, source) in input.columns.iter().enumerate() {
-            let stored = Some(position) != deleted && !plan.lists(&settings.ignore, names.stored(position));
+            let is_ignored = plan.lists(&settings.ignore, names.stored(position));
+            let numbers_rows = input.file.as_ref().is_some_and(|file| file.row_numbers.contains(&source.name));
+            if numbers_rows && !is_ignored && !plan.expects(&source.name) && !key.contains(&position) {
+                row_numbers.push(source.name.clone());
+                continue;
+            }
+            let stored = Some(position) != deleted && !is_ignored;
             let column = stored.then(|| names.column_for(position, warehouse, table, history)).transpose()?;
             if stored || Some(position) == deleted || stamps.contains(&position) {
                 fields.push(Field { position, source: source.clone(), column });
@@ -96,6 +104,7 @@ impl Binding {
             deleted: deleted.and_then(field_at),
             stamps: stamps.into_iter().filter_map(field_at).collect(),
             fields,
+            row_numbers,
         })
     }
 
@@ -170,7 +179,16 @@ impl Names<'_> {
     fn unknown(&self, setting: &str, given: &str) -> Error {
         let near = nearest(given, self.input.columns.iter().map(|column| column.name.as_str())).unwrap_or_default();
         Error::usage(format!("{setting} names the column {given:?}, and {} has none", self.input.label))
-            .with_hint(format!("did you mean {near:?}? Its columns are: {}", self.listed()))
+            .with_hint(format!("did you mean {near:?}? Its columns are: {}{}", self.listed(), self.header_advice()))
+    }
+
+    fn header_advice(&self) -> &'static str {
+        let lacks_key = !self.input.columns.iter().any(|column| self.plan.is_key(&column.name));
+        if lacks_key && self.input.delimiter().is_some() {
+            ". If that is a row, name the columns with --header"
+        } else {
+            ""
+        }
     }
 
     fn refuse_twins(&self) -> Result<()> {
@@ -208,8 +226,9 @@ impl Names<'_> {
         let missing = |name: &String| {
             Error::refused(format!("{} has no column {name:?}, which is in the key", self.input.label)).with_hint(
                 format!(
-                    "its columns are: {}. If one is the key under a new name, say so with --rename NEW={name}",
-                    self.listed()
+                    "its columns are: {}. If one is the key under a new name, say so with --rename NEW={name}{}",
+                    self.listed(),
+                    self.header_advice()
                 ),
             )
         };

@@ -6,7 +6,7 @@ use chrono_tz::Tz;
 
 use crate::error::Result;
 use crate::time::{self, epoch, local_to_utc};
-use crate::value::{Spelling, parse_datetime, to_text};
+use crate::value::{Spelling, is_usual_null, parse_datetime, to_text};
 
 /// Each row's time in microseconds, or `None` where the value is not one.
 pub(super) fn times(array: &ArrayRef, spelling: &Spelling, zone: Tz, epochs: bool) -> Result<Vec<Option<i64>>> {
@@ -25,6 +25,7 @@ pub(super) fn deletions(array: &ArrayRef, spelling: &Spelling) -> Result<Vec<Res
     let gone = |text: &str| match text.trim().to_lowercase().as_str() {
         "" | "false" | "f" | "no" | "n" | "0" | "0.0" | r"\x00" => Ok(false),
         "true" | "t" | "yes" | "y" | "1" | "1.0" | "-1" | r"\x01" => Ok(true),
+        other if spelling.usual_nulls && is_usual_null(other) => Ok(false),
         other if other.parse().is_ok_and(|number| epoch(number, Tz::UTC).is_some()) => Ok(true),
         _ => parse_datetime(text.trim(), spelling).map(|_| true).ok_or_else(|| text.to_owned()),
     };

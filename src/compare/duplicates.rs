@@ -4,6 +4,7 @@ use itertools::Itertools;
 
 use super::Observing;
 use super::key_range::{KeyRange, count_and_range};
+use super::suspicions::NO_PARTS;
 use crate::config::{OnBadRow, Plan};
 use crate::error::{Error, Result, counted};
 use crate::extract::Description;
@@ -18,6 +19,8 @@ pub(super) struct Resolved {
     /// Rows that were the same as the one kept.
     pub(super) repeats: u64,
     pub(super) rejected: u64,
+    /// Rows that were not the first of their key, whatever became of them.
+    pub(super) surplus: u64,
 }
 
 /// Whether a first load has stored some key twice.
@@ -78,9 +81,11 @@ pub(super) fn resolve(
         ),
     )?;
     let key = table.key_text("d");
-    let (rejected, repeats) = warehouse.one(
-        "SELECT count(*) FILTER (contested), count(*) FILTER (NOT contested AND preferred AND seq <> kept) FROM duplicates",
-        |row| Ok((row.get(0)?, row.get(1)?)),
+    let (rejected, repeats, surplus) = warehouse.one(
+        "SELECT count(*) FILTER (contested), count(*) FILTER (NOT contested AND preferred AND seq <> kept),
+                count(*) FILTER (seq <> kept)
+         FROM duplicates",
+        |row| row.try_into(),
     )?;
     if rejected > 0 && plan.settings.on_bad_row != Some(OnBadRow::Quarantine) {
         let sql = format!(
@@ -94,12 +99,15 @@ pub(super) fn resolve(
             Some(column) => format!("they tie in {}, so latest_by cannot pick one; correct them", column.name),
             None => "set latest_by = \"<column>\" (--latest-by) to pick one".into(),
         };
+        let (places, apart) = match input.parts() {
+            [] => (format!("{}s {first} and {second}", input.unit()), String::new()),
+            _ => (format!("{} and {}", input.place(first), input.place(second)), format!("{NO_PARTS}. Else ")),
+        };
         return Err(Error::refused(format!(
-            "key {key} occurs twice{when} in {} ({}s {first} and {second}) with different values{more}",
-            input.label,
-            input.unit()
+            "key {key} occurs twice{when} in {} ({places}) with different values{more}",
+            input.label
         ))
-        .with_hint(format!("{pick}, or use --on-bad-row quarantine")));
+        .with_hint(format!("{apart}{pick}, or use --on-bad-row quarantine")));
     }
     if rejected > 0 {
         let record =
@@ -114,5 +122,5 @@ pub(super) fn resolve(
     }
     warehouse
         .execute("DELETE FROM incoming WHERE seq IN (SELECT seq FROM duplicates WHERE contested OR seq <> kept)")?;
-    Ok(Resolved { repeats, rejected })
+    Ok(Resolved { repeats, rejected, surplus })
 }

@@ -85,6 +85,12 @@ pub(crate) fn refuse_mass_delete(
     } else {
         return Ok(());
     };
-    Err(Error::refused(cause)
-        .with_hint("if those rows are really gone, use --allow-mass-delete or set max_delete_percent"))
+    let of_file = if staged.findings.is_some() {
+        ". If the file has only the latest rows, use --delta (delta = true)"
+    } else {
+        ""
+    };
+    Err(Error::refused(cause).with_hint(format!(
+        "if those rows are really gone, use --allow-mass-delete or set max_delete_percent{of_file}"
+    )))
 }

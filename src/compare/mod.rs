@@ -6,8 +6,10 @@
 mod binding;
 mod by_value;
 pub(crate) mod classify;
+mod damage;
 mod dating;
 mod duplicates;
+mod file_typing;
 mod fingerprint;
 pub(crate) mod guards;
 mod index;
@@ -22,12 +24,15 @@ mod rejects;
 mod sift;
 mod stage;
 mod staged_keys;
+pub(crate) mod suspicions;
 mod typing;
+pub(crate) mod unkeyed;
 
 use binding::Binding;
 use logged::Logged;
 use reading::Reading;
 use stage::Pass;
+use suspicions::Findings;
 use typing::Typing;
 
 use crate::config::{OnBadRow, Plan};
@@ -121,6 +126,8 @@ pub(crate) struct Staged {
     /// Of the input, where it was Spark that read it.
     pub(crate) digest: Option<String>,
     pub(crate) columns: Vec<Collected>,
+    /// `None` unless the input is a file of rows.
+    pub(crate) findings: Option<Findings>,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -159,6 +166,12 @@ impl Comparison<'_> {
             stage::stage_rejects(warehouse, &pass.rejected.rows)?;
             stage::scratch_of(warehouse, "quarantined", &table.key(), spared)?;
         }
+        let unkeyed = pass.rejected.unkeyed.filter(|_| observing.is_snapshot() && description.file.is_some());
+        if let Some(line) = unkeyed.filter(|_| !history.is_empty()) {
+            unkeyed::spare_absent_keys(warehouse, table, observing.time())?;
+            let (label, place) = (&description.label, description.place(line));
+            warnings.push(format!("{label} ends no key, since the key on {place} cannot be read"));
+        }
         if !binding.scope.is_empty() {
             let scopes = std::mem::take(&mut pass.scopes);
             stage::scratch_of(warehouse, "scope", &binding.columns(table, &binding.scope), scopes)?;
@@ -192,6 +205,15 @@ impl Comparison<'_> {
         if !observing.is_verification() {
             warnings.extend(remarks(&description, &pass, missed, repeats, rejected));
         }
+        let findings = description.file.is_some().then(|| {
+            warnings.extend(typing.file_remarks(table, &binding, &pass.shown));
+            Findings {
+                ending: input.ending(),
+                ends_no_key: unkeyed.is_some(),
+                surplus_rows: pass.repeats + resolved.surplus,
+                ..Findings::of_columns(table, &binding, &typing, &pass.shown)
+            }
+        });
         if forgotten > 0 && !observing.is_verification() {
             warnings.push(format!(
                 "{}: left out {} whose key is forgotten",
@@ -214,6 +236,7 @@ impl Comparison<'_> {
             text_bytes: None,
             digest,
             columns: typing.collected(table, &binding, &pass.shown),
+            findings,
             warnings,
         })
     }
@@ -222,7 +245,7 @@ impl Comparison<'_> {
 fn remarks(input: &Description, pass: &Pass, missed: u64, repeats: u64, rejected: u64) -> Vec<String> {
     let label = &input.label;
     let padded = pass.first_padded.map(|line| {
-        format!("{label}: {} padded with NULLs, the first on line {line}", counted(pass.padded, "short row"))
+        format!("{label}: {} padded with NULLs, the first on {}", counted(pass.padded, "short row"), input.place(line))
     });
     let repeated = (repeats > 0).then(|| format!("{label}: {} counted once", counted(repeats, "repeated row")));
     let set_aside =

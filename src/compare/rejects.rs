@@ -1,6 +1,6 @@
 //! Bad rows: why each is bad, what is kept of it, and which keys it may have had.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, StringArray};
@@ -11,9 +11,11 @@ use serde_json::{Map, Value};
 use super::sift::{Sifter, pick};
 use crate::config::OnBadRow;
 use crate::error::{Error, OrFail, Result, counted};
-use crate::extract::{Batch, Description, Malformed};
+use crate::extract::{Batch, Description, KeyOfRow, Malformed};
 use crate::value::{Conversion, to_text};
 use crate::warehouse::Column;
+
+const MOST_DELIMITERS_IN_A_KEY: usize = 4;
 
 pub(super) struct BadRow {
     reason: String,
@@ -30,8 +32,17 @@ impl BadRow {
         Self {
             reason: format!("{:?} does not fit the column {name}, which is {column_type}", excerpt(text)),
             hint: format!(
-                "correct the value, or store the column as text with types = {{ {name:?} = \"text\" }} (--types)"
+                "correct the value, list it under null (--null) if it stands for NULL, or store the column as text with \
+                 types = {{ {name:?} = \"text\" }} (--types)"
             ),
+        }
+    }
+
+    pub(super) fn short(text: &str, column: &Column) -> Self {
+        Self {
+            reason: format!("the row is short, and {}", Self::misfit(text, column).reason),
+            hint: "give it all its fields. If it is a footer, leave it out, as with --skip-footer 1 (skip_footer = 1)"
+                .into(),
         }
     }
 
@@ -77,6 +88,8 @@ pub(super) struct Rejected {
     pub(super) rows: Vec<Reject>,
     /// Batches of the key's columns: the keys that must not be taken for deleted.
     pub(super) keys: Vec<Vec<ArrayRef>>,
+    /// Under quarantine, the line of the first whose key cannot be read.
+    pub(super) unkeyed: Option<i64>,
 }
 
 impl Rejected {
@@ -85,6 +98,7 @@ impl Rejected {
         self.first = [self.first.take(), other.first].into_iter().flatten().min_by_key(|(line, _)| *line);
         self.rows.extend(other.rows);
         self.keys.extend(other.keys);
+        self.unkeyed = self.unkeyed.into_iter().chain(other.unkeyed).min();
     }
 
     /// The first bad row, if there is one.
@@ -119,7 +133,7 @@ impl Sifter<'_> {
                 fields.map(|(slot, field)| (field.source.name.clone(), text(slot).into())).collect();
             found.push((batch.lines[row], why, Some(Value::from(record))));
         }
-        for Malformed { line, reason, hint, fields } in &batch.malformed {
+        for Malformed { line, reason, hint, fields, .. } in &batch.malformed {
             // With its fields out of place, nobody can tell which of them must never be stored.
             let record = self.plan.settings.ignore.is_empty().then(|| Value::from(fields.clone()));
             found.push((*line, BadRow { reason: reason.clone(), hint: (*hint).into() }, record));
@@ -134,27 +148,42 @@ impl Sifter<'_> {
                 .key
                 .iter()
                 .map(|slot| Ok((pick(&batch.columns[*slot], &rows)?, pick(&values[*slot], &rows)?)));
-            rejected.keys = vec![readable_keys(pairs.collect::<Result<_>>()?)?, self.possible_keys(&batch.malformed)?];
+            let (keys, is_readable) = readable_keys(pairs.collect::<Result<_>>()?)?;
+            let (possible, unkeyed) = self.possible_keys(&batch.malformed)?;
+            let unreadable = rows.iter().zip(is_readable.values()).filter(|(_, is_readable)| !is_readable);
+            rejected.unkeyed = unreadable.map(|(row, _)| batch.lines[*row]).chain(unkeyed).min();
+            rejected.keys = vec![keys, possible];
         }
         rejected.first = found.into_iter().map(|(line, why, _)| (line, why)).min_by_key(|(line, _)| *line);
         Ok(rejected)
     }
 
-    /// A stray delimiter shifts the fields after it, and it may stand before, between or after the key's columns.
-    pub(super) fn possible_keys(&self, malformed: &[Malformed]) -> Result<Vec<ArrayRef>> {
+    /// The keys that malformed rows may have had, and the line of the first that has none which can be read. A stray
+    /// delimiter shifts the fields after it, and it may stand before, within, between or after the key's columns.
+    fn possible_keys(&self, malformed: &[Malformed]) -> Result<(Vec<ArrayRef>, Option<i64>)> {
         let positions = self.binding.positions(self.binding.key.iter().copied());
-        let mut candidates: Vec<Vec<Option<&str>>> = Vec::new();
-        for Malformed { fields, .. } in malformed {
+        let delimiter = self.input.delimiter().map(String::from);
+        let (mut candidates, mut lines): (Vec<Vec<Option<String>>>, _) = (Vec::new(), Vec::new());
+        for Malformed { line, fields, .. } in malformed.iter().filter(|row| row.key == KeyOfRow::InFields) {
             let surplus = fields.len().saturating_sub(self.input.columns.len());
             // Nothing stands before the first field, so it never shifts.
             for (&from, shift) in positions.iter().cartesian_product(0..=surplus) {
                 let field = |&position: &usize| fields.get(position + if position >= from.max(1) { shift } else { 0 });
-                candidates.push(positions.iter().map(|position| field(position)?.as_deref()).collect());
+                candidates.push(positions.iter().map(|position| field(position)?.clone()).collect());
+                let (Some(delimiter), 1..=MOST_DELIMITERS_IN_A_KEY) = (&delimiter, shift) else { continue };
+                let joined = fields[from..=from + shift]
+                    .iter()
+                    .map(|field| field.as_deref().unwrap_or_default())
+                    .join(delimiter);
+                let part =
+                    |position: &usize| if *position == from { Some(joined.clone()) } else { field(position)?.clone() };
+                candidates.push(positions.iter().map(part).collect());
             }
+            lines.resize(candidates.len(), *line);
         }
         let columns = self.binding.columns(self.table, &self.binding.key);
         let pairs = columns.iter().zip(&self.binding.key).enumerate().map(|(part, (column, slot))| {
-            let texts: ArrayRef = Arc::new(candidates.iter().map(|key| key[part]).collect::<StringArray>());
+            let texts: ArrayRef = Arc::new(candidates.iter().map(|key| key[part].as_deref()).collect::<StringArray>());
             let conversion = Conversion {
                 from: None,
                 ..self.typing.conversion(*slot, &self.binding.fields[*slot], column.column_type)
@@ -162,16 +191,22 @@ impl Sifter<'_> {
             let converted = conversion.apply(&texts, &vec![0; texts.len()])?;
             Ok((texts, converted.array))
         });
-        readable_keys(pairs.collect::<Result<_>>()?)
+        let (keys, is_readable) = readable_keys(pairs.collect::<Result<_>>()?)?;
+        let keyed: HashSet<_> =
+            lines.iter().zip(is_readable.values()).filter(|(_, is)| *is).map(|(line, _)| line).collect();
+        let unkeyed = malformed.iter().find(|row| row.key != KeyOfRow::Absent && !keyed.contains(&row.line));
+        Ok((keys, unkeyed.map(|row| row.line)))
     }
 }
 
-/// Takes each key column before and after its conversion, and leaves out the keys that did not survive it.
-fn readable_keys(columns: Vec<(ArrayRef, ArrayRef)>) -> Result<Vec<ArrayRef>> {
+/// Takes each key column before and after its conversion, and leaves out the keys that did not survive it. Also
+/// returns which did.
+fn readable_keys(columns: Vec<(ArrayRef, ArrayRef)>) -> Result<(Vec<ArrayRef>, BooleanArray)> {
     let rows = columns.first().map_or(0, |(before, _)| before.len());
     let readable = BooleanArray::from_iter((0..rows).map(|row| {
         columns.iter().all(|(before, after)| before.is_null(row) == after.is_null(row))
             && columns.iter().any(|(_, after)| after.is_valid(row))
     }));
-    columns.iter().map(|(_, after)| filter(after, &readable).or_fail("selecting rows")).collect()
+    let keys = columns.iter().map(|(_, after)| filter(after, &readable).or_fail("selecting rows")).try_collect()?;
+    Ok((keys, readable))
 }

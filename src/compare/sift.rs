@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrow::array::TimestampMicrosecondArray;
 use arrow::array::{Array, ArrayRef, BooleanArray, Int64Array, UInt32Array, UInt64Array, new_null_array};
-use arrow::compute::take;
+use arrow::compute::{nullif, take};
 use itertools::Itertools;
 
 use super::Observing;
@@ -19,7 +19,7 @@ use super::typing::Typing;
 use crate::config::Plan;
 use crate::error::{OrFail, Result};
 use crate::extract::{Batch, Description};
-use crate::value::{ColumnType, Converted, Profile, is_packed, normalize, to_text};
+use crate::value::{ColumnType, Conversion, Converted, Profile, is_packed, normalize, to_text};
 use crate::warehouse::Table;
 
 /// What the values of one field have shown.
@@ -29,6 +29,9 @@ pub(super) struct Shown {
     /// Some value is not NULL.
     pub(super) values: bool,
     pub(super) misfits: bool,
+    /// The profile without the short rows, if a value of one does not fit. Such a row may be cut or no row at all, so it
+    /// is a bad one, and does not count among `misfits`.
+    pub(super) whole_rows: Option<Profile>,
     /// The field is stored as something other than text, so its spelling matters.
     pub(super) parsed: bool,
 }
@@ -38,18 +41,22 @@ impl Shown {
         // Where the source says that a column is text, "1.0" and "1" are different values.
         let respelled_text = field.arrives_as() == Some(ColumnType::Text) && converted.profile.respelled;
         let misfits = !converted.misfits.is_empty() || respelled_text;
-        Self { profile: converted.profile.clone(), values, misfits, parsed: to != ColumnType::Text }
+        Self { profile: converted.profile.clone(), values, misfits, whole_rows: None, parsed: to != ColumnType::Text }
     }
 
     pub(super) fn merge(&mut self, other: Self) {
+        if self.whole_rows.is_some() || other.whole_rows.is_some() {
+            let own = self.whole_rows.get_or_insert_with(|| self.profile.clone());
+            own.merge(other.whole_rows.unwrap_or_else(|| other.profile.clone()));
+        }
         self.profile.merge(other.profile);
         self.values |= other.values;
         self.misfits |= other.misfits;
         self.parsed |= other.parsed;
     }
 
-    pub(super) fn needs_reading(&self) -> bool {
-        self.parsed
+    pub(super) fn profile_of_whole_rows(&self) -> &Profile {
+        self.whole_rows.as_ref().unwrap_or(&self.profile)
     }
 }
 
@@ -85,12 +92,12 @@ pub(super) struct Sifter<'a> {
 }
 
 impl Sifter<'_> {
-    pub(super) fn sift(&self, mut batch: Batch) -> Result<Sifted> {
+    pub(super) fn sift(&self, batch: Batch) -> Result<Sifted> {
         let rows = batch.lines.len();
         let mut sifted = Sifted {
             read: (rows + batch.malformed.len()) as u64,
             weight: batch.weight,
-            padded: std::mem::take(&mut batch.padded),
+            padded: batch.padded.clone(),
             ..Sifted::default()
         };
         let mut bad = BTreeMap::new();
@@ -193,14 +200,22 @@ impl Sifter<'_> {
                 continue;
             };
             let to = column.column_type;
-            let converted = self.typing.conversion(slot, field, to).apply(array, &batch.lines)?;
-            let seen = Shown::of(&converted, field, to, array.null_count() < array.len());
+            let conversion = Conversion { typed: batch.typed.get(slot), ..self.typing.conversion(slot, field, to) };
+            let converted = conversion.apply(array, &batch.lines)?;
+            let mut seen = Shown::of(&converted, field, to, array.null_count() < array.len());
+            let is_short = |line: &i64| batch.padded.binary_search(line).is_ok();
+            if converted.misfits.iter().any(|row| is_short(&batch.lines[*row])) {
+                let whole = nullif(array, &batch.lines.iter().map(is_short).collect()).or_fail("selecting rows")?;
+                let whole = conversion.apply(&whole, &batch.lines)?;
+                (seen.misfits, seen.whole_rows) = (!whole.misfits.is_empty(), Some(whole.profile));
+            }
             if seen.misfits && !self.typing.fixed[slot] {
                 self.unsettled.store(true, Relaxed);
             } else if !converted.misfits.is_empty() {
                 let texts = to_text(array)?;
                 for row in converted.misfits {
-                    bad.entry(row).or_insert_with(|| BadRow::misfit(texts.value(row), column));
+                    let why = if is_short(&batch.lines[row]) { BadRow::short } else { BadRow::misfit };
+                    bad.entry(row).or_insert_with(|| why(texts.value(row), column));
                 }
             }
             shown.push(seen);

@@ -5,7 +5,7 @@ use super::sift::Shown;
 use crate::config::{OnSchemaChange, Plan};
 use crate::error::{Error, Result};
 use crate::extract::Description;
-use crate::value::{Ambiguity, ColumnType, Conversion, MAX_DIGITS, Profile, Spelling, settle_spellings};
+use crate::value::{Ambiguity, ColumnType, Conversion, Evidence, MAX_DIGITS, Profile, Spelling};
 use crate::warehouse::retype::{parse_numbers, retype};
 use crate::warehouse::schema::{Collected, History};
 use crate::warehouse::{Column, Table, Warehouse};
@@ -19,9 +19,13 @@ pub(super) struct Typing<'a> {
     /// The column cannot widen, so a value that does not fit it is a bad row.
     pub(super) fixed: Vec<bool>,
     /// The type before this run, if values of it are stored.
-    before: Vec<Option<ColumnType>>,
+    pub(super) before: Vec<Option<ColumnType>>,
     /// The columns that were text, and have become numbers.
     parsed: Vec<String>,
+    /// What the input's own values have shown of their spelling.
+    pub(super) evidence: Evidence,
+    /// Warnings about how a file was read.
+    pub(super) remarks: Vec<String>,
 }
 
 impl<'a> Typing<'a> {
@@ -32,11 +36,27 @@ impl<'a> Typing<'a> {
         binding: &Binding,
         (plan, history, input): (&'a Plan, &'a History, &'a Description),
     ) -> Result<Self> {
-        let spelling = Spelling { decimal: plan.decimal.unwrap_or(input.decimal), dates: plan.dates.clone() };
+        let spelling = Spelling {
+            decimal: plan.decimal.unwrap_or(input.decimal),
+            dates: plan.dates.clone(),
+            ..Spelling::default()
+        };
         let count = binding.fields.len();
         let (spellings, fixed, before) = (vec![spelling; count], vec![false; count], vec![None; count]);
-        let mut typing = Self { plan, history, input, spellings, fixed, before, parsed: vec![] };
+        let mut typing = Self {
+            plan,
+            history,
+            input,
+            spellings,
+            fixed,
+            before,
+            parsed: vec![],
+            evidence: Evidence::default(),
+            remarks: vec![],
+        };
         for (slot, field) in binding.fields.iter().enumerate() {
+            typing.spellings[slot].usual_nulls =
+                input.file.is_some() && field.source.loose && plan.settings.null.is_none() && binding.key != [slot];
             let Some(index) = field.column else { continue };
             let column = &table.columns[index];
             let (name, stored, declared) = (column.name.clone(), column.column_type, field.source.column_type);
@@ -71,7 +91,7 @@ impl<'a> Typing<'a> {
     }
 
     pub(super) fn conversion(&self, slot: usize, field: &Field, to: ColumnType) -> Conversion<'_> {
-        Conversion { from: field.arrives_as(), to, spelling: &self.spellings[slot], zone: self.plan.zone }
+        Conversion { from: field.arrives_as(), to, spelling: &self.spellings[slot], zone: self.plan.zone, typed: None }
     }
 
     pub(super) fn must_widen(&self, shown: &[Shown]) -> bool {
@@ -86,19 +106,31 @@ impl<'a> Typing<'a> {
         binding: &Binding,
         shown: &[Shown],
     ) -> Result<bool> {
-        let profiles: Vec<Profile> = shown.iter().map(|shown| shown.profile.clone()).collect();
-        if shown.iter().any(|shown| shown.needs_reading()) && settle_spellings(&mut self.spellings, &profiles) {
+        // What a text column's values spell says nothing of the input's numbers and dates.
+        let of_parsed = |shown: &Shown| if shown.parsed { shown.profile.clone() } else { Profile::default() };
+        let mut profiles: Vec<Profile> = shown.iter().map(of_parsed).collect();
+        if self.keep_lists_as_text(warehouse, table, binding, &profiles)? || self.settle_spellings(&mut profiles) {
             return Ok(true);
         }
         let mut changed = false;
         for (slot, (field, shown)) in binding.fields.iter().zip(shown).enumerate() {
             let Some(index) = field.column else { continue };
             if shown.misfits && !self.fixed[slot] {
-                self.fixed[slot] = !self.widen(warehouse, table, (slot, field, index), &shown.profile)?;
+                self.fixed[slot] =
+                    !self.widen(warehouse, table, (slot, field, index), shown.profile_of_whole_rows())?;
                 changed = true;
+            } else if shown.whole_rows.is_some() && self.before[slot].is_none() && !self.fixed[slot] {
+                // A new column has no type to go by, so short rows may give it one, or widen it within its family.
+                let (stored, all) = (table.columns[index].column_type, &shown.profile);
+                let to = stored.join(if stored == ColumnType::Unknown {
+                    all.column_type()
+                } else {
+                    all.within_family_of(stored)
+                });
+                changed |= to != stored && retype(warehouse, table, index, to, self.plan.zone)?;
             }
             let column = &table.columns[index];
-            if let Some((line, text, kind)) = &shown.profile.ambiguous {
+            if let Some((line, text, kind)) = &profiles[slot].ambiguous {
                 let hint = match kind {
                     Ambiguity::Number if column.column_type.is_number() => {
                         "say which mark is the decimal one: --decimal . or --decimal , (decimal = \",\")"
@@ -121,23 +153,34 @@ impl<'a> Typing<'a> {
 
     /// Returns whether the column got wider.
     fn widen(
-        &self,
+        &mut self,
         warehouse: &Warehouse,
         table: &mut Table,
         (slot, field, index): (usize, &Field, usize),
         profile: &Profile,
     ) -> Result<bool> {
+        if self.keep_nanoseconds(warehouse, table, (slot, index), profile)? {
+            return Ok(true);
+        }
         let column = &table.columns[index];
         let (stored, found) = (column.column_type, field.arrives_as().unwrap_or_else(|| profile.column_type()));
-        let candidates = if field.is_numeric() {
+        // A declared time may be finer than its type, as INT96 can be.
+        let found = if found.is_datetime() { found.join(profile.within_family_of(found)) } else { found };
+        let candidates: Vec<_> = if field.is_numeric() {
             profile.widest_decimal(stored.digits().1).into_iter().chain([ColumnType::Text]).collect()
         } else if self.before[slot].is_none() {
             // With nothing stored, a suggested type of another family gives way to what the values are.
-            vec![if stored.same_family(found) { stored.join(found) } else { found }]
+            let joined = if stored.same_family(found) { stored.join(found) } else { found };
+            // No time type holds both nanoseconds and a far year.
+            let is_far = stored == ColumnType::TimestampNs && self.input.file.is_some();
+            [joined].into_iter().chain(is_far.then_some(ColumnType::Text)).collect()
         } else {
             let may_be_text = self.history.of(column).is_some_and(|past| past.can_become_text(stored));
             let whole = Some(stored.join(found)).filter(|whole| whole.same_family(stored) || may_be_text);
-            whole.into_iter().chain([stored.join(profile.within_family_of(stored))]).collect()
+            // Nanoseconds end in the year 2262, so a column that has used none gives them up for a later one.
+            let coarser = (stored, profile.column_type()) == (ColumnType::TimestampNs, ColumnType::Timestamp);
+            let within_family = stored.join(profile.within_family_of(stored));
+            whole.into_iter().chain([within_family]).chain(coarser.then_some(ColumnType::Timestamp)).collect()
         };
         for to in candidates.into_iter().filter(|to| *to != stored) {
             if retype(warehouse, table, index, to, self.plan.zone)? {

@@ -1,5 +1,6 @@
 //! `annals.toml`: read, checked, and resolved against its own folder and the environment.
 
+mod dialect;
 mod plan;
 mod settings;
 mod source;
@@ -16,7 +17,8 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub(crate) use plan::{Plan, Start, duration, same_name};
+pub(crate) use dialect::TextDialect;
+pub(crate) use plan::{Plan, Start, duration, heading, same_name};
 pub use settings::{
     Capture, ChangeMode, Deletes, Engine, Format, Layout, OnBadRow, OnNewColumn, OnSchemaChange, Settings, Strategy,
     Verify,

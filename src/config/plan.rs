@@ -8,18 +8,23 @@ use chrono::format::StrftimeItems;
 use chrono_tz::Tz;
 use encoding_rs::Encoding;
 
-use super::{Capture, Deletes, Engine, Format, Settings, Strategy};
+use super::{Capture, Deletes, Engine, Format, Settings, Strategy, TextDialect};
 use crate::error::{Error, Result};
 use crate::time::{self, Time};
-use crate::value::{ColumnType, DateOrder, DecimalMark};
+use crate::value::{ColumnType, DateOrder, DecimalMark, Evidence};
 
 const DEFAULT_OVERLAP: TimeDelta = TimeDelta::minutes(5);
 /// A plan cache drops statements, so now and then every row must be read.
 const FULL_UNDER_STATEMENTS: TimeDelta = TimeDelta::days(7);
 
+/// A column's name as a file gives it, without outer spaces or the byte-order marks that joining files leaves.
+pub(crate) fn heading(name: &str) -> String {
+    name.replace('\u{feff}', "").trim().into()
+}
+
 /// Names of tables and columns match whatever their case and outer spaces.
 pub(crate) fn same_name(a: &str, b: &str) -> bool {
-    let fold = |name: &str| name.trim().to_lowercase();
+    let fold = |name: &str| heading(name).to_lowercase();
     a == b || fold(a) == fold(b)
 }
 
@@ -42,12 +47,17 @@ pub(crate) struct Plan {
     pub(crate) overlap: TimeDelta,
     pub(crate) full_every: Option<TimeDelta>,
     pub(crate) encoding: Option<&'static Encoding>,
+    pub(crate) dialect: TextDialect,
     pub(crate) decimal: Option<DecimalMark>,
     pub(crate) dates: DateOrder,
     pub(crate) start: Start,
     types: Vec<(String, ColumnType)>,
     /// The source's text columns that it checks to be JSON, as MariaDB does. They are known once it has been asked.
     pub(crate) json_texts: Vec<String>,
+    /// The table's columns and their types, where a file is read for a table that has some.
+    pub(crate) stored_columns: Vec<(String, ColumnType)>,
+    /// What the table's earlier files have shown of their numbers and dates, and the delimiter that they had.
+    pub(crate) earlier_files: (Evidence, Option<char>),
 }
 
 impl Plan {
@@ -69,11 +79,14 @@ impl Plan {
             overlap: settings.overlap.as_deref().map_or(Ok(DEFAULT_OVERLAP), |text| duration("overlap", text))?,
             full_every: full_every.or((settings.capture == Some(Capture::Statements)).then_some(FULL_UNDER_STATEMENTS)),
             encoding: settings.encoding.as_deref().map(encoding).transpose()?,
+            dialect: TextDialect::of(&settings)?,
             decimal: settings.decimal.map(decimal_mark).transpose()?,
             dates: settings.date_format.as_deref().map_or(Ok(DateOrder::Unknown), date_format)?,
             start: settings.start.as_deref().map_or(Ok(Start::Usual), |text| start(text, settings.capture))?,
             types: types.collect::<Result<_>>()?,
             json_texts: vec![],
+            stored_columns: vec![],
+            earlier_files: Default::default(),
             settings,
         };
         plan.check_roles()?;
@@ -127,6 +140,31 @@ impl Plan {
 
     pub(crate) fn pinned_type(&self, stored: &str) -> Option<ColumnType> {
         self.types.iter().find(|(name, _)| self.means(name, stored)).map(|(_, pinned)| *pinned)
+    }
+
+    /// The type that a source column is pinned to, or else stored in.
+    pub(crate) fn known_type(&self, source_name: &str) -> Option<ColumnType> {
+        let name = self.stored_name(source_name);
+        let stored = || self.stored_columns.iter().find(|(stored, _)| same_name(stored, name)).map(|(_, own)| *own);
+        self.pinned_type(name).or_else(stored)
+    }
+
+    /// What earlier files with this delimiter have shown.
+    pub(crate) fn shown_earlier(&self, delimiter: Option<char>) -> Evidence {
+        let (shown, earlier) = self.earlier_files;
+        if earlier == delimiter { shown } else { Evidence::default() }
+    }
+
+    pub(crate) fn is_key(&self, source_name: &str) -> bool {
+        self.lists(&self.settings.key, self.stored_name(source_name))
+    }
+
+    /// Whether the table has a source column, or a setting asks for it.
+    pub(crate) fn expects(&self, source_name: &str) -> bool {
+        let Settings { key, scope, time, deleted, latest_by, overwrite, punch_through, rename, .. } = &self.settings;
+        let lists = [key, scope, overwrite, punch_through].into_iter().flatten();
+        let named = lists.chain(time).chain(deleted).chain(latest_by).chain(rename.keys());
+        self.known_type(source_name).is_some() || self.lists(named, self.stored_name(source_name))
     }
 
     fn check_roles(&self) -> Result<()> {
@@ -198,6 +236,16 @@ fn check_combinations(settings: &Settings) -> Result<()> {
         (settings.time.is_some() && !delta, "a time column dates the rows of a delta", "add --delta (delta = true)"),
         (delta && !settings.scope.is_empty(), "a delta ends no keys, so it has no scope", "drop one of the two"),
         (polled && !settings.scope.is_empty(), "scope is for snapshots", "drop it, or use capture = \"snapshot\""),
+        (
+            settings.rows.as_ref().is_some_and(|rows| !rows.is_empty() && !rows.starts_with('/')),
+            "rows is not a JSON Pointer",
+            "start it with a slash, as in \"/data\"",
+        ),
+        (
+            settings.name_format.as_ref().is_some_and(|pattern| !pattern.is_empty() && !is_pattern(pattern)),
+            "name_format is not a pattern for a time",
+            "write it as \"t_%d%m%Y\" or \"%Y-%m-%d_%H\"",
+        ),
         (settings.layout.is_some() && !new_column, "layout is for the new-column strategy", "drop it"),
         (settings.max_values.is_some_and(|n| !(2..=100).contains(&n)), "max_values is out of range", "use 2 to 100"),
         (settings.max_delete_percent > Some(100), "max_delete_percent is over 100", "use 0 to 100"),
@@ -261,8 +309,12 @@ fn decimal_mark(mark: char) -> Result<DecimalMark> {
     }
 }
 
+fn is_pattern(pattern: &str) -> bool {
+    StrftimeItems::new(pattern).parse().is_ok() && pattern.contains('%')
+}
+
 fn date_format(pattern: &str) -> Result<DateOrder> {
-    if StrftimeItems::new(pattern).parse().is_err() || !pattern.contains('%') || pattern.contains("%H") {
+    if !is_pattern(pattern) || pattern.contains("%H") {
         return Err(Error::usage(format!("date_format = {pattern:?} is not a pattern for a date"))
             .with_hint("give the date alone, such as \"%d/%m/%Y\"; a time after it is read without a pattern"));
     }

@@ -79,6 +79,22 @@ pub struct Settings {
     pub format: Option<Format>,
     /// A workbook's sheet. The default is the only one that has the key.
     pub sheet: Option<String>,
+    /// The character between a text file's fields. The default is the comma, semicolon, tab or bar that fits its header.
+    pub delimiter: Option<String>,
+    /// The character around a field that holds a delimiter or a line break. "" means none. The default is the double quote.
+    pub quote: Option<String>,
+    /// The character before a quote within quotes or, without quotes, before a delimiter. By default, a quote is doubled.
+    pub escape: Option<String>,
+    /// What stands for NULL in any column. Unset, NULL, \N, NaN, NA and N/A do so among numbers, dates and booleans.
+    pub null: Option<Vec<String>>,
+    /// The columns of a file that has no header.
+    pub header: Vec<String>,
+    /// How many lines at the end of a file are no rows. Empty ones are not counted.
+    pub skip_footer: Option<u16>,
+    /// A JSON Pointer to the array of rows, such as "/data". "" takes each outermost object for a row.
+    pub rows: Option<String>,
+    /// Where the time is in a path, as a strftime pattern such as "t_%d%m%Y". "" means that paths hold no time.
+    pub name_format: Option<String>,
     /// A text file's encoding, such as "gbk". The default is UTF-8, or what a byte-order mark says.
     pub encoding: Option<String>,
     /// The decimal mark of numbers written as text: "." or ",".
@@ -264,6 +280,8 @@ choice! {
         Csv,
         /// Text separated by tabs.
         Tsv,
+        /// Tabs, no quotes, backslash escapes and \N, as Postgres's COPY and MySQL write.
+        Text,
         /// An array of objects, or objects one after another.
         Json,
         /// One JSON object a line.
@@ -272,6 +290,8 @@ choice! {
         Jsonl,
         /// Apache Parquet.
         Parquet,
+        /// Arrow IPC, as a file or a stream.
+        Arrow,
         /// An Excel workbook.
         Xlsx,
         /// Debezium's change events, in JSON.
@@ -339,8 +359,8 @@ impl Settings {
     /// The settings that are set.
     pub(crate) fn to_json(&self) -> serde_json::Map<String, Value> {
         let Ok(Value::Object(mut all)) = serde_json::to_value(self) else { return Default::default() };
-        all.retain(|_, value| match value {
-            Value::Array(items) => !items.is_empty(),
+        all.retain(|name, value| match value {
+            Value::Array(items) => !items.is_empty() || name == "null",
             Value::Object(entries) => !entries.is_empty(),
             other => !other.is_null(),
         });

@@ -118,6 +118,12 @@ pub(super) fn refuse_unsupported(settings: &Settings) -> Result<()> {
         settings.types.values().find(is_foreign).map(|name| format!("the type {name}")),
         settings.query.as_ref().map(|_| "query".into()),
         settings.sink.as_ref().map(|_| "a sink".into()),
+        settings.quote.as_ref().filter(|quote| *quote != "\"").map(|_| "quote: it reads double quotes".into()),
+        settings.escape.as_ref().map(|_| "escape: it reads doubled quotes".into()),
+        settings.null.as_ref().map(|_| "null".into()),
+        settings.header.first().map(|_| "header: each part must have its own".into()),
+        settings.skip_footer.map(|_| "skip_footer".into()),
+        settings.rows.as_ref().map(|_| "rows".into()),
         settings.encoding.as_ref().map(|_| "encoding: its text is UTF-8".into()),
         settings.date_format.as_ref().map(|_| "date_format: its dates are written as 2024-01-31".into()),
     ];

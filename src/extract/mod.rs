@@ -12,6 +12,7 @@ pub(crate) mod statements;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
+use arrow::buffer::BooleanBuffer;
 use itertools::Itertools;
 
 use self::log::{Links, Place};
@@ -50,6 +51,30 @@ pub(crate) struct Description {
     pub(crate) decimal: DecimalMark,
     /// The sum of all batches' `weight`, where it is known beforehand.
     pub(crate) weight: Option<u64>,
+    /// `None` unless the input is a file of rows.
+    pub(crate) file: Option<FileDescription>,
+}
+
+/// What is particular to a file of rows, or to the parts of one export.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct FileDescription {
+    /// `None` unless it is delimited text.
+    pub(crate) delimiter: Option<char>,
+    /// The columns without a name that only number the rows, as pandas and R write them.
+    pub(crate) row_numbers: Vec<String>,
+    /// The label of each part, if there are several. A line then has its part's index above `PART_SHIFT`.
+    pub(crate) parts: Vec<String>,
+}
+
+pub(crate) const PART_SHIFT: u32 = 40;
+
+/// How a text file ends. It is known once the file has been read.
+#[derive(Clone, Default)]
+pub(crate) struct Ending {
+    /// The last line of each part, unless a line break follows it.
+    pub(crate) unterminated: Vec<i64>,
+    /// A line that `skip_footer` has left out has the shape of a row.
+    pub(crate) footer_is_row: bool,
 }
 
 impl Description {
@@ -57,9 +82,22 @@ impl Description {
         if self.has_lines { "line" } else { "row" }
     }
 
+    pub(crate) fn delimiter(&self) -> Option<char> {
+        self.file.as_ref()?.delimiter
+    }
+
+    /// Empty unless it has several.
+    pub(crate) fn parts(&self) -> &[String] {
+        self.file.as_ref().map_or(&[], |file| &file.parts)
+    }
+
     /// `line 3`, for a message.
     pub(crate) fn place(&self, line: i64) -> String {
-        self.places.get(line as usize).map_or_else(|| format!("{} {line}", self.unit()), ToString::to_string)
+        match (self.places.get(line as usize), self.parts().get((line >> PART_SHIFT) as usize)) {
+            (Some(place), _) => place.to_string(),
+            (_, Some(part)) => format!("{} {} of {part}", self.unit(), line % (1 << PART_SHIFT)),
+            _ => format!("{} {line}", self.unit()),
+        }
     }
 }
 
@@ -67,6 +105,9 @@ impl Description {
 pub(crate) struct Batch {
     /// The columns that were asked for, in that order.
     pub(crate) columns: Vec<ArrayRef>,
+    /// Empty unless each cell has a type of its own, as in JSON or a workbook. Then it tells of each column which cells
+    /// are no text. Those are written in canonical form, so no decimal mark or date order applies to them.
+    pub(crate) typed: Vec<BooleanBuffer>,
     pub(crate) lines: Vec<i64>,
     /// Rows that could not be put in the columns.
     pub(crate) malformed: Vec<Malformed>,
@@ -90,6 +131,16 @@ pub(crate) struct Malformed {
     pub(crate) hint: &'static str,
     /// By the input's column positions, with any surplus fields wherever they stood.
     pub(crate) fields: Vec<Option<String>>,
+    pub(crate) key: KeyOfRow,
+}
+
+/// What can be told of a malformed row's key.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum KeyOfRow {
+    InFields,
+    Unreadable,
+    /// It is no row at all, but such as a total.
+    Absent,
 }
 
 /// A stretch of the input that one thread decodes.
@@ -127,6 +178,11 @@ pub(crate) trait Input {
 
     /// Makes `read` give these rows as well.
     fn also_read(&mut self, _missed: Missed) {}
+
+    /// `None` unless it is delimited text.
+    fn ending(&self) -> Option<Ending> {
+        None
+    }
 
     /// `None` unless it is Spark that reads the rows.
     fn for_spark(&self) -> Option<&crate::spark::export::Export> {

@@ -4,6 +4,7 @@ use itertools::Itertools;
 
 use crate::compare::Observing;
 use crate::error::Result;
+use crate::extract::{Description, PART_SHIFT};
 use crate::report::RunReport;
 use crate::sql::Literal;
 use crate::warehouse::{Role, Table, Warehouse, ledger};
@@ -52,13 +53,20 @@ pub(crate) fn keep_rejects(
     warehouse: &Warehouse,
     table: &Table,
     report: &RunReport,
+    input: &Description,
     observing: Observing,
 ) -> Result<()> {
     let run = report.run;
+    let place = match input.parts() {
+        [] => format!("{}, line", report.input.sql()),
+        parts => {
+            let labels = parts.iter().map(Literal::sql).join(", ");
+            format!("[{labels}][(line >> {PART_SHIFT}) + 1], line % {}", 1_u64 << PART_SHIFT)
+        }
+    };
     warehouse.execute(&format!(
-        "INSERT INTO _annals.rejects SELECT {run}, {}, {}, line, reason, record FROM rejected ORDER BY line",
-        table.name.sql(),
-        report.input.sql()
+        "INSERT INTO _annals.rejects SELECT {run}, {}, {place}, reason, record FROM rejected ORDER BY line",
+        table.name.sql()
     ))?;
     let Observing::Snapshot(at) = observing else { return Ok(()) };
     warehouse.execute(&format!(

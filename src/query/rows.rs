@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use arrow::array::{Array, StringArray};
+use arrow::array::{Array, RecordBatch, StringArray};
 use arrow::datatypes::Schema;
 use itertools::Itertools;
 use serde_json::Value;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, OrFail, Result};
 use crate::sql::Literal;
 use crate::value::{ColumnType, normalize, to_text, type_of};
 use crate::warehouse::Warehouse;
@@ -19,6 +19,7 @@ pub(super) const MARKS: &str = "_annals_marks";
 pub(crate) enum Kind {
     Number,
     Boolean,
+    Date,
     Timestamp,
     Text,
 }
@@ -91,6 +92,22 @@ impl Rows {
             .map_err(|error| if writing_failed { error } else { self.blamed(error) })
     }
 
+    /// Hands the rows over as Arrow has them. An empty result gives one batch without rows.
+    pub(crate) fn each_batch(&self, mut write: impl FnMut(&RecordBatch) -> Result<()>) -> Result<()> {
+        let mut written = None;
+        let mut shown = |batch: RecordBatch| {
+            let columns = (0..batch.num_columns() - usize::from(self.marked)).collect_vec();
+            write(&batch.project(&columns).or_fail("selecting columns")?)
+        };
+        let streamed = self.warehouse.stream(&self.sql, |batch| written.insert(shown(batch)).clone());
+        match (streamed, written) {
+            (_, Some(Err(error))) => Err(error),
+            (Err(error), _) => Err(self.blamed(error)),
+            (Ok(schema), None) => shown(RecordBatch::new_empty(schema)),
+            _ => Ok(()),
+        }
+    }
+
     /// Returns how many rows there were.
     pub(crate) fn write_parquet(&self, path: &Path) -> Result<u64> {
         let hidden = if self.marked { format!("EXCLUDE ({MARKS})") } else { String::new() };
@@ -127,7 +144,7 @@ pub(crate) fn each_row(
 fn headings(schema: &Schema, marked: bool) -> Vec<Heading> {
     let kind = |column_type: ColumnType| match column_type {
         ColumnType::Boolean => Kind::Boolean,
-        ColumnType::Date => Kind::Text,
+        ColumnType::Date => Kind::Date,
         _ if column_type.is_number() => Kind::Number,
         _ if column_type.is_datetime() => Kind::Timestamp,
         _ => Kind::Text,

@@ -3,8 +3,8 @@
 use itertools::Itertools;
 
 use super::Annals;
-use super::files::ledger_name;
 use super::ingest::{Ingest, Target};
+use super::inputs::ledger_name;
 use super::session::{Attempt, Permits, Session};
 use crate::compare::Observing;
 use crate::config::{Plan, Settings, same_name};

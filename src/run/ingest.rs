@@ -8,10 +8,11 @@ use super::import::respelt;
 use super::outbox::{self, Effect};
 use super::session::{Attempt, Session};
 use crate::compare::classify::{self, Changes, Span};
-use crate::compare::{Comparison, Observing, Staged, guards, polled};
+use crate::compare::suspicions::Suspect;
+use crate::compare::{Comparison, Observing, Staged, guards, polled, unkeyed};
 use crate::config::{Engine, Plan, Settings, Strategy, not_on_spark};
 use crate::error::{Error, Result, counted};
-use crate::extract::Input;
+use crate::extract::{Description, Input};
 use crate::load::splice::{Edit, splice};
 use crate::load::{append::append, chain::chain, notes, overwrite, views};
 use crate::report::RunReport;
@@ -78,7 +79,7 @@ pub(super) struct Ingest<'a> {
 impl Ingest<'_> {
     pub(super) fn run(&self, input: &mut dyn Input, attempt: &mut Attempt) -> Result<()> {
         let Self {
-            session: Session { warehouse, progress, .. },
+            session: Session { warehouse, progress, permits, .. },
             target: Target { plan, stored, history },
             observing,
             elsewhere,
@@ -154,7 +155,32 @@ impl Ingest<'_> {
             attempt.skip_for(earlier);
             return Ok(());
         }
+        if !span.in_order && staged.rows > 0 {
+            unkeyed::spare_late_keys(warehouse, &table, span.first)?;
+        }
         let changes = self.compare(&table, span, &staged, source_change.as_deref(), report)?;
+        let input = input.description();
+        if let Some((findings, earlier)) = staged.findings.as_ref().zip(entry.traits.as_mut()) {
+            let suspect = Suspect {
+                warehouse,
+                table: &table,
+                plan,
+                input,
+                observing,
+                staged: &staged,
+                findings,
+                changes: &changes,
+                earlier,
+            };
+            if !permits.as_is {
+                report.warnings.extend(suspect.judge()?);
+            }
+            findings.update(earlier, plan, input);
+        }
+        let is_accepted = permits.mass_delete || (permits.other_source && source_change.is_some());
+        if !is_accepted && table.newest.is_some() {
+            guards::refuse_mass_delete(warehouse, &table, plan, (observing, &staged), &report.input)?;
+        }
         if changes.differences == 0
             && !span.in_order
             && let Some(earlier) = self.loaded_before(&table, attempt, true)?
@@ -163,11 +189,11 @@ impl Ingest<'_> {
             return Ok(());
         }
         crate::failpoint::at("compared");
-        attempt.outcome = Some((self.store(table, (span, &changes), &staged, attempt)?, history));
+        attempt.outcome = Some((self.store(table, (span, &changes), &staged, input, attempt)?, history));
         Ok(())
     }
 
-    /// Finds the changes, and lets the guards judge them.
+    /// Finds the changes, and refuses those that contradict history or come from another source.
     fn compare(
         &self,
         table: &Table,
@@ -208,10 +234,6 @@ impl Ingest<'_> {
             }
             report.warnings.push(format!("{change}, so it was read whole"));
         }
-        let is_accepted = permits.mass_delete || (permits.other_source && source_change.is_some());
-        if !is_accepted && table.newest.is_some() {
-            guards::refuse_mass_delete(warehouse, table, &self.target.plan, (observing, staged), &report.input)?;
-        }
         Ok(changes)
     }
 
@@ -243,6 +265,7 @@ impl Ingest<'_> {
         mut table: Table,
         (span, changes): (Span, &Changes),
         staged: &Staged,
+        input: &Description,
         attempt: &mut Attempt,
     ) -> Result<Table> {
         let Self { session: Session { warehouse, .. }, target: Target { stored, .. }, observing, .. } = *self;
@@ -255,7 +278,7 @@ impl Ingest<'_> {
             notes::keep_scope(warehouse, &table, run, observing)?;
         }
         if staged.rejected > 0 {
-            notes::keep_rejects(warehouse, &table, report, observing)?;
+            notes::keep_rejects(warehouse, &table, report, input, observing)?;
         }
         let mut effect = Effect::None;
         if changes.differences > 0 || (staged.rows > 0 && matches!(observing, Observing::Delta(_))) {

@@ -13,6 +13,7 @@ mod folder;
 pub(crate) mod import;
 mod ingest;
 pub(crate) mod init;
+mod inputs;
 mod options;
 mod outbox;
 pub(crate) mod pair;
@@ -37,6 +38,8 @@ use source::Connections;
 pub(crate) use stream::Following;
 use stream::{Desk, Hold};
 
+use self::files::Files;
+use self::folder::Folder;
 use crate::config::{Config, Location, Settings, same_name};
 use crate::error::{Error, Result, nearest};
 use crate::progress::{Progress, Silent};
@@ -111,7 +114,8 @@ impl Annals {
             let session = &Session { source: Some(&source), ..*session };
             match location {
                 Location::Folder(folder) => {
-                    engine::around(session, (name, settings, true), || folder::run(session, name, settings, folder))
+                    let folder = Folder { session, table: name, settings, path: folder, warehouse_path: &self.path };
+                    engine::around(session, (name, settings, true), || folder.run())
                 }
                 Location::Database(server) => {
                     if place == tables.len() {
@@ -125,17 +129,23 @@ impl Annals {
         Ok(session.settle(reports.collect()))
     }
 
-    /// Loads files into a table, oldest first. One that is refused does not stop the others.
+    /// Loads files or folders into a table, oldest first. Those of one time are the parts of one snapshot. A snapshot
+    /// that is refused does not stop the others.
     pub fn load(&self, table: &str, files: &[impl AsRef<Path>], options: &LoadOptions) -> Result<Vec<RunReport>> {
         let configured = self.config.table(table)?;
         let settings =
             configured.as_ref().map_or_else(|| options.settings.clone(), |config| options.settings.or(config));
-        let files = files::named(table, &settings, files, options.as_of)?;
+        let files = Files::named(table, &settings, files, options.as_of, &self.path)?;
         let warehouse = self.writable(options.dry_run)?;
-        if files.len() == 1 {
+        if files.inputs.len() == 1 {
             warehouse.expect_last_run();
         }
-        let permits = Permits { replace: options.replace, mass_delete: options.allow_mass_delete, other_source: false };
+        let permits = Permits {
+            replace: options.replace,
+            mass_delete: options.allow_mass_delete,
+            as_is: options.as_is,
+            other_source: false,
+        };
         let session = Session {
             warehouse: &warehouse,
             progress: &*self.progress,
@@ -144,7 +154,7 @@ impl Annals {
             source: None,
         };
         let table = (table, &settings, configured.is_some());
-        let reports = engine::around(&session, table, || files::load(&session, table, files));
+        let reports = engine::around(&session, table, || files.load(&session, table));
         Ok(self.conclude(warehouse, options.dry_run, reports))
     }
 

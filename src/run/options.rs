@@ -39,6 +39,8 @@ pub struct RunOptions {
     pub dry_run: bool,
     /// Turns off the guard against mass deletes.
     pub allow_mass_delete: bool,
+    /// Loads a file that seems to be cut off or damaged.
+    pub as_is: bool,
     /// Takes another database for a table's source, though most rows differ, and takes over another warehouse's marks.
     pub accept_source: bool,
     /// Verifies every row, for `check --source`.
@@ -59,6 +61,8 @@ pub struct LoadOptions {
     pub dry_run: bool,
     /// Turns off the guard against mass deletes.
     pub allow_mass_delete: bool,
+    /// Loads a file that seems to be cut off or damaged.
+    pub as_is: bool,
 }
 
 /// The options of [`Annals::undo`](crate::Annals::undo).

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 
-use super::files::{self, DatedFile};
+use super::files::Files;
 use super::session::{Permits, Session};
 use crate::config::{Format, Settings};
 use crate::error::{Error, Result};
@@ -23,8 +23,8 @@ pub(crate) fn load_pair(paths: [&Path; 2], settings: &Settings) -> Result<(Wareh
             .with_hint("load them, and use `annals changes`"));
     }
     // Made once, since stdin cannot be read again.
-    let dated = |(at, path)| files::named(TABLE, settings, &[path], Some(time::from_micros(at)));
-    let pair: Vec<_> = (0..).zip(paths).map(dated).flatten_ok().try_collect()?;
+    let dated = |(at, path)| Files::named(TABLE, settings, &[path], Some(time::from_micros(at)), Path::new(""));
+    let pair: Vec<_> = (0..).zip(paths).map(dated).try_collect()?;
     load(&pair, settings).or_else(|refusal| {
         // Stored history cannot always turn into text without loss. Here both files are at hand, so it can.
         let (Ok(old), Ok(new)) = (table_of(&pair[..1], settings), table_of(&pair[1..], settings)) else {
@@ -43,16 +43,17 @@ pub(crate) fn load_pair(paths: [&Path; 2], settings: &Settings) -> Result<(Wareh
     })
 }
 
-fn table_of(file: &[DatedFile], settings: &Settings) -> Result<Table> {
+fn table_of(file: &[Files], settings: &Settings) -> Result<Table> {
     Table::named(&load(file, settings)?.0, TABLE)
 }
 
-fn load(dated: &[DatedFile], settings: &Settings) -> Result<(Warehouse, RunReport)> {
+fn load(dated: &[Files], settings: &Settings) -> Result<(Warehouse, RunReport)> {
     let warehouse = Warehouse::in_memory(Limits::default())?;
-    let permits = Permits { mass_delete: true, ..Permits::default() };
+    // What looks like damage is among the differences that are asked for.
+    let permits = Permits { mass_delete: true, as_is: true, ..Permits::default() };
     let session = Session { warehouse: &warehouse, progress: &Silent, permits, dry_run: false, source: None };
     let mut last = RunReport::default();
-    for mut report in files::load(&session, (TABLE, settings, false), dated.to_vec()) {
+    for mut report in dated.iter().flat_map(|files| files.load(&session, (TABLE, settings, false))) {
         report.error.take().map_or(Ok(()), Err)?;
         report.warnings.splice(..0, last.warnings);
         last = report;

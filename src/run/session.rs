@@ -13,6 +13,7 @@ pub(super) struct Permits {
     pub(super) replace: bool,
     pub(super) mass_delete: bool,
     pub(super) other_source: bool,
+    pub(super) as_is: bool,
 }
 
 pub(super) struct Session<'a> {

@@ -74,6 +74,11 @@ impl Job {
         Ok(if rows.is_empty() { "SELECT 1 WHERE false".into() } else { format!("VALUES {rows}") })
     }
 
+    /// The query, with each table that is on Spark read from its files.
+    pub(crate) fn in_duckdb(&self, sql: &str) -> Result<String> {
+        self.for_duckdb(&words(sql)?)
+    }
+
     /// A query for DuckDB of all a temporary table's rows.
     pub(crate) fn rows_of(&self, name: &str) -> Result<String> {
         self.relation(name)?.for_duckdb()

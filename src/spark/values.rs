@@ -7,7 +7,7 @@ use chrono_tz::Tz;
 use super::dialect::type_name;
 use crate::sql::Literal;
 use crate::value::ColumnType::{self, *};
-use crate::value::DecimalMark;
+use crate::value::{DecimalMark, USUAL_NULLS};
 
 const DATE: &str = r"(?!0000)\d{4}-\d\d-\d\d";
 const CLOCK: &str = r"[ T]([01]\d|2[0-3]):\d\d(:[0-5]\d(\.\d{1,6})?)?";
@@ -18,6 +18,8 @@ const OFFSET: &str = r"(Z|[+-]\d\d(:?\d\d)?)";
 pub(crate) struct Reader {
     pub(crate) mark: DecimalMark,
     pub(crate) zone: Tz,
+    /// As in `Spelling`.
+    pub(crate) usual_nulls: bool,
 }
 
 fn is(value: &str, pattern: &str) -> String {
@@ -38,7 +40,7 @@ fn only_if(condition: &str, value: &str) -> String {
 
 /// For a stored value, which may also lose its zone.
 pub(crate) fn retyped(value: &str, from: ColumnType, to: ColumnType, zone: Tz) -> String {
-    let reader = Reader { mark: DecimalMark::Point, zone };
+    let reader = Reader { mark: DecimalMark::Point, zone, usual_nulls: false };
     if from == TimestampTz && to.is_datetime() {
         let local = cast(&format!("from_utc_timestamp({value}, {})", zone.name().sql()), Timestamp);
         return reader.converted(&local, Some(Timestamp), to);
@@ -61,6 +63,22 @@ impl Reader {
             (Date | Timestamp, TimestampTz) => self.instant(&cast(value, Timestamp)),
             (Date | Timestamp, Date | Timestamp) => and_back(cast(value, to)),
             _ => Self { mark: DecimalMark::Point, ..self }.parsed(&text(value, from), to),
+        }
+    }
+
+    /// A condition: the text is neither NULL, nor stands for it in a column of that type.
+    pub(crate) fn is_value(self, value: &str, to: ColumnType) -> String {
+        match to {
+            Text | Blob | Unknown => format!("{value} IS NOT NULL"),
+            _ => format!("{value} IS NOT NULL AND NOT {}", self.is_null_marker(value)),
+        }
+    }
+
+    fn is_null_marker(self, value: &str) -> String {
+        if self.usual_nulls {
+            is(value, &format!("(?i){}", USUAL_NULLS.map(regex::escape).join("|")))
+        } else {
+            "false".into()
         }
     }
 
@@ -135,7 +153,7 @@ impl Reader {
             "CASE WHEN length({value}) > 48 THEN NULL WHEN {} THEN {number} WHEN {} THEN {value}
                   WHEN {} AND {} IS NOT NULL THEN '2001-01-01' || {clock} END",
             is(value, &self.number(r"\d+")),
-            is(value, "(?i)true|false"),
+            format_args!("{} OR {}", is(value, "(?i)true|false"), self.is_null_marker(value)),
             is(value, &format!("{DATE}({CLOCK}{OFFSET}?)?")),
             cast(value, TimestampTz)
         )

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray, make_array, new_null_array};
-use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Field, TimeUnit, TimestampNanosecondType};
+use arrow::compute::{CastOptions, cast, cast_with_options};
+use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, TimeUnit, TimestampNanosecondType};
 use arrow::error::ArrowError;
-use arrow::json::writer::{EncoderOptions, make_encoder};
+use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 
 use super::{ColumnType, to_text};
 use crate::error::{OrFail, Result};
@@ -57,6 +57,20 @@ pub(crate) fn is_packed(data_type: &DataType) -> bool {
     }
 }
 
+/// The field, with `change` applied to each type in it that holds no others, in their order.
+pub(crate) fn with_leaves(field: &FieldRef, change: &mut impl FnMut(&DataType) -> DataType) -> FieldRef {
+    use DataType::*;
+    let data_type = match field.data_type() {
+        List(item) => List(with_leaves(item, change)),
+        LargeList(item) => LargeList(with_leaves(item, change)),
+        FixedSizeList(item, length) => FixedSizeList(with_leaves(item, change), *length),
+        Map(entry, is_sorted) => Map(with_leaves(entry, change), *is_sorted),
+        Struct(members) => Struct(members.iter().map(|member| with_leaves(member, change)).collect()),
+        leaf => change(leaf),
+    };
+    Field::clone(field).with_data_type(data_type).into()
+}
+
 /// The same values in the one Arrow layout that `column_type` has.
 pub(crate) fn normalize(array: &ArrayRef, column_type: ColumnType) -> Result<ArrayRef> {
     let doing = "converting a column";
@@ -85,7 +99,7 @@ pub(crate) fn normalize(array: &ArrayRef, column_type: ColumnType) -> Result<Arr
 
 fn json_text(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     let field = Arc::new(Field::new("", array.data_type().clone(), true));
-    let options = EncoderOptions::default().with_explicit_nulls(true);
+    let options = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Lossless));
     let mut encoder = make_encoder(&field, array, &options)?;
     let texts = (0..array.len()).map(|row| {
         array.is_valid(row).then(|| {
@@ -95,4 +109,58 @@ fn json_text(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
         })
     });
     Ok(Arc::new(texts.collect::<StringArray>()))
+}
+
+/// Encodes what Arrow's JSON writer refuses or loses: a map whose keys are no text, NaN and the infinities.
+#[derive(Debug)]
+struct Lossless;
+
+impl EncoderFactory for Lossless {
+    fn make_default_encoder<'a>(
+        &self,
+        _: &'a FieldRef,
+        array: &'a dyn Array,
+        options: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        let encoder: Box<dyn Encoder> = match array.data_type() {
+            DataType::Map(entry, _) if !array.as_map().key_type().is_string() => {
+                let (map, key_type) = (array.as_map(), type_of(array.as_map().key_type()));
+                let keys = normalize(map.keys(), key_type).and_then(|keys| to_text(&keys));
+                let keys = keys.map_err(|error| ArrowError::CastError(error.to_string()))?;
+                let mut values = make_encoder(entry, map.values(), options)?;
+                Box::new(Encoding(move |row: usize, out: &mut Vec<u8>| {
+                    out.push(b'{');
+                    let (first, end) = (map.value_offsets()[row] as usize, map.value_offsets()[row + 1] as usize);
+                    for entry in first..end {
+                        let comma = if entry > first { "," } else { "" };
+                        out.extend(format!("{comma}{}:", serde_json::Value::from(keys.value(entry))).bytes());
+                        if values.is_null(entry) { out.extend(b"null") } else { values.encode(entry, out) }
+                    }
+                    out.push(b'}');
+                }))
+            }
+            floating if floating.is_floating() => {
+                let doubles = cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone();
+                if doubles.iter().flatten().all(f64::is_finite) {
+                    return Ok(None);
+                }
+                let texts = to_text(array).map_err(|error| ArrowError::CastError(error.to_string()))?;
+                Box::new(Encoding(move |row: usize, out: &mut Vec<u8>| {
+                    let quote = if doubles.value(row).is_finite() { "" } else { "\"" };
+                    out.extend(format!("{quote}{}{quote}", texts.value(row)).bytes());
+                }))
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(NullableEncoder::new(encoder, array.nulls().cloned())))
+    }
+}
+
+/// A function that writes one row's JSON.
+struct Encoding<F>(F);
+
+impl<F: FnMut(usize, &mut Vec<u8>)> Encoder for Encoding<F> {
+    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+        self.0(row, out);
+    }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, PrimitiveArray, StringArray, new_null_array};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::*;
 use chrono_tz::Tz;
@@ -10,9 +11,25 @@ use chrono_tz::Tz;
 use super::datetime::{has_short_year, parse_datetime, parse_iso, parse_time};
 use super::number::{digit_count, fits_double, parse_number, parse_plain, rescale};
 use super::text::{float_text, to_text};
-use super::{Ambiguity, ColumnType, DecimalMark, Parsed, Profile, Scalar, Spelling, is_packed};
+use super::{Ambiguity, ColumnType, DateOrder, DecimalMark, Evidence, Parsed, Profile, Scalar, Spelling, is_packed};
 use crate::error::{OrFail, Result};
-use crate::time::{MICROS_PER_DAY, micros_of};
+use crate::time::{MICROS_PER_DAY, micros_of, utc_to_local};
+
+/// What exports write for NULL, in any case.
+pub(crate) const USUAL_NULLS: [&str; 5] = ["NULL", r"\N", "NAN", "NA", "N/A"];
+
+/// How a value is written that has a type of its own.
+static CANONICAL: Spelling = Spelling {
+    decimal: DecimalMark::Point,
+    dates: DateOrder::Unknown,
+    usual_nulls: false,
+    null_word: false,
+    instants_as_local: false,
+};
+
+pub(crate) fn is_usual_null(text: &str) -> bool {
+    USUAL_NULLS.iter().any(|marker| marker.eq_ignore_ascii_case(text.trim()))
+}
 
 pub(crate) struct Conversion<'a> {
     /// The type of the input's values, or `None` for text that may stand for anything.
@@ -20,6 +37,8 @@ pub(crate) struct Conversion<'a> {
     pub(crate) to: ColumnType,
     pub(crate) spelling: &'a Spelling,
     pub(crate) zone: Tz,
+    /// As `Batch::typed`.
+    pub(crate) typed: Option<&'a BooleanBuffer>,
 }
 
 pub(crate) struct Converted {
@@ -33,7 +52,17 @@ impl Conversion<'_> {
     /// `lines` gives each row's place in the input.
     pub(crate) fn apply(&self, array: &ArrayRef, lines: &[i64]) -> Result<Converted> {
         let unchanged = |array| Converted { array, misfits: Vec::new(), profile: Profile::default() };
-        let Some(from) = self.from else { return self.parse_all(array.as_string(), self.spelling, lines) };
+        let Some(from) = self.from else {
+            let texts = array.as_string();
+            if !self.spelling.null_word {
+                return self.parse_all(texts, self.spelling, lines);
+            }
+            return self.parse_all(
+                &texts.iter().map(|text| text.filter(|text| *text != "NULL")).collect(),
+                self.spelling,
+                lines,
+            );
+        };
         let wider_number = from.is_exact_number() && self.to.is_exact_number() && from.join(self.to) == self.to;
         if array.null_count() == array.len() {
             return Ok(unchanged(new_null_array(&self.to.arrow(), array.len())));
@@ -46,20 +75,22 @@ impl Conversion<'_> {
             let misfits = new_nulls(array, &array_after);
             return Ok(Converted { misfits, ..unchanged(array_after) });
         }
-        let canonical = Spelling { decimal: DecimalMark::Point, ..Spelling::default() };
         if from == ColumnType::Numeric {
             if self.to == ColumnType::Text {
                 return Ok(unchanged(array.clone()));
             }
             let trimmed = array.as_string::<i32>().iter().map(|text| text.map(without_trailing_zeros)).collect();
-            return self.parse_all(&trimmed, &canonical, lines);
+            return self.parse_all(&trimmed, &CANONICAL, lines);
         }
-        self.parse_all(&to_text(array)?, if from == ColumnType::Text { self.spelling } else { &canonical }, lines)
+        self.parse_all(&to_text(array)?, if from == ColumnType::Text { self.spelling } else { &CANONICAL }, lines)
     }
 
     fn parse_all(&self, texts: &StringArray, spelling: &Spelling, lines: &[i64]) -> Result<Converted> {
-        let mut column = Parser { to: self.to, texts, spelling, lines, profile: Profile::default() };
-        let zone = self.zone;
+        let is_textual = matches!(self.to, ColumnType::Text | ColumnType::Json | ColumnType::Uuid | ColumnType::Blob);
+        let usual_nulls = spelling.usual_nulls && !is_textual;
+        let mut column =
+            Parser { to: self.to, texts, typed: self.typed, spelling, usual_nulls, lines, profile: Profile::default() };
+        let (zone, instants_as_local) = (self.zone, self.spelling.instants_as_local);
         let array: ArrayRef = match self.to.arrow() {
             DataType::Boolean => Arc::new(column.booleans()),
             DataType::Int8 => column.values::<Int8Type>(integer),
@@ -94,7 +125,10 @@ impl Conversion<'_> {
                 _ => None,
             }),
             DataType::Timestamp(TimeUnit::Nanosecond, _) => column.values::<TimestampNanosecondType>(|value| {
-                let (micros, nanos) = zoneless(value)?;
+                let (micros, nanos) = match value {
+                    Scalar::Instant { micros, nanos } if instants_as_local => (utc_to_local(micros, zone)?, nanos),
+                    _ => zoneless(value)?,
+                };
                 micros.checked_mul(1000)?.checked_add(nanos.into())
             }),
             DataType::Timestamp(_, None) => column.values::<TimestampMicrosecondType>(|value| {
@@ -107,7 +141,11 @@ impl Conversion<'_> {
             DataType::Binary => cast(&column.texts(), &DataType::Binary).or_fail("converting a column")?,
             _ => Arc::new(column.texts()),
         };
-        Ok(Converted { misfits: new_nulls(texts, &array), array, profile: column.profile })
+        let mut misfits = new_nulls(texts, &array);
+        if usual_nulls && self.to != ColumnType::Unknown {
+            misfits.retain(|row| !is_usual_null(texts.value(*row)));
+        }
+        Ok(Converted { misfits, array, profile: column.profile })
     }
 }
 
@@ -138,7 +176,9 @@ fn zoneless(value: Scalar) -> Option<(i64, u16)> {
 struct Parser<'a> {
     to: ColumnType,
     texts: &'a StringArray,
+    typed: Option<&'a BooleanBuffer>,
     spelling: &'a Spelling,
+    usual_nulls: bool,
     lines: &'a [i64],
     profile: Profile,
 }
@@ -146,20 +186,26 @@ struct Parser<'a> {
 impl Parser<'_> {
     /// Nearly every value is plainly of its column's type, and inlining makes that case a tight loop.
     #[inline(always)]
-    fn parse(&self, text: &str) -> Parsed {
+    fn parse(&self, row: usize, text: &str) -> Parsed {
+        if self.typed.is_some_and(|typed| typed.value(row)) {
+            return Parsed { evidence: Evidence::default(), ..self.parse_any(text, &CANONICAL) };
+        }
         let plain = match self.to {
             to if to.is_number() => parse_plain(text, self.spelling.decimal),
             to if to.is_datetime() => parse_iso(text),
             _ => None,
         };
-        plain.unwrap_or_else(|| self.parse_any(text))
+        plain.unwrap_or_else(|| self.parse_any(text, self.spelling))
     }
 
     #[inline(never)]
-    fn parse_any(&self, text: &str) -> Parsed {
+    fn parse_any(&self, text: &str, spelling: &Spelling) -> Parsed {
         let trimmed = text.trim();
-        let number = || parse_number(trimmed, self.spelling.decimal, self.to.is_number());
-        let datetime = || parse_datetime(trimmed, self.spelling);
+        if self.usual_nulls && is_usual_null(trimmed) {
+            return Parsed::new(Scalar::Null, false);
+        }
+        let number = || parse_number(trimmed, spelling.decimal, self.to.is_number());
+        let datetime = || parse_datetime(trimmed, spelling);
         let short_year = || {
             (self.to.is_datetime() && has_short_year(trimmed))
                 .then_some(Parsed::new(Scalar::Ambiguous(Ambiguity::Date), false))
@@ -177,23 +223,34 @@ impl Parser<'_> {
 
     #[inline(always)]
     fn record(&mut self, row: usize, parsed: Parsed) -> Scalar {
-        if let (Scalar::Ambiguous(kind), None) = (parsed.value, &self.profile.ambiguous) {
-            self.profile.ambiguous = Some((self.lines[row], self.texts.value(row).to_owned(), kind));
+        if parsed.evidence.assumed_point || matches!(parsed.value, Scalar::Ambiguous(_) | Scalar::Null) {
+            self.keep_example(row, parsed.value);
         }
         self.profile.add(parsed);
         parsed.value
     }
 
+    /// Of the first value of each kind that a message may have to name.
+    #[inline(never)]
+    fn keep_example(&mut self, row: usize, value: Scalar) {
+        let (line, text, profile) = (self.lines[row], self.texts.value(row), &mut self.profile);
+        match value {
+            Scalar::Ambiguous(kind) => _ = profile.ambiguous.get_or_insert_with(|| (line, text.into(), kind)),
+            Scalar::Null => _ = profile.null_marker.get_or_insert_with(|| (line, text.into())),
+            _ => _ = profile.assumed_point.get_or_insert_with(|| (line, text.into())),
+        }
+    }
+
     fn values<T: ArrowPrimitiveType>(&mut self, fit: impl Fn(Scalar) -> Option<T::Native>) -> ArrayRef {
         let values: PrimitiveArray<T> =
-            self.texts.iter().enumerate().map(|(row, text)| fit(self.record(row, self.parse(text?)))).collect();
+            self.texts.iter().enumerate().map(|(row, text)| fit(self.record(row, self.parse(row, text?)))).collect();
         Arc::new(values.with_data_type(self.to.arrow()))
     }
 
     fn floats<T: ArrowPrimitiveType>(&mut self, fit: impl Fn(f64) -> Option<T::Native>) -> ArrayRef {
         let values = self.texts.iter().enumerate().map(|(row, text)| {
             let text = text?;
-            let parsed = self.parse(text);
+            let parsed = self.parse(row, text);
             let double = match parsed.value {
                 Scalar::Number { digits, scale } if fits_double(digits, scale) => {
                     format!("{digits}e-{scale}").parse().ok()
@@ -204,6 +261,10 @@ impl Parser<'_> {
             match double.and_then(|double| Some((double, fit(double)?))) {
                 Some((double, value)) => {
                     self.profile.add_other(self.to);
+                    self.profile.evidence = self.profile.evidence.or(parsed.evidence);
+                    if parsed.evidence.assumed_point {
+                        self.keep_example(row, parsed.value);
+                    }
                     self.profile.respelled |= float_text(double) != text;
                     Some(value)
                 }
@@ -223,7 +284,7 @@ impl Parser<'_> {
                 "true" | "false" => Some(Parsed::new(Scalar::Boolean(text == "true"), true)),
                 _ => boolean(text.trim(), &["true", "t", "yes", "y", "1"], &["false", "f", "no", "n", "0"]),
             };
-            match self.record(row, known.unwrap_or_else(|| self.parse(text))) {
+            match self.record(row, known.unwrap_or_else(|| self.parse(row, text))) {
                 Scalar::Boolean(value) => Some(value),
                 _ => None,
             }
@@ -240,7 +301,7 @@ impl Parser<'_> {
                 break;
             }
             if let Some(text) = text {
-                self.record(row, self.parse(text));
+                self.record(row, self.parse(row, text));
             }
         }
         if self.to == ColumnType::Unknown { StringArray::new_null(self.texts.len()) } else { self.texts.clone() }

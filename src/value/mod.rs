@@ -6,15 +6,18 @@ mod datetime;
 mod json;
 mod number;
 mod profile;
+mod spelling;
 mod text;
 mod types;
 
-pub(crate) use arrow_types::{coded_text, is_packed, normalize, type_of};
-pub(crate) use convert::{Conversion, Converted};
+pub(crate) use arrow_types::{coded_text, is_packed, normalize, type_of, with_leaves};
+pub(crate) use convert::{Conversion, Converted, USUAL_NULLS, is_usual_null};
 pub(crate) use datetime::parse_datetime;
 pub(crate) use json::canonical_json;
-pub(crate) use profile::{Profile, settle_spellings};
-pub(crate) use text::{canonical_sql, float_text, to_text};
+pub(crate) use number::is_canonical_number;
+pub(crate) use profile::Profile;
+pub(crate) use spelling::{Evidence, settle_spellings};
+pub(crate) use text::{canonical_sql, float_text, timestamp_text, to_text};
 pub(crate) use types::{ColumnType, MAX_DIGITS};
 
 /// What a piece of text stands for.
@@ -40,6 +43,8 @@ pub(crate) enum Scalar {
     },
     /// `1,234` or `03/04/2024`, until a setting or another value settles it.
     Ambiguous(Ambiguity),
+    /// One of `USUAL_NULLS`.
+    Null,
     Text,
 }
 
@@ -63,31 +68,17 @@ impl Parsed {
     }
 }
 
-/// What unambiguous values give away about their neighbours.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-struct Evidence {
-    point: bool,
-    comma: bool,
-    day_first: bool,
-    month_first: bool,
-}
-
-impl Evidence {
-    fn or(self, other: Self) -> Self {
-        Self {
-            point: self.point | other.point,
-            comma: self.comma | other.comma,
-            day_first: self.day_first | other.day_first,
-            month_first: self.month_first | other.month_first,
-        }
-    }
-}
-
 /// How one column of an input writes its numbers and dates.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Spelling {
     pub(crate) decimal: DecimalMark,
     pub(crate) dates: DateOrder,
+    /// `USUAL_NULLS` stand for NULL, unless the column is text.
+    pub(crate) usual_nulls: bool,
+    /// The word `NULL` stands for NULL even in text.
+    pub(crate) null_word: bool,
+    /// A column with nanoseconds, which has no zone, takes an instant as the time in the table's zone.
+    pub(crate) instants_as_local: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

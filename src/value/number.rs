@@ -13,17 +13,31 @@ pub(super) fn parse_number(text: &str, mark: DecimalMark, expected: bool) -> Opt
     let with_point = (mark != DecimalMark::Comma).then(|| Written::read(body, '.', expected)).flatten();
     let trust_groups = expected || mark == DecimalMark::Comma;
     let with_comma = (mark != DecimalMark::Point).then(|| Written::read(body, ',', trust_groups)).flatten();
-    let evidence = Evidence { point: with_comma.is_none(), comma: with_point.is_none(), ..Evidence::default() };
+    let is_item = |item: &str| {
+        matches!(item.as_bytes(), [b'0'] | [b'1'..=b'9', ..]) && item.bytes().all(|byte| byte.is_ascii_digit())
+    };
+    let list = text.contains(',') && text.split(',').all(is_item);
+    let commas = Evidence { list, no_list: text.contains(',') && !list, ..Evidence::default() };
+    let evidence = Evidence { point: with_comma.is_none(), comma: with_point.is_none(), ..commas };
     let written = match (with_point, with_comma) {
         (Some(point), Some(comma)) if point != comma => {
             if mark != DecimalMark::LikelyPoint || point.scale == 0 {
-                return Some(Parsed::new(Scalar::Ambiguous(Ambiguity::Number), false));
+                return Some(Parsed {
+                    value: Scalar::Ambiguous(Ambiguity::Number),
+                    canonical: false,
+                    evidence: commas,
+                });
             }
             point
         }
         (point, comma) => point.or(comma)?,
     };
     Some(Parsed { value: written.scalar(negative, exponent)?, canonical: false, evidence })
+}
+
+/// Whether it is a number, written just as annals would write it.
+pub(crate) fn is_canonical_number(text: &str) -> bool {
+    parse_plain(text, DecimalMark::Point).is_some_and(|parsed| parsed.canonical)
 }
 
 /// The common case in one pass: digits, and perhaps a sign and a decimal point.
@@ -53,7 +67,11 @@ pub(super) fn parse_plain(text: &str, mark: DecimalMark) -> Option<Parsed> {
     Some(Parsed {
         value: Scalar::Number { digits: i128::from(if negative { -digits } else { digits }), scale: scale as u8 },
         canonical: !(negative && digits == 0) && (scale == 0 || digits % 10 != 0),
-        evidence: Evidence { point: scale > 0 && !could_be_grouped, ..Evidence::default() },
+        evidence: Evidence {
+            point: scale > 0 && !could_be_grouped,
+            assumed_point: could_be_grouped && mark == DecimalMark::LikelyPoint,
+            ..Evidence::default()
+        },
     })
 }
 

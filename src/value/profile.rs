@@ -1,7 +1,7 @@
 //! What the text values of one column have shown about their type and spelling.
 
 use super::number::{digit_count, fits_double};
-use super::{Ambiguity, ColumnType, DateOrder, DecimalMark, Evidence, MAX_DIGITS, Parsed, Scalar, Spelling};
+use super::{Ambiguity, ColumnType, Evidence, MAX_DIGITS, Parsed, Scalar};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Profile {
@@ -10,7 +10,14 @@ pub(crate) struct Profile {
     others: ColumnType,
     /// Some value was not written as annals would write it, so the column can never turn into text by itself.
     pub(crate) respelled: bool,
-    evidence: Evidence,
+    pub(super) evidence: Evidence,
+    /// Some value has a zone, and some value has nanoseconds. No type holds both.
+    has_instants: bool,
+    has_nanos: bool,
+    /// The first of the usual markers that stood for NULL: its line and its text.
+    pub(crate) null_marker: Option<(i64, String)>,
+    /// The first value such as `1.200` that was taken to have a decimal point.
+    pub(super) assumed_point: Option<(i64, String)>,
     /// The first value with two readings: its line, its text and its kind.
     pub(crate) ambiguous: Option<(i64, String, Ambiguity)>,
 }
@@ -62,11 +69,18 @@ impl Profile {
             Scalar::Ambiguous(Ambiguity::Number) => self.add_numbers(Numbers::default()),
             Scalar::Date(_) | Scalar::Ambiguous(Ambiguity::Date) => self.add_datetimes(ColumnType::Date),
             Scalar::Timestamp { nanos: 0, .. } => self.add_datetimes(ColumnType::Timestamp),
-            Scalar::Timestamp { .. } => self.add_datetimes(ColumnType::TimestampNs),
-            Scalar::Instant { nanos: 0, .. } => self.add_datetimes(ColumnType::TimestampTz),
+            Scalar::Timestamp { .. } => {
+                self.has_nanos = true;
+                self.add_datetimes(ColumnType::TimestampNs);
+            }
+            Scalar::Instant { nanos, .. } => {
+                (self.has_instants, self.has_nanos) = (true, self.has_nanos || nanos > 0);
+                self.add_datetimes(ColumnType::TimestampTz);
+            }
             Scalar::Boolean(_) => self.add_other(ColumnType::Boolean),
             Scalar::Time(_) => self.add_other(ColumnType::Time),
-            Scalar::Instant { .. } | Scalar::Text => self.add_other(ColumnType::Text),
+            Scalar::Text => self.add_other(ColumnType::Text),
+            Scalar::Null => {}
         }
     }
 
@@ -99,6 +113,10 @@ impl Profile {
         self.add_other(other.others);
         self.respelled |= other.respelled;
         self.evidence = self.evidence.or(other.evidence);
+        self.has_instants |= other.has_instants;
+        self.has_nanos |= other.has_nanos;
+        self.null_marker = self.null_marker.take().into_iter().chain(other.null_marker).min();
+        self.assumed_point = self.assumed_point.take().into_iter().chain(other.assumed_point).min();
         self.ambiguous = [self.ambiguous.take(), other.ambiguous].into_iter().flatten().min_by_key(|found| found.0);
     }
 
@@ -109,7 +127,27 @@ impl Profile {
 
     /// The narrowest type that holds every value.
     pub(crate) fn column_type(&self) -> ColumnType {
-        self.number_type().join(self.datetimes).join(self.others)
+        match self.number_type().join(self.datetimes).join(self.others) {
+            ColumnType::TimestampTz if self.has_nanos => ColumnType::Text,
+            // Alone in its column, NA may be Namibia.
+            ColumnType::Unknown if self.null_marker.is_some() => ColumnType::Text,
+            found => found,
+        }
+    }
+
+    /// Whether the values are all times, and whether those have zones and nanoseconds.
+    pub(crate) fn precision_of_times(&self) -> Option<(bool, bool)> {
+        (self.numbers.is_none() && self.others == ColumnType::Unknown).then_some((self.has_instants, self.has_nanos))
+    }
+
+    /// Whether the values are numbers only if their commas do not separate the items of lists.
+    pub(crate) fn may_be_lists(&self) -> bool {
+        self.evidence.list && !self.evidence.no_list && self.column_type().is_number()
+    }
+
+    /// Whether a value such as `1.200` was taken to have a decimal point, and no other value bears that out.
+    pub(crate) fn rests_on_assumed_point(&self) -> bool {
+        self.evidence.assumed_point && !self.evidence.point
     }
 
     /// The widest decimal with at least `least_scale` digits after the point, if it holds every value.
@@ -130,33 +168,7 @@ impl Profile {
     }
 
     /// `1,5` in a column of prose says nothing about the file's numbers.
-    fn trusted_evidence(&self) -> Evidence {
+    pub(crate) fn trusted_evidence(&self) -> Evidence {
         if self.column_type() == ColumnType::Text { Evidence::default() } else { self.evidence }
     }
-}
-
-/// Settles what each column left open by its own unambiguous values or, failing those, by the other columns'.
-/// Returns whether any value must be read again.
-pub(crate) fn settle_spellings(spellings: &mut [Spelling], profiles: &[Profile]) -> bool {
-    let of_file = profiles.iter().map(Profile::trusted_evidence).fold(Evidence::default(), Evidence::or);
-    let mut changed = false;
-    for (spelling, profile) in spellings.iter_mut().zip(profiles) {
-        let own = profile.evidence;
-        let ambiguity = profile.ambiguous.as_ref().map(|found| found.2);
-        let before = spelling.clone();
-        let marks = if own.point || own.comma { own } else { of_file };
-        let assumed_point = spelling.decimal == DecimalMark::LikelyPoint && own.comma && !profile.is_text();
-        if marks.point != marks.comma && (assumed_point || ambiguity == Some(Ambiguity::Number)) {
-            spelling.decimal = if marks.point { DecimalMark::Point } else { DecimalMark::Comma };
-        }
-        let orders = if own.day_first || own.month_first { own } else { of_file };
-        if orders.day_first != orders.month_first
-            && ambiguity == Some(Ambiguity::Date)
-            && spelling.dates == DateOrder::Unknown
-        {
-            spelling.dates = if orders.day_first { DateOrder::DayFirst } else { DateOrder::MonthFirst };
-        }
-        changed |= *spelling != before;
-    }
-    changed
 }

@@ -101,7 +101,7 @@ fn clock_text(seconds: u32, nanos: u32) -> String {
     text
 }
 
-fn timestamp_text(ticks: i64, per_second: i64, suffix: &str) -> String {
+pub(crate) fn timestamp_text(ticks: i64, per_second: i64, suffix: &str) -> String {
     let nanos = (ticks.rem_euclid(per_second) * (1_000_000_000 / per_second)) as u32;
     match datetime(ticks.div_euclid(per_second), nanos) {
         _ if ticks.unsigned_abs() >= i64::MAX as u64 => infinity(ticks < 0),

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use super::books::Line;
+use super::file_traits::FileTraits;
 use super::{Table, Warehouse, time_at};
 use crate::error::Result;
 use crate::report::{RunReport, Status};
@@ -43,7 +44,7 @@ impl Kind {
 /// How a file is known again.
 pub(crate) struct FileMark {
     pub(crate) name: String,
-    /// Size and time of the last write. While they stand, the file is not read again to find its digest.
+    /// Its size and its times. While they stand, the file is not read again to find its digest.
     pub(crate) stat: String,
     pub(crate) digest: Digest,
 }
@@ -57,13 +58,15 @@ pub(crate) struct Entry {
     pub(crate) started_at: Time,
     pub(crate) scoped: bool,
     pub(crate) file: Option<FileMark>,
+    /// Those of the table's earlier files, until the run has read its own.
+    pub(crate) traits: Option<FileTraits>,
     /// It is a further batch of a run that is recorded already.
     pub(crate) continues: bool,
 }
 
 impl Entry {
     pub(crate) fn new(kind: Kind) -> Self {
-        Self { kind, started_at: time::now(), scoped: false, file: None, continues: false }
+        Self { kind, started_at: time::now(), scoped: false, file: None, traits: None, continues: false }
     }
 }
 
@@ -102,7 +105,7 @@ pub(crate) fn record(warehouse: &Warehouse, entry: &Entry, report: &RunReport) -
     let values = format!(
         "{run}, {table}, '{kind}', '{status}', {input}, {as_of}, {started}, {finished}, {read}, {inserted}, {updated},
          {deleted}, {unchanged}, {rejected}, NULL, {error}, {scoped}, {name}, {stat}, {digest}, false, {source},
-         {verified}, {repaired}",
+         {verified}, {repaired}, {traits}",
         table = report.table.sql(),
         kind = entry.kind.name(),
         status = if report.error.is_some() { report.status } else { Status::Loaded },
@@ -113,6 +116,7 @@ pub(crate) fn record(warehouse: &Warehouse, entry: &Entry, report: &RunReport) -
         error = report.error.as_ref().map(ToString::to_string).sql(),
         scoped = entry.scoped,
         source = report.source.sql(),
+        traits = entry.traits.as_ref().map(|traits| serde_json::json!(traits).to_string()).sql(),
         name = file.map(|file| &file.name).sql(),
         stat = file.map(|file| &file.stat).sql(),
         digest = file.map(|file| &*file.digest).sql(),
@@ -134,6 +138,12 @@ pub(crate) fn add_verified(warehouse: &Warehouse, report: &RunReport) -> Result<
 /// takes no statement, so that it can still share a commit.
 pub(crate) fn set_verified(warehouse: &Warehouse, entry: &Entry, report: &RunReport) -> Result<()> {
     if warehouse.strike_out("runs") { record(warehouse, entry, report) } else { add_verified(warehouse, report) }
+}
+
+/// Notes that a run's file has the same content under another stat, so that it need not be read again.
+pub(crate) fn set_stat(warehouse: &Warehouse, run: i64, name: &str, stat: &str) -> Result<()> {
+    let is_own = format!("run = {run} AND file_name = {}", name.sql());
+    warehouse.execute_here(&format!("UPDATE _annals.runs SET file_stat = {} WHERE {is_own}", stat.sql()))
 }
 
 pub(crate) fn mark_undone(warehouse: &Warehouse, run: i64, by: i64) -> Result<()> {

@@ -6,6 +6,7 @@ mod books;
 mod close;
 pub(crate) mod delivered;
 mod feed;
+pub(crate) mod file_traits;
 pub(crate) mod forgotten;
 pub(crate) mod json_value;
 pub(crate) mod ledger;
@@ -108,6 +109,14 @@ impl Warehouse {
 
     pub(crate) fn first<T>(&self, sql: &str, read: impl FnMut(&Row) -> duckdb::Result<T>) -> Result<Option<T>> {
         Ok(self.rows(sql, read)?.into_iter().next())
+    }
+
+    /// The first row of a query in DuckDB's own SQL. For a table on Spark, DuckDB reads the files that Spark has written.
+    pub(crate) fn first_here<T>(&self, sql: &str, read: impl FnMut(&Row) -> duckdb::Result<T>) -> Result<Option<T>> {
+        let (connection, _trace) = (self.caught_up()?, Trace::of(sql));
+        let sql = self.engagement.job().map_or(Ok(sql.into()), |job| job.in_duckdb(sql))?;
+        let mut statement = connection.prepare(&sql).or_fail(DOING)?;
+        statement.query_map([], read).and_then(|mut rows| rows.next().transpose()).or_fail(DOING)
     }
 
     /// The row of a query that always has one, such as an aggregate.

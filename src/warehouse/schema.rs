@@ -196,7 +196,10 @@ impl History {
             };
             let (stored, needed) =
                 (column.column_type, history.types.iter().copied().fold(ColumnType::Unknown, ColumnType::join));
-            if needed != stored && history.has_values() && needed.join(stored) == stored {
+            // A column with zones gives them up for nanoseconds.
+            let is_narrower =
+                needed.join(stored) == stored || (needed, stored) == (ColumnType::TimestampTz, ColumnType::TimestampNs);
+            if needed != stored && history.has_values() && is_narrower {
                 retype(warehouse, table, index, needed, zone)?;
             }
         }

@@ -8,8 +8,8 @@ use crate::compare::rejects::Rejected;
 use crate::compare::sift::{Sifter, pick};
 use crate::config::OnBadRow;
 use crate::error::{Error, OrFail, Result, counted};
-use crate::extract::file::delimited::{misshapen, total};
-use crate::extract::{Batch, Malformed};
+use crate::extract::Batch;
+use crate::extract::file::header::Fault;
 use crate::spark::Job;
 use crate::spark::export::TOTAL;
 use crate::value::{ColumnType, normalize, to_text};
@@ -60,10 +60,12 @@ fn batch(sifter: &Sifter, rows: &RecordBatch) -> Result<Batch> {
             continue;
         };
         let fields: Vec<String> = serde_json::from_str(fields.value(row)).or_fail("reading Spark's answer")?;
-        let (reason, hint) =
-            if fault == TOTAL { total(&fields[0]) } else { misshapen(fields.len(), sifter.input.columns.len()) };
-        let fields = fields.into_iter().map(|field| Some(field).filter(|field| !field.is_empty())).collect();
-        batch.malformed.push(Malformed { line, reason, hint, fields });
+        let fault = if fault == TOTAL {
+            Fault::footer(&fields[0])
+        } else {
+            Fault::misshapen(fields.len(), sifter.input.columns.len())
+        };
+        batch.malformed.push(fault.of_row(line, fields.iter().map(String::as_str)));
     }
     let column = |(array, field): (&ArrayRef, &crate::compare::binding::Field)| {
         normalize(&pick(array, &whole)?, field.arrives_as().unwrap_or(ColumnType::Text))

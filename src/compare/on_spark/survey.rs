@@ -37,6 +37,8 @@ struct Answer {
 struct Field {
     has_values: bool,
     misfits: bool,
+    /// The first line on which a marker stands for NULL.
+    first_null: Option<i64>,
     /// Of the values that Spark could not convert, or that are not plainly written.
     examples: Vec<Option<Example>>,
     stand_ins: Vec<String>,
@@ -57,7 +59,9 @@ pub(super) fn take(job: &Job, typed: &str, table: &Table, binding: &Binding, typ
     };
     let stand_ins = slots.clone().filter(|slot| is_parsed(*slot));
     let stand_ins = stand_ins.map(|slot| format!(", {} AS s{slot}", typing.reader(slot).stand_in(&format!("f{slot}"))));
-    let fields = slots.clone().map(|slot| field(slot, stored_type(slot).is_some(), is_parsed(slot)));
+    let fields = slots.clone().map(|slot| {
+        field(slot, stored_type(slot).map(|to| typing.reader(slot).is_value(&format!("f{slot}"), to)), is_parsed(slot))
+    });
     let sql = format!(
         "SELECT to_json(struct(count(*) AS read, count(*) FILTER (NOT is_bad AND NOT gone) AS live, count(*) FILTER (is_bad) AS bad,
                 count(*) FILTER (padded) AS padded, min(line) FILTER (padded) AS first_padded,
@@ -85,10 +89,13 @@ pub(super) fn take(job: &Job, typed: &str, table: &Table, binding: &Binding, typ
     })
 }
 
-/// The aggregates that make a `Field`.
-fn field(slot: usize, is_stored: bool, is_parsed: bool) -> String {
+/// The aggregates that make a `Field`. A stored field has `is_value`, a condition that its text is no NULL.
+fn field(slot: usize, is_value: Option<String>, is_parsed: bool) -> String {
     let present = format!("fault IS NULL AND f{slot} IS NOT NULL");
-    let misfit = if is_stored { format!("{present} AND v{slot} IS NULL") } else { "false".into() };
+    let misfit = is_value
+        .as_ref()
+        .map_or_else(|| "false".into(), |is_value| format!("fault IS NULL AND {is_value} AND v{slot} IS NULL"));
+    let is_value = is_value.unwrap_or_else(|| "true".into());
     let (mut examples, mut stand_ins) = ("array()".to_owned(), "array()".to_owned());
     if is_parsed {
         let example = format!("named_struct('line', line, 'text', f{slot})");
@@ -100,6 +107,7 @@ fn field(slot: usize, is_stored: bool, is_parsed: bool) -> String {
     }
     format!(
         "struct(count(*) FILTER ({present}) > 0 AS has_values, count(*) FILTER ({misfit}) > 0 AS misfits,
+                min(line) FILTER ({present} AND NOT ({is_value})) AS first_null,
                 CAST({examples} AS ARRAY<STRUCT<line BIGINT, text VARCHAR>>) AS examples, CAST({stand_ins} AS ARRAY<VARCHAR>) AS stand_ins)"
     )
 }
@@ -112,6 +120,9 @@ fn profile(binding: &Binding, typing: &Typing, (slot, to): (usize, ColumnType), 
     let lines = examples.iter().map(|example| example.line).pad_using(texts.len(), |_| 0).collect_vec();
     let mut converted = typing.conversion(slot, &binding.fields[slot], to).apply(&texts, &lines)?;
     converted.misfits.retain(|row| *row < examples.len());
+    // A marker's stand-in has no line, so Spark gives that.
+    converted.profile.null_marker =
+        converted.profile.null_marker.map(|(line, marker)| (line.max(field.first_null.unwrap_or(0)), marker));
     // A stand-in does not show how a float was written.
     converted.profile.respelled |= matches!(to, ColumnType::Float | ColumnType::Double);
     Ok(Shown::of(&converted, &binding.fields[slot], to, field.has_values))

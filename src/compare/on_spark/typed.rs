@@ -12,7 +12,11 @@ use crate::warehouse::Table;
 
 impl Typing<'_> {
     pub(super) fn reader(&self, slot: usize) -> Reader {
-        Reader { mark: self.spellings[slot].decimal, zone: self.plan.zone }
+        Reader {
+            mark: self.spellings[slot].decimal,
+            zone: self.plan.zone,
+            usual_nulls: self.spellings[slot].usual_nulls,
+        }
     }
 }
 
@@ -26,7 +30,8 @@ impl Comparison<'_> {
         for (slot, field) in binding.fields.iter().enumerate() {
             let Some(index) = field.column else { continue };
             values.push(format!("{} AS v{slot}", converted(slot, table.columns[index].column_type)));
-            unread.push(format!("WHEN f{slot} IS NOT NULL AND v{slot} IS NULL THEN {slot}"));
+            let is_value = typing.reader(slot).is_value(&format!("f{slot}"), table.columns[index].column_type);
+            unread.push(format!("WHEN {is_value} AND v{slot} IS NULL THEN {slot}"));
         }
         let gone = binding.deleted.map_or_else(
             || "false".into(),

@@ -22,7 +22,7 @@ pub(super) fn locate(
 ) -> Result<(String, String)> {
     file::stat(path)?;
     let label = path.display().to_string();
-    if file::format_of(path).ok() == Some(Format::Parquet) {
+    if file::format_of(&file::Plain::at(path)).ok() == Some(Format::Parquet) {
         return Ok((read_parquet([path])?, label));
     }
     // SQLMesh's views name their catalog, which is the file's stem.

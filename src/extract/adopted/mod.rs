@@ -73,7 +73,7 @@ impl Adopted {
         engine.write_parquet(&format!("FROM {}", engine.lossless(&observations)?), &path)?;
 
         let (observations, dropped) = (Parquet::open(Plain::at(&path))?, versions.dropped(layout)?);
-        let mut description = Description { label, ..observations.description().clone() };
+        let mut description = Description { label, file: None, ..observations.description().clone() };
         description.columns.truncate(columns.len());
         let (digest, rows) = (file::digest(&path)?, engine.count("SELECT count(*) FROM versions")?);
         Ok(Self { observations, description, _folder: folder, digest, newest, rows, dropped, warnings })

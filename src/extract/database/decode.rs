@@ -12,7 +12,7 @@ use itertools::Itertools;
 use super::{DbColumn, Select};
 use crate::error::{OrFail, Result};
 use crate::extract::log::cells;
-use crate::extract::{Batch, Malformed};
+use crate::extract::{Batch, KeyOfRow, Malformed};
 use crate::value::{ColumnType, to_text};
 
 /// One column of a batch, as the server sent it.
@@ -101,7 +101,13 @@ pub(super) fn batch(
         let kind = if column.declared.is_empty() { "value" } else { &column.declared };
         let reason = format!("column {} holds a {kind} that {} cannot", column.source.name, column.source.column_type);
         let hint = "store that column as text with types = { <column> = \"text\" }";
-        batch.malformed.push(Malformed { line: first_line + *row as i64, reason, hint, fields });
+        batch.malformed.push(Malformed {
+            line: first_line + *row as i64,
+            reason,
+            hint,
+            fields,
+            key: KeyOfRow::InFields,
+        });
     }
     let good = BooleanArray::from_iter((0..rows).map(|row| !bad.contains_key(&row)));
     batch.columns = batch.columns.iter().map(|array| filter(array, &good)).try_collect().or_fail("selecting rows")?;

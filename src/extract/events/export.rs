@@ -30,10 +30,23 @@ pub(crate) struct Line<'a> {
 impl Export {
     /// `marker` is a column that the header must have, and `hint` says how to export it.
     pub(crate) fn read(file: &Plain, plan: &Plan, (marker, hint): (&str, &str)) -> Result<Self> {
-        let Settings { encoding, sheet, .. } = plan.settings.clone();
-        let own =
-            Plan::new(&plan.table, Settings { key: vec![marker.into()], encoding, sheet, ..Settings::default() })?;
-        let mut input = file::open(file, file::format_of(file.label.as_ref()).unwrap_or(Format::Csv), &own)?;
+        let Settings { encoding, sheet, delimiter, quote, escape, null, header, skip_footer, rows, .. } =
+            plan.settings.clone();
+        let how = Settings {
+            encoding,
+            sheet,
+            delimiter,
+            quote,
+            escape,
+            null,
+            header,
+            skip_footer,
+            rows,
+            ..Settings::default()
+        };
+        let own = Plan::new(&plan.table, Settings { key: vec![marker.into()], ..how })?;
+        let format = file::format_of(file).unwrap_or(Format::Csv);
+        let mut input = file::open(&file.label, &[file.clone().into()], Some(format), &own)?;
         let mut export = Self { description: input.description().clone(), batches: vec![], faults: vec![] };
         export.require(&[marker], hint)?;
         for batch in input.read(&(0..export.description.columns.len()).collect_vec())?.flatten_ok() {

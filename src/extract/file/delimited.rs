@@ -1,105 +1,81 @@
-//! CSV and its relatives: finds the delimiter and the header, and turns records into columns of text.
+//! CSV and its relatives: finds the delimiter, and turns records into columns of text.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, StringBuilder};
-use encoding_rs::Encoding;
+use itertools::Itertools;
 
 use super::Plain;
-use super::records::{Chunk, Record, Records, Room};
-use crate::config::Plan;
+use super::chunk::{Chunk, QuoteFault, Record, Room};
+use super::header::{Fault, Header, PROBED_ROWS, Verdict};
+use super::records::{Records, RowShape};
+use crate::config::{Format, Plan};
 use crate::error::{Error, Result};
-use crate::extract::{BATCH_BYTES, BATCH_ROWS, Batch, Description, Input, Malformed, Parts, SourceColumn, deferred};
-use crate::value::{ColumnType, DecimalMark};
+use crate::extract::{BATCH_BYTES, BATCH_ROWS, Batch, Description, Ending, Input, KeyOfRow, Parts, deferred};
+use crate::value::DecimalMark;
 
-/// How far down a header is looked for.
-const TITLE_ROWS: usize = 50;
 /// The rows of a batch by which the size of its columns is guessed.
 const SAMPLE: usize = 16;
-pub(crate) const TOTALS: [&str; 9] =
-    ["total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt", "合计", "总计"];
 
 pub(crate) struct Delimited {
     file: Plain,
-    /// It was written from a sheet, whose rows are short where their last cells are empty.
-    is_sheet: bool,
-    encoding: Option<&'static Encoding>,
-    header: Header,
+    plan: Plan,
+    pub(crate) layout: TextLayout,
     description: Description,
+    ending: OnceLock<Ending>,
 }
 
-#[derive(PartialEq)]
-pub(crate) struct Header {
+/// Where a file has its header and its fields.
+#[derive(Clone)]
+pub(crate) struct TextLayout {
+    pub(crate) header: Header,
     pub(crate) delimiter: u8,
-    rows_before: usize,
-    pub(crate) line: i64,
-    pub(crate) fields: Vec<String>,
-    names_the_key: bool,
+    /// Typed by hand as `a, b, c`.
+    pub(crate) is_spaced: bool,
+    /// How well the delimiter fits.
+    fit: (bool, usize),
 }
 
-impl Header {
-    /// The first row that names the key. Failing that, the widest, so that the error can list the columns.
-    fn find(file: &Plain, (plan, encoding): (&Plan, Option<&'static Encoding>), delimiter: u8) -> Result<Option<Self>> {
-        let mut records = Records::open(file, encoding, delimiter)?;
-        let mut widest: Option<Self> = None;
-        for rows_before in 0..TITLE_ROWS {
-            let mut chunk = Chunk::default();
+impl TextLayout {
+    /// `None` for a file with nothing in it.
+    fn under(delimiter: u8, is_spaced: bool, file: &Plain, plan: &Plan) -> Result<Option<Self>> {
+        let (mut records, mut chunk) = (Records::open(file, plan, delimiter, is_spaced)?, Chunk::default());
+        while chunk.records.len() < PROBED_ROWS && chunk.size() < BATCH_BYTES {
             match records.read(&mut chunk) {
                 Ok(true) => {}
                 // Under the wrong delimiter a quote can seem to be left open.
-                Err(error) if widest.is_none() => return Err(error),
+                Err(error) if chunk.records.is_empty() => return Err(error),
                 _ => break,
             }
-            let fields = chunk.lossy_fields(&chunk.records[0]);
-            let has = |key: &String| fields.iter().any(|field| plan.means(key, plan.stored_name(unpadded(field))));
-            let key = &plan.settings.key;
-            let names_the_key = !key.is_empty() && key.iter().all(has);
-            let header = Self { delimiter, rows_before, line: chunk.records[0].line, names_the_key, fields };
-            if header.names_the_key {
-                return Ok(Some(header));
-            }
-            if header.width() > widest.as_ref().map_or(0, Self::width) {
-                widest = Some(header);
-            }
         }
-        Ok(widest)
+        let rows = chunk.records.iter().map(|record| (record.line, chunk.lossy_fields(record))).collect_vec();
+        let Some(header) = Header::among(&rows, plan) else { return Ok(None) };
+        let (fit, fields) = match rows.first().filter(|_| header.records == 0) {
+            Some((_, first)) => ((first.len() == header.width, first.len()), &first[..]),
+            None => ((header.names_the_key, header.width), &header.fields[..header.width]),
+        };
+        let has_spaces =
+            fields.len() > 1 && !fields[0].starts_with(' ') && fields[1..].iter().all(|it| it.starts_with(' '));
+        if has_spaces && !is_spaced && !plan.dialect.is_text_format {
+            return Self::under(delimiter, true, file, plan);
+        }
+        Ok(Some(Self { header, delimiter, is_spaced, fit }))
     }
 
-    /// Typed by hand as `a, b, c`. The space after each delimiter is then no part of a value.
-    pub(crate) fn is_spaced(&self) -> bool {
-        self.width() > 1
-            && self.fields[1..self.width()].iter().all(|name| name.starts_with(' '))
-            && !self.fields[0].starts_with(' ')
+    /// Refuses a header of one field in which the key stands next to some other delimiter.
+    fn refuse_other_delimiter(&self, label: &str, plan: &Plan) -> Result<()> {
+        let Header { fields, names_the_key: false, width: 1, records: 1.., .. } = &self.header else { return Ok(()) };
+        let separates = |delimiter: &char| {
+            !delimiter.is_alphanumeric()
+                && !"_\"".contains(*delimiter)
+                && fields[0].split(*delimiter).any(|name| plan.is_key(name.trim_matches('"')))
+        };
+        let Some(delimiter) = fields[0].chars().unique().find(separates) else { return Ok(()) };
+        let shown = if delimiter == '\t' { r"\t".into() } else { delimiter.to_string() };
+        Err(Error::refused(format!("{label} has one column, and its header seems to be separated by {delimiter:?}"))
+            .with_hint(format!("say so with --delimiter '{shown}' (delimiter = {:?})", delimiter.to_string())))
     }
-
-    /// Without the empty columns that spreadsheets leave at the right.
-    fn width(&self) -> usize {
-        self.fields.iter().rposition(|field| !field.trim().is_empty()).map_or(0, |last| last + 1)
-    }
-}
-
-/// A sum's label, below a number in the first column.
-fn is_total(first: &str, above: &str) -> bool {
-    let is_label = |label: &&str| first.trim().trim_end_matches(':').eq_ignore_ascii_case(label);
-    first.len() < 16
-        && !first.starts_with(|c: char| c.is_ascii_digit())
-        && TOTALS.iter().any(is_label)
-        && above.trim().parse::<f64>().is_ok()
-}
-
-/// Why a row is bad, and the way out.
-pub(crate) fn total(label: &str) -> (String, &'static str) {
-    (format!("{label:?} looks like a total, and not a row"), "take it out of the export")
-}
-
-pub(crate) fn misshapen(found: usize, width: usize) -> (String, &'static str) {
-    let hint = if found < width {
-        "look for a stray quote in that row"
-    } else {
-        "put quotes around a value that holds the delimiter"
-    };
-    (format!("the row has {found} fields and the header has {width}"), hint)
 }
 
 pub(crate) fn cut_off(file: &Plain, line: i64, (found, width): (usize, usize)) -> Error {
@@ -107,80 +83,46 @@ pub(crate) fn cut_off(file: &Plain, line: i64, (found, width): (usize, usize)) -
         "{} stops in mid-row: line {line} has {found} of {width} fields and no line break",
         file.label
     ))
-    .with_hint("the file was cut off; export it again, or end the line if the row is whole")
-}
-
-fn unpadded(name: &str) -> &str {
-    if name.starts_with(' ') { unquoted(name.trim()) } else { name }.trim()
-}
-
-/// After `, ` a quote is part of the field as far as the parser knows.
-fn unquoted(field: &str) -> &str {
-    field
-        .strip_prefix('"')
-        .and_then(|field| field.strip_suffix('"'))
-        .filter(|inner| !inner.contains('"'))
-        .unwrap_or(field)
+    .with_hint(match found {
+        1 => "the file was cut off; export it again. If that line is a footer, use --skip-footer 1 (skip_footer = 1)",
+        _ => "the file was cut off; export it again, or end the line if the row is whole",
+    })
 }
 
 impl Delimited {
-    pub(super) fn of_sheet(file: Plain, plan: &Plan) -> Result<Self> {
-        let mut sheet = Self::read_header(file, (plan, None), b",")?;
-        (sheet.is_sheet, sheet.description.has_lines) = (true, false);
-        Ok(sheet)
-    }
-
-    pub(super) fn names_the_key(&self) -> bool {
-        self.header.names_the_key
-    }
-
-    pub(crate) fn into_header(self) -> (Description, Header) {
-        (self.description, self.header)
-    }
-
-    pub(crate) fn open(file: Plain, plan: &Plan, delimiters: &[u8]) -> Result<Self> {
-        Self::read_header(file, (plan, plan.encoding), delimiters)
-    }
-
-    fn read_header(
-        file: Plain,
-        (plan, encoding): (&Plan, Option<&'static Encoding>),
-        delimiters: &[u8],
-    ) -> Result<Self> {
-        let (found, errors): (Vec<_>, Vec<_>) = itertools::Itertools::partition_result(
-            delimiters.iter().map(|delimiter| Header::find(&file, (plan, encoding), *delimiter)),
-        );
-        let best = found.into_iter().flatten().min_by_key(|header| Reverse((header.names_the_key, header.width())));
-        let header = best.ok_or_else(|| {
+    pub(crate) fn open(file: Plain, format: Format, plan: &Plan) -> Result<Self> {
+        let usual: &[u8] = if format == Format::Csv { b",;\t|" } else { b"\t" };
+        let delimiters = plan.dialect.delimiter.as_ref().map_or(usual, std::slice::from_ref);
+        let (found, errors): (Vec<_>, Vec<_>) =
+            delimiters.iter().map(|delimiter| TextLayout::under(*delimiter, false, &file, plan)).partition_result();
+        let layout = found.into_iter().flatten().min_by_key(|layout| Reverse(layout.fit)).ok_or_else(|| {
             errors.into_iter().next().unwrap_or_else(|| {
                 Error::refused(format!("{} is empty: it has no header", file.label)).with_hint("export it again")
             })
         })?;
+        let header = &layout.header;
         if header.fields.iter().any(|name| name.contains(['\u{fffd}', '\0'])) {
-            return Err(file.not_utf8(header.rows_before as i64 + 1));
+            return Err(file.not_utf8(header.line));
         }
-        let columns = header.fields[..header.width()].iter().enumerate().map(|(position, name)| {
-            let name = Some(unpadded(name)).filter(|name| !name.is_empty());
-            let name = name.map_or_else(|| format!("column{}", position + 1), str::to_owned);
-            SourceColumn { name, column_type: ColumnType::Unknown, loose: true }
-        });
+        layout.refuse_other_delimiter(&file.label, plan)?;
+        header.refuse_row(&file.label, plan)?;
         let description = Description {
             label: file.label.clone(),
-            columns: columns.collect(),
+            columns: header.columns(),
             has_lines: true,
-            decimal: if header.delimiter == b';' { DecimalMark::Unknown } else { DecimalMark::LikelyPoint },
+            decimal: if layout.delimiter == b';' { DecimalMark::Unknown } else { DecimalMark::LikelyPoint },
             weight: file.size(),
+            file: Some(header.describe(Some(layout.delimiter.into()))),
             ..Description::default()
         };
-        Ok(Self { file, is_sheet: false, encoding, header, description })
+        Ok(Self { file, plan: plan.clone(), layout, description, ending: OnceLock::new() })
     }
 
     /// `above` is the first field of the row before the chunk.
     fn batch<'a>(&self, chunk: &'a Chunk, mut above: &'a str, wanted: &[usize]) -> Result<Batch> {
         let text = chunk.text().map_err(|line| self.file.not_utf8(line))?;
-        let width = self.description.columns.len();
+        let (dialect, width, rows) = (&self.plan.dialect, self.layout.header.width, chunk.records.len());
         let mut batch = Batch { weight: chunk.size() as u64, ..Batch::default() };
-        let (rows, is_spaced) = (chunk.records.len(), self.header.is_spaced());
         let builder = |&position: &usize| {
             let sampled = chunk.records.iter().take(SAMPLE).filter(|record| position < record.width());
             let sampled: usize = sampled.map(|record| chunk.span(record, position).len() + 2).sum();
@@ -189,53 +131,81 @@ impl Delimited {
         let mut columns: Vec<_> = wanted.iter().map(builder).collect();
         for record in &chunk.records {
             let fields = (0..record.width()).map(|field| &text[chunk.span(record, field)]);
-            // A second header is what joining files with `cat` leaves, and a fence what copying from Markdown does.
-            let is_fence = record.width() == 1 && width > 1 && fields.clone().all(|field| field.trim() == "```");
-            if is_fence || fields.clone().all(|field| field.trim().is_empty()) || fields.clone().eq(&self.header.fields)
-            {
-                continue;
+            match self.judge(record, fields.clone(), above)? {
+                Verdict::Row => {}
+                Verdict::Skipped => continue,
+                Verdict::Bad(fault) => {
+                    batch.malformed.push(fault.of_row(record.line, fields));
+                    continue;
+                }
             }
-            let first = &text[chunk.span(record, 0)];
-            let total = is_total(first, above).then(|| total(first));
-            if let Some((reason, hint)) = self.fault(record, fields.clone())?.or(total) {
-                let fields = fields.map(|field| Some(field.to_owned()).filter(|field| !field.is_empty())).collect();
-                batch.malformed.push(Malformed { line: record.line, reason, hint, fields });
-                continue;
-            }
-            if record.width() < width && !self.is_sheet {
+            if record.width() < width {
                 batch.padded.push(record.line);
             }
             batch.lines.push(record.line);
-            above = first;
+            above = &text[chunk.span(record, 0)];
             for (values, &position) in columns.iter_mut().zip(wanted) {
-                let mut field = if position < record.width() { &text[chunk.span(record, position)] } else { "" };
-                if is_spaced && position > 0 {
-                    field = unquoted(field.strip_prefix(' ').unwrap_or(field));
-                }
-                values.append_option(Some(field).filter(|field| !field.is_empty()));
+                let field = (position < record.width()).then(|| &text[chunk.span(record, position)]);
+                let is_null = |field: &&str| {
+                    (field.is_empty() && !dialect.is_text_format)
+                        || (dialect.is_null(field) && !chunk.is_literal(record, position))
+                };
+                values.append_option(field.filter(|field| !is_null(field)));
             }
         }
         batch.columns = columns.iter_mut().map(|values| Arc::new(values.finish()) as ArrayRef).collect();
         Ok(batch)
     }
 
-    /// Why a record is a bad row, and the way out.
-    fn fault<'a>(
+    #[inline]
+    fn judge<'a>(
         &self,
         record: &Record,
-        mut fields: impl Iterator<Item = &'a str>,
-    ) -> Result<Option<(String, &'static str)>> {
-        let (found, width) = (record.width(), self.description.columns.len());
-        if found < width && record.unterminated {
-            return Err(cut_off(&self.file, record.line, (found, width)));
+        mut fields: impl ExactSizeIterator<Item = &'a str> + Clone,
+        above: &str,
+    ) -> Result<Verdict> {
+        if let Some(fault) = record.fault {
+            return Ok(Verdict::Bad(self.bad_quoting(fault, fields)));
         }
-        let is_bad = if found < width {
-            fields.any(|field| field.contains('\n') && !self.is_sheet)
-        } else {
-            found > self.header.fields.len()
-                || (found > width && fields.skip(width).any(|field| !field.trim().is_empty()))
+        let (header, found) = (&self.layout.header, record.width());
+        let place = || format!("{}, line {}", self.file.label, record.line);
+        Ok(match header.judge(fields.clone(), above).map_err(|reordered| reordered.refusal(&place()))? {
+            Verdict::Row if found < header.width && record.unterminated => {
+                return Err(cut_off(&self.file, record.line, (found, header.width)));
+            }
+            Verdict::Row if found < header.width && (found == 1 || fields.any(|field| field.contains('\n'))) => {
+                Verdict::Bad(Fault::misshapen(found, header.width))
+            }
+            verdict => verdict,
+        })
+    }
+
+    fn bad_quoting<'a>(&self, fault: QuoteFault, fields: impl Iterator<Item = &'a str> + Clone) -> Fault {
+        let quote = char::from(self.plan.dialect.quote.unwrap_or_default());
+        let has_backslash = fields.clone().any(|field| field.contains(&format!("\\{quote}")));
+        let hint = match fault {
+            QuoteFault::SwallowsRows => {
+                "if the file's quotes are plain text, use --quote '' (quote = \"\"). If the value really has those \
+                 lines, use --quote '\"'"
+            }
+            _ if has_backslash && self.plan.dialect.escape.is_none() => {
+                r"if a backslash escapes a quote, use --escape '\' (escape = '\')"
+            }
+            _ if self.layout.delimiter == b'\t' => {
+                "use --format text if Postgres's COPY or MySQL wrote the file. Else, if its quotes are plain text, use \
+                 --quote ''"
+            }
+            _ => {
+                "if the file's quotes are plain text, use --quote '' (quote = \"\"). Else double each quote within quotes"
+            }
         };
-        Ok(is_bad.then(|| misshapen(found, width)))
+        let reason = match fault {
+            QuoteFault::SwallowsRows => "a quote opens a value that would take in the following rows",
+            _ => "a quote is out of place",
+        };
+        let up_to_key = self.layout.header.key_positions.last().map_or(0, |last| last + 1);
+        let hides_key = fault == QuoteFault::StrayOverLines || fields.take(up_to_key).any(|it| it.contains(quote));
+        Fault { reason: reason.into(), hint, key: if hides_key { KeyOfRow::Unreadable } else { KeyOfRow::InFields } }
     }
 }
 
@@ -245,22 +215,33 @@ impl Input for Delimited {
     }
 
     fn read(&mut self, wanted: &[usize]) -> Result<Parts<'_>> {
-        let mut records = Records::open(&self.file, self.encoding, self.header.delimiter)?;
-        records.by_number = self.is_sheet;
-        for _ in 0..=self.header.rows_before {
+        let TextLayout { header, delimiter, is_spaced, .. } = &self.layout;
+        let mut records = Records::open(&self.file, &self.plan, *delimiter, *is_spaced)?;
+        for _ in 0..header.records {
             records.read(&mut Chunk::default())?;
         }
+        let key_position = header.key_positions.first().copied().unwrap_or(0);
+        records.shape = Some(RowShape { width: header.most_fields, key_position });
         let (file, wanted, mut last) = (&*self, wanted.to_vec(), String::new());
         let mut room = Room::default();
         let mut next_part = move || {
             let mut chunk = Chunk::with(room);
             while chunk.records.len() < BATCH_ROWS && chunk.size() < BATCH_BYTES && records.read(&mut chunk)? {}
+            if chunk.records.is_empty() {
+                file.ending.get_or_init(|| records.ending());
+                return Ok(None);
+            }
             room = chunk.room_for_next();
             let (wanted, above) = (wanted.clone(), last.clone());
             let mut firsts = chunk.records.iter().rev().map(|record| chunk.lossy_fields(record).swap_remove(0));
             last = firsts.find(|first| !first.trim().is_empty()).unwrap_or_default();
-            Ok((!chunk.records.is_empty()).then(|| deferred(move || file.batch(&chunk, &above, &wanted))))
+            drop(firsts);
+            Ok(Some(deferred(move || file.batch(&chunk, &above, &wanted))))
         };
         Ok(Box::new(std::iter::from_fn(move || next_part().transpose())))
+    }
+
+    fn ending(&self) -> Option<Ending> {
+        self.ending.get().cloned()
     }
 }

@@ -1,42 +1,86 @@
 //! Files as input.
 
+mod cells;
+mod chunk;
+pub(crate) mod compression;
 pub(crate) mod delimited;
+pub(crate) mod header;
+mod ipc;
+pub(crate) mod joined;
 mod json;
-mod name;
+pub(crate) mod name;
 pub(crate) mod parquet;
 mod plain;
 mod records;
+mod splitter;
+mod typed;
 mod xlsx;
 
+use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::time::UNIX_EPOCH;
 
 use itertools::Itertools;
-use xxhash_rust::xxh3::Xxh3;
+use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
-pub(crate) use name::time_in_name;
 pub(crate) use plain::Plain;
 
+use self::compression::Compression;
+use self::joined::{Joined, Partition};
 use super::Input;
 use crate::config::{Format, Plan};
 use crate::error::{Error, Result};
 
 /// In bytes. Past it, a quote or a bracket has most likely been left open.
 pub(crate) const LONGEST_ROW: usize = 128 << 20;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+/// The extensions of files that may hold rows, and that annals cannot read.
+const UNREAD: [&str; 17] = [
+    "xz", "lz4", "lzo", "br", "snappy", "deflate", "7z", "rar", "tar", "tgz", "xls", "xlsb", "ods", "avro", "orc",
+    "xml", "dat",
+];
 
-pub(crate) fn open(file: &Plain, format: Format, plan: &Plan) -> Result<Box<dyn Input>> {
-    if file.path.is_dir() {
-        return Err(Error::usage(format!("{} is a folder", file.label))
-            .with_hint("name a file. Only the Spark engine (--engine spark) takes a folder of parts for one input"));
+/// One file of an input.
+#[derive(Clone)]
+pub(crate) struct PartFile {
+    pub(crate) file: Plain,
+    pub(crate) partition: Partition,
+}
+
+impl From<Plain> for PartFile {
+    fn from(file: Plain) -> Self {
+        Self { file, partition: vec![] }
     }
-    let file = file.unpacked()?;
+}
+
+/// Opens files as one input. Without a `format`, each goes by its name.
+pub(crate) fn open(label: &str, parts: &[PartFile], format: Option<Format>, plan: &Plan) -> Result<Box<dyn Input>> {
+    let (mut inputs, mut is_sparse) = (Vec::new(), true);
+    for part in parts {
+        for file in part.file.contents()? {
+            let format = format.or_else(|| format_by_name(&file.name)).ok_or_else(|| unknown_format(&file.label))?;
+            is_sparse &= matches!(format, Format::Json | Format::Jsonl);
+            inputs.push((open_one(file, format, plan)?, &part.partition));
+        }
+    }
+    let has_partitions =
+        !joined::partition_columns(&parts.iter().map(|part| &part.partition).collect_vec(), plan).is_empty();
+    match inputs.pop_if(|_| parts.len() == 1 && !has_partitions) {
+        Some((only, _)) if inputs.is_empty() => Ok(only),
+        last => Ok(Box::new(Joined::new(label, inputs.into_iter().chain(last).collect(), is_sparse, plan)?)),
+    }
+}
+
+fn open_one(file: Plain, format: Format, plan: &Plan) -> Result<Box<dyn Input + Send>> {
     Ok(match format {
-        Format::Csv | Format::Tsv => Box::new(delimited::Delimited::open(file, plan, delimiters(format))?),
+        Format::Csv | Format::Tsv | Format::Text => Box::new(delimited::Delimited::open(file, format, plan)?),
         Format::Json | Format::Jsonl => Box::new(json::Json::open(file, plan, format == Format::Jsonl)?),
         Format::Parquet => Box::new(parquet::Parquet::open(file)?),
-        Format::Xlsx => Box::new(xlsx::open(&file, plan)?),
+        Format::Arrow => Box::new(ipc::Ipc::open(file)?),
+        Format::Xlsx => Box::new(xlsx::Xlsx::open(&file, plan)?),
         events => {
             return Err(Error::usage(format!("{events} events are changes, and not a table's rows"))
                 .with_hint("use `annals load`"));
@@ -44,51 +88,53 @@ pub(crate) fn open(file: &Plain, format: Format, plan: &Plan) -> Result<Box<dyn 
     })
 }
 
-/// Those that a file of the format may have.
-pub(crate) fn delimiters(format: Format) -> &'static [u8] {
-    if format == Format::Tsv { b"\t" } else { b",;\t|" }
+/// By its name or, for a zip archive, by that of its first file.
+pub(crate) fn format_of(file: &Plain) -> Result<Format> {
+    let by_own_name = format_by_name(compression::without_extension(&file.name));
+    let by_member = || inner_names(file).first().and_then(|name| format_by_name(name));
+    by_member().or(by_own_name).ok_or_else(|| unknown_format(&file.label))
 }
 
-/// The file itself, or a folder's files by name. Those such as `_SUCCESS` and `.part-0.crc` hold no rows.
-pub(crate) fn parts(path: &Path) -> Result<Vec<PathBuf>> {
-    if !path.is_dir() {
-        return Ok(vec![path.into()]);
-    }
-    let entries: Vec<_> = path.read_dir().and_then(Iterator::collect).map_err(|error| unreadable(path, &error))?;
-    if entries.iter().any(|entry| entry.file_name() == "_temporary") {
-        return Err(Error::refused(format!("{} is still being written, or its job has failed", path.display()))
-            .with_hint("load it once its folder _temporary is gone"));
-    }
-    let is_part = |entry: &&std::fs::DirEntry| !entry.file_name().to_string_lossy().starts_with(['_', '.']);
-    let parts = entries.iter().filter(is_part).map(|entry| entry.path()).sorted().collect_vec();
-    if parts.is_empty() || parts.iter().any(|part| part.is_dir()) {
-        return Err(Error::usage(format!("{} is a folder that has no files, or has folders", path.display()))
-            .with_hint(
-                "name a file that exists or, for the Spark engine, a folder of one export's parts with no partitions",
-            ));
-    }
-    Ok(parts)
+/// The names of the files in a zip archive. Any other file has none, and nor has an archive that cannot be read.
+pub(crate) fn inner_names(file: &Plain) -> Vec<String> {
+    let is_archive =
+        file.name.to_lowercase().ends_with(".zip") && matches!(file.compression(), Ok(Some(Compression::Zip)));
+    if is_archive { file.members().unwrap_or_default() } else { vec![] }
 }
 
-/// A folder's is that of its first part.
-pub(crate) fn format_of(path: &Path) -> Result<Format> {
-    let path = &parts(path)?[0];
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    match name.strip_suffix(".gz").unwrap_or(&name).rsplit_once('.').unwrap_or_default().1 {
-        "csv" | "txt" | "psv" => Ok(Format::Csv),
-        "tsv" | "tab" => Ok(Format::Tsv),
-        "json" => Ok(Format::Json),
-        "jsonl" | "ndjson" => Ok(Format::Jsonl),
-        "xlsx" | "xlsm" => Ok(Format::Xlsx),
-        "parquet" | "pq" => Ok(Format::Parquet),
-        _ => Err(Error::usage(format!("the name {} does not show a format that annals reads", path.display()))
-            .with_hint(
-                "say which it is with --format: csv, tsv, json, jsonl, parquet, xlsx, or a format of change events",
-            )),
-    }
+fn format_by_name(name: &str) -> Option<Format> {
+    Some(match name.rsplit_once('.')?.1.to_lowercase().as_str() {
+        "csv" | "txt" | "psv" => Format::Csv,
+        "tsv" | "tab" => Format::Tsv,
+        "json" => Format::Json,
+        "jsonl" | "ndjson" => Format::Jsonl,
+        "xlsx" | "xlsm" => Format::Xlsx,
+        "parquet" | "pq" => Format::Parquet,
+        "arrow" | "arrows" | "feather" | "ipc" => Format::Arrow,
+        _ => return None,
+    })
 }
 
-fn unreadable(path: &Path, error: &io::Error) -> Error {
+fn unknown_format(label: &str) -> Error {
+    Error::refused(format!("the name {label} does not show a format that annals reads")).with_hint(
+        "say which it is with --format: csv, tsv, text, json, jsonl, parquet, arrow, xlsx, or a format of change events. \
+         It may be compressed with gzip, zstd, bzip2 or zip",
+    )
+}
+
+/// Whether a file's name shows that it may have rows, if only in a format that annals cannot read. A checksum has none.
+pub(crate) fn may_hold_rows(name: &str) -> bool {
+    let inner = compression::without_extension(name);
+    let is_unread = |(_, extension): (&str, &str)| UNREAD.iter().any(|unread| unread.eq_ignore_ascii_case(extension));
+    inner != name || format_by_name(name).is_some() || name.rsplit_once('.').is_none_or(is_unread)
+}
+
+/// Whether it is a name such as `_SUCCESS`, `.part-0.crc`, or what Excel keeps beside a file that it has open.
+pub(crate) fn is_hidden(name: &str) -> bool {
+    name.starts_with(['_', '.']) || name.starts_with("~$")
+}
+
+pub(crate) fn unreadable(path: &Path, error: &io::Error) -> Error {
     let cause = format!("cannot read {}: {error}", path.display());
     match error.kind() {
         io::ErrorKind::NotFound | io::ErrorKind::IsADirectory => {
@@ -98,12 +144,33 @@ fn unreadable(path: &Path, error: &io::Error) -> Error {
     }
 }
 
-/// The file's size and the time of its last write, or a digest of those of a folder's parts.
-pub(crate) fn stat(path: &Path) -> Result<String> {
-    if path.is_dir() {
-        let all: String = parts(path)?.iter().map(|part| stat(part).map(|stat| stat + ",")).try_collect()?;
-        return Ok(format!("{:032x}", xxhash_rust::xxh3::xxh3_128(all.as_bytes())));
+/// What the file system tells of a file without reading it.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Stat {
+    /// Its size and the time of its last write, which a program can set back.
+    pub(crate) written: String,
+    /// The time of its last change of any kind, which no program can.
+    pub(crate) changed: String,
+}
+
+impl Stat {
+    /// One that stands for those of several files.
+    pub(crate) fn of_all(stats: &[Self]) -> Self {
+        let digest = |all: String| format!("{:032x}", xxh3_128(all.as_bytes()));
+        Self {
+            written: digest(stats.iter().map(|stat| format!("{},", stat.written)).join("")),
+            changed: digest(stats.iter().map(|stat| &stat.changed).join(",")),
+        }
     }
+}
+
+impl fmt::Display for Stat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.written, self.changed)
+    }
+}
+
+pub(crate) fn stat(path: &Path) -> Result<Stat> {
     let metadata = path.metadata().map_err(|error| unreadable(path, &error))?;
     // A file is opened several times, and each reader of a pipe would get only some of it.
     if !metadata.is_file() {
@@ -111,7 +178,10 @@ pub(crate) fn stat(path: &Path) -> Result<String> {
             .with_hint("send it to stdin and give - as the file, or save it first"));
     }
     let written = metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-    Ok(format!("{}@{}", metadata.len(), written.unwrap_or_default().as_nanos()))
+    Ok(Stat {
+        written: format!("{}@{}", metadata.len(), written.unwrap_or_default().as_nanos()),
+        changed: format!("{}.{:09}", metadata.ctime(), metadata.ctime_nsec()),
+    })
 }
 
 pub(crate) fn digest(path: &Path) -> Result<String> {

@@ -1,32 +1,34 @@
 //! An input as a plain file that can be read more than once, and the name that messages give it.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::read::MultiGzDecoder;
 use tempfile::{NamedTempFile, TempPath};
 
 use super::unreadable;
 use crate::error::{Error, OrFail, Result};
 
-const GZIP: [u8; 2] = [0x1f, 0x8b];
-const SPOOLING: &str = "cannot write a temporary file (TMPDIR names the folder)";
+const STDIN: &str = "stdin";
+pub(super) const SPOOLING: &str = "cannot write a temporary file (TMPDIR names the folder)";
 
 #[derive(Clone)]
 pub(crate) struct Plain {
     pub(crate) path: PathBuf,
     pub(crate) label: String,
+    /// The file name that shows its format.
+    pub(super) name: String,
     /// Keeps a temporary file for as long as it may be read.
-    _spool: Option<Arc<TempPath>>,
+    spool: Option<Arc<TempPath>>,
 }
 
 impl Plain {
     pub(crate) fn at(path: &Path) -> Self {
-        Self { path: path.into(), label: path.display().to_string(), _spool: None }
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into();
+        Self { path: path.into(), label: path.display().to_string(), name, spool: None }
     }
 
     /// A temporary file, filled by `write`.
@@ -34,43 +36,35 @@ impl Plain {
         let mut spool = BufWriter::new(NamedTempFile::with_prefix("annals-").or_fail(SPOOLING)?);
         write(&mut spool)?;
         let path = spool.into_inner().or_fail(SPOOLING)?.into_temp_path();
-        Ok(Self { path: path.to_path_buf(), label: label.into(), _spool: Some(Arc::new(path)) })
+        Ok(Self { path: path.to_path_buf(), label: label.into(), name: String::new(), spool: Some(Arc::new(path)) })
     }
 
     pub(crate) fn stdin() -> Result<Self> {
-        Self::spooled("stdin", |spool| io::copy(&mut io::stdin(), spool).map(drop).or_fail("cannot keep stdin"))
+        let copy = |spool: &mut dyn Write| io::copy(&mut io::stdin(), spool).map(drop).or_fail("cannot keep stdin");
+        Self::spooled(STDIN, copy).map(|file| Self { name: "stdin.csv".into(), ..file })
     }
 
-    /// Itself, unless it is gzipped. Unpacking it first finds a file that was cut off before any row is read.
-    pub(crate) fn unpacked(&self) -> Result<Self> {
-        self.unpacked_up_to(u64::MAX)
+    pub(crate) fn is_stdin(&self) -> bool {
+        self.spool.is_some() && self.label == STDIN
     }
 
-    /// The same, with no more unpacked than a header needs.
-    pub(crate) fn beginning(&self) -> Result<Self> {
-        self.unpacked_up_to(4 << 20)
+    pub(super) fn known_as(self, name: &str, label: String) -> Self {
+        Self { name: name.into(), label, ..self }
     }
 
-    pub(crate) fn is_gzipped(&self) -> Result<bool> {
-        let mut magic = [0; 2];
-        Ok(self.open()?.read_exact(&mut magic).is_ok() && magic == GZIP)
+    /// Fewer if the file is shorter.
+    pub(super) fn first_bytes(&self, count: usize) -> Result<Vec<u8>> {
+        self.bytes_at(0, count)
     }
 
-    fn unpacked_up_to(&self, bytes: u64) -> Result<Self> {
-        if !self.is_gzipped()? {
-            return Ok(self.clone());
-        }
-        let (mut unpacker, mut buffer) = (MultiGzDecoder::new(self.open()?).take(bytes), vec![0; 256 << 10]);
-        let damaged = |error| {
-            Error::refused(format!("{} is not a whole gzip file ({error})", self.label))
-                .with_hint("export or copy it again")
-        };
-        Self::spooled(&self.label, |spool| {
-            while let filled @ 1.. = unpacker.read(&mut buffer).map_err(damaged)? {
-                spool.write_all(&buffer[..filled]).or_fail(SPOOLING)?;
-            }
-            Ok(())
-        })
+    pub(crate) fn last_bytes(&self, count: usize) -> Result<Vec<u8>> {
+        self.bytes_at(self.size().unwrap_or(0).saturating_sub(count as u64), count)
+    }
+
+    fn bytes_at(&self, offset: u64, count: usize) -> Result<Vec<u8>> {
+        let (mut file, mut bytes) = (self.open()?, Vec::new());
+        let read = file.seek(SeekFrom::Start(offset)).and_then(|_| file.take(count as u64).read_to_end(&mut bytes));
+        read.map(|_| bytes).map_err(|error| self.unreadable(&error))
     }
 
     pub(crate) fn open(&self) -> Result<File> {
@@ -89,7 +83,7 @@ impl Plain {
         unreadable(Path::new(&self.label), error)
     }
 
-    pub(super) fn size(&self) -> Option<u64> {
+    pub(crate) fn size(&self) -> Option<u64> {
         self.path.metadata().ok().map(|metadata| metadata.len())
     }
 

@@ -1,191 +1,219 @@
-//! Splits delimited text into records, and notices a file that was cut off.
+//! Reads delimited text record by record. A stray quote costs its own line and no other, and a cut file is noticed.
 
-use std::io::BufRead;
-use std::ops::Range;
+use std::io::Read;
 
-use csv_core::ReadRecordResult;
-use encoding_rs::Encoding;
-use memchr::{memchr_iter, memchr3};
+use memchr::{memchr, memchr_iter};
 
-use super::{LONGEST_ROW, Plain};
+use super::chunk::{Chunk, QuoteFault};
+use super::splitter::{Split, Splitter};
+use super::{BYTE_ORDER_MARK, LONGEST_ROW, Plain};
+use crate::config::Plan;
 use crate::error::{Error, Result};
-use crate::extract::{MOST_COLUMNS, too_wide};
+use crate::extract::{Ending, MOST_COLUMNS, too_wide};
 
-/// The room that the parser is given at a time.
-const STEP: usize = 512;
 const MOST_FIELDS: usize = 4 * MOST_COLUMNS;
+const READ_BYTES: usize = 256 << 10;
 
-/// Many records' fields, unquoted.
-#[derive(Default)]
-pub(super) struct Chunk {
-    bytes: Vec<u8>,
-    used: usize,
-    /// Where each field ends, counted from the start of its record.
-    ends: Vec<usize>,
-    ends_used: usize,
-    /// How many of the bytes are delimiters.
-    gaps: usize,
-    pub(super) records: Vec<Record>,
-}
-
-pub(super) struct Record {
-    pub(super) line: i64,
-    start: usize,
-    fields: Range<usize>,
-    /// One if the delimiters still stand between its fields, and else zero.
-    gap: usize,
-    /// No line break follows it.
-    pub(super) unterminated: bool,
-}
-
-impl Record {
-    pub(super) fn width(&self) -> usize {
-        self.fields.len()
-    }
-}
-
-/// A chunk's bytes, fields and records.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Room(usize, usize, usize);
-
-impl Chunk {
-    pub(super) fn with(Room(bytes, fields, records): Room) -> Self {
-        let (bytes, ends, records) =
-            (Vec::with_capacity(bytes), Vec::with_capacity(fields), Vec::with_capacity(records));
-        Self { bytes, ends, records, ..Self::default() }
-    }
-
-    /// The next is much like this one, and growing a chunk copies it.
-    pub(super) fn room_for_next(&self) -> Room {
-        Room(self.used + self.used / 16 + STEP, self.ends_used + STEP, self.records.len())
-    }
-
-    pub(super) fn size(&self) -> usize {
-        self.used + self.ends_used - self.gaps
-    }
-
-    pub(super) fn span(&self, record: &Record, field: usize) -> Range<usize> {
-        let ends = &self.ends[record.fields.clone()];
-        let start = if field == 0 { 0 } else { ends[field - 1] + record.gap };
-        record.start + start..record.start + ends[field]
-    }
-
-    /// Adds a record that has no quote, and so needs no parser.
-    fn add_unquoted(&mut self, text: &[u8], delimiter: u8, line: i64) {
-        let (start, first_field) = (self.used, self.ends_used);
-        self.bytes.truncate(start);
-        self.bytes.extend_from_slice(text);
-        self.ends.truncate(first_field);
-        self.ends.extend(memchr_iter(delimiter, text));
-        self.gaps += self.ends.len() - first_field;
-        self.ends.push(text.len());
-        (self.used, self.ends_used) = (self.bytes.len(), self.ends.len());
-        self.records.push(Record { line, start, fields: first_field..self.ends_used, gap: 1, unterminated: false });
-    }
-
-    pub(super) fn lossy_fields(&self, record: &Record) -> Vec<String> {
-        (0..record.width()).map(|field| String::from_utf8_lossy(&self.bytes[self.span(record, field)]).into()).collect()
-    }
-
-    /// The text that `span` indexes, or the line of the first bytes that are not UTF-8.
-    pub(super) fn text(&self) -> Result<&str, i64> {
-        let line_at =
-            |at: usize| self.records.iter().take_while(|record| record.start <= at).last().map_or(1, |r| r.line);
-        let text = str::from_utf8(&self.bytes[..self.used]).map_err(|error| line_at(error.valid_up_to()))?;
-        if text.is_ascii() {
-            return Ok(text);
-        }
-        // Two stray bytes on either side of a delimiter can look like one character once it is taken out.
-        let split = |record: &&Record| (0..record.width()).any(|field| text.get(self.span(record, field)).is_none());
-        self.records.iter().find(split).map_or(Ok(text), |record| Err(record.line))
-    }
+/// What the lines after the header look like, if they are rows.
+#[derive(Clone, Copy)]
+pub(super) struct RowShape {
+    pub(super) width: usize,
+    pub(super) key_position: usize,
 }
 
 pub(super) struct Records {
     file: Plain,
-    input: Box<dyn BufRead + Send>,
-    parser: csv_core::Reader,
-    delimiter: u8,
+    input: Box<dyn Read + Send>,
+    splitter: Splitter,
+    /// The records that are still to be read start at `at`. What follows `limit` may be the footer.
+    buffer: Vec<u8>,
+    at: usize,
+    limit: usize,
+    is_at_end: bool,
+    /// The file's last line break is not its own, but was added to the buffer.
+    is_unterminated: bool,
+    footer_lines: usize,
+    /// `quote` is set, so quotes that are well placed are not doubted.
+    trusts_quotes: bool,
+    /// `None` up to the header.
+    pub(super) shape: Option<RowShape>,
+    line_breaks: i64,
+    /// Of the last record.
     line: i64,
-    /// A record is known by its number, whatever line breaks it holds.
-    pub(super) by_number: bool,
+    /// The bytes that were read again after a stray quote. Their limit keeps the time linear.
+    reread: usize,
 }
 
 impl Records {
-    pub(super) fn open(file: &Plain, encoding: Option<&'static Encoding>, delimiter: u8) -> Result<Self> {
-        Ok(Self {
+    pub(super) fn open(file: &Plain, plan: &Plan, delimiter: u8, is_spaced: bool) -> Result<Self> {
+        let mut records = Self {
             file: file.clone(),
-            input: Box::new(file.text(encoding)?),
-            by_number: false,
-            parser: csv_core::ReaderBuilder::new().delimiter(delimiter).build(),
-            delimiter,
+            input: Box::new(file.text(plan.encoding)?),
+            splitter: Splitter::new(&plan.dialect, delimiter, is_spaced),
+            buffer: Vec::new(),
+            at: 0,
+            limit: 0,
+            is_at_end: false,
+            is_unterminated: false,
+            footer_lines: plan.settings.skip_footer.unwrap_or(0).into(),
+            trusts_quotes: plan.settings.quote.is_some(),
+            shape: None,
+            line_breaks: 0,
             line: 0,
-        })
+            reread: 0,
+        };
+        records.refill()?;
+        let first_line = records.buffer.split(|byte| *byte == b'\n').next().unwrap_or_default();
+        records.splitter.return_ends_line |= first_line.ends_with(b"\r");
+        Ok(records)
     }
 
     /// Adds the next record to `chunk`. Returns false at the end of the file.
     pub(super) fn read(&mut self, chunk: &mut Chunk) -> Result<bool> {
-        let (start, first_field) = (chunk.used, chunk.ends_used);
-        let mut line = None;
         loop {
-            let input = self.input.fill_buf().map_err(|error| self.file.unreadable(&error))?;
-            let at_end = input.is_empty();
-            if line.is_none() {
-                let breaks = input.iter().take_while(|byte| matches!(byte, b'\r' | b'\n'));
-                let counted = self.parser.line() + breaks.clone().filter(|byte| **byte == b'\n').count() as u64;
-                let rest = &input[breaks.count()..];
-                // Where lines end in a bare carriage return, the parser counts none.
-                line = (!rest.is_empty()).then(|| (counted as i64).max(self.line + 1));
-                // The parser reads the first record, since it looks for a byte-order mark in the first that it is given.
-                if let Some(text) = unquoted_line(rest).filter(|_| self.line > 0) {
-                    self.line = line.filter(|_| !self.by_number).unwrap_or(self.line + 1);
-                    chunk.add_unquoted(text, self.delimiter, self.line);
-                    let read = input.len() - rest.len() + text.len();
-                    self.input.consume(read);
-                    self.parser.set_line(counted);
-                    return if chunk.ends_used - first_field > MOST_FIELDS {
-                        Err(too_wide(&self.file.label))
-                    } else {
-                        Ok(true)
-                    };
+            self.pass_line_breaks();
+            let (rest, line) = (&self.buffer[self.at..self.limit], (self.line_breaks + 1).max(self.line + 1));
+            let (record, length) = if let Some(length) = self.splitter.plain_line(rest) {
+                (chunk.add_plain(&rest[..length], self.splitter.delimiter, line), length)
+            } else {
+                let split = self.splitter.split(rest, chunk);
+                if chunk.open_width() > MOST_FIELDS {
+                    return Err(too_wide(&self.file.label));
                 }
-            }
-            if at_end && line.is_none() {
-                return Ok(false);
-            }
-            // A line break ends the last record, unless it falls inside an open quote.
-            let input = if at_end { b"\n" } else { input };
-            let (result, read, written, ended) =
-                self.parser.read_record(input, &mut chunk.bytes[chunk.used..], &mut chunk.ends[chunk.ends_used..]);
-            self.input.consume(if at_end { 0 } else { read });
-            chunk.used += written;
-            chunk.ends_used += ended;
-            match result {
-                _ if chunk.used - start + chunk.ends_used - first_field > LONGEST_ROW => {
-                    return Err(self.file.too_long(line.unwrap_or(self.line)));
+                let (fault, length) = match split {
+                    Split::Whole(length) if self.swallows_rows(&rest[..length]) => {
+                        (Some(QuoteFault::SwallowsRows), length)
+                    }
+                    Split::Whole(length) => (None, length),
+                    Split::BadlyQuoted(length) => (Some(QuoteFault::Stray), length),
+                    Split::Incomplete if rest.len() > LONGEST_ROW => return Err(self.file.too_long(line)),
+                    Split::Incomplete if !self.is_at_end => {
+                        chunk.discard_open();
+                        self.refill()?;
+                        continue;
+                    }
+                    Split::Incomplete if rest.is_empty() => return Ok(false),
+                    Split::Incomplete if self.first_line_alone(rest).is_some() => (Some(QuoteFault::Stray), rest.len()),
+                    Split::Incomplete => return Err(self.unclosed_quote(line)),
+                };
+                let alone = fault.and_then(|_| self.first_line_alone(&rest[..length]));
+                self.reread += alone.map_or(0, |alone| length - alone);
+                if self.reread > LONGEST_ROW {
+                    return Err(self.unclosed_quote(line));
                 }
-                _ if chunk.ends_used - first_field > MOST_FIELDS => return Err(too_wide(&self.file.label)),
-                ReadRecordResult::Record => {
-                    self.line = line.filter(|_| !self.by_number).unwrap_or(self.line + 1);
-                    let fields = first_field..chunk.ends_used;
-                    chunk.records.push(Record { line: self.line, start, fields, gap: 0, unterminated: at_end });
-                    return Ok(true);
-                }
-                _ if at_end && read > 0 => return Err(self.unclosed_quote(line.unwrap_or(self.line))),
-                ReadRecordResult::OutputFull => chunk.bytes.resize(chunk.used + STEP, 0),
-                ReadRecordResult::OutputEndsFull => chunk.ends.resize(chunk.ends_used + STEP / 8, 0),
-                ReadRecordResult::InputEmpty | ReadRecordResult::End => {}
-            }
+                let raw = &rest[..alone.unwrap_or(length)];
+                let inner_breaks = memchr_iter(b'\n', raw).count();
+                self.line_breaks += inner_breaks as i64;
+                let record = if fault.is_some() {
+                    chunk.discard_open();
+                    chunk.add_plain(raw, self.splitter.delimiter, line)
+                } else {
+                    chunk.close(line)
+                };
+                record.fault = fault.map(|fault| if inner_breaks > 0 { QuoteFault::StrayOverLines } else { fault });
+                (record, raw.len())
+            };
+            (self.at, self.line) = (self.at + length, line);
+            record.unterminated = self.is_unterminated && self.at + 1 == self.buffer.len();
+            return match record.width() {
+                _ if length > LONGEST_ROW => Err(self.file.too_long(line)),
+                width if width > MOST_FIELDS => Err(too_wide(&self.file.label)),
+                _ => Ok(true),
+            };
         }
+    }
+
+    /// After the last record.
+    pub(super) fn ending(&self) -> Ending {
+        let is_row = |line: &[u8]| self.shape.is_some_and(|shape| self.width_of(line) == shape.width);
+        let mut footer = lines(&self.buffer[self.limit..]).filter(|line| !self.is_blank(line));
+        Ending {
+            unterminated: (self.is_unterminated && self.footer_lines == 0).then_some(self.line).into_iter().collect(),
+            footer_is_row: footer.any(is_row),
+        }
+    }
+
+    /// Also passes over the byte-order mark that joining files leaves at the start of a line.
+    #[inline]
+    fn pass_line_breaks(&mut self) {
+        loop {
+            self.at += match &self.buffer[self.at..self.limit] {
+                [byte, ..] if self.splitter.ends_line(*byte) => {
+                    self.line_breaks += i64::from(*byte == b'\n');
+                    1
+                }
+                rest if rest.starts_with(BYTE_ORDER_MARK) => BYTE_ORDER_MARK.len(),
+                _ => return,
+            };
+        }
+    }
+
+    /// Reads at least as much again as is left, so that a long record is split only a few times.
+    fn refill(&mut self) -> Result<()> {
+        self.buffer.drain(..std::mem::take(&mut self.at));
+        let wanted = READ_BYTES.max(self.buffer.len()).min(LONGEST_ROW / 4);
+        self.buffer.reserve(wanted + 1);
+        let read = self.input.by_ref().take(wanted as u64).read_to_end(&mut self.buffer);
+        self.is_at_end = read.map_err(|error| self.file.unreadable(&error))? < wanted;
+        if self.is_at_end && self.buffer.last().is_some_and(|last| !self.splitter.ends_line(*last)) {
+            self.buffer.push(b'\n');
+            self.is_unterminated = true;
+        }
+        let (mut footer_lines, mut footer_bytes) = (0, 0);
+        for line in self.buffer.split_inclusive(|byte| matches!(byte, b'\n' | b'\r')).rev() {
+            if footer_lines == self.footer_lines {
+                break;
+            }
+            footer_lines += usize::from(!self.is_blank(line));
+            footer_bytes += line.len();
+        }
+        self.limit = self.buffer.len() - footer_bytes;
+        if footer_bytes > LONGEST_ROW { Err(self.file.too_long(self.line + 1)) } else { Ok(()) }
+    }
+
+    fn is_blank(&self, line: &[u8]) -> bool {
+        line.iter().all(|byte| byte.is_ascii_whitespace() || *byte == self.splitter.delimiter)
+    }
+
+    fn width_of(&self, line: &[u8]) -> usize {
+        memchr_iter(self.splitter.delimiter, line).count() + 1
+    }
+
+    /// The length of a faulty record's first line, if its second could start a row of its own.
+    fn first_line_alone(&self, raw: &[u8]) -> Option<usize> {
+        let second = lines(raw).nth(1)?;
+        let is_row = self.shape.is_none_or(|shape| self.width_of(second) >= shape.width);
+        lines(raw).next().map(<[u8]>::len).filter(|_| is_row)
+    }
+
+    /// Whether a well-quoted record is more likely several rows, of which the first and the last have a lone quote:
+    /// each of its lines has a row's width and a key like the first's, and none has a comma as prose does.
+    fn swallows_rows(&self, raw: &[u8]) -> bool {
+        let Some(shape) = self.shape.filter(|_| !self.trusts_quotes && memchr(b'\n', raw).is_some()) else {
+            return false;
+        };
+        let delimiter = self.splitter.delimiter;
+        let has_numeric_key = |line: &[u8]| {
+            let key = line.split(|byte| *byte == delimiter).nth(shape.key_position).unwrap_or_default().trim_ascii();
+            !key.is_empty() && key.iter().all(u8::is_ascii_digit)
+        };
+        let is_prose = |line: &[u8]| {
+            delimiter != b'\t' && !self.splitter.is_spaced && line.windows(2).any(|pair| pair == [delimiter, b' '])
+        };
+        let first_is_numeric = lines(raw).next().is_some_and(has_numeric_key);
+        let is_row = |line| {
+            self.width_of(line) == shape.width && !is_prose(line) && (has_numeric_key(line) || !first_is_numeric)
+        };
+        lines(raw).nth(1).is_some() && lines(raw).all(is_row)
     }
 
     fn unclosed_quote(&self, line: i64) -> Error {
         Error::refused(format!("{} ends inside a quoted field of the row on line {line}", self.file.label))
-            .with_hint("the file was cut off, or that row has a stray quote; export it again")
+            .with_hint("the file was cut off, so export it again. If its quotes are plain text, use --quote ''")
     }
 }
 
-/// The first line, if it ends within `input` and holds no quote.
-fn unquoted_line(input: &[u8]) -> Option<&[u8]> {
-    memchr3(b'\n', b'\r', b'"', input).filter(|end| input[*end] != b'"').map(|end| &input[..end])
+/// Those that are not empty.
+fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(|byte| matches!(byte, b'\n' | b'\r')).filter(|line| !line.is_empty())
 }

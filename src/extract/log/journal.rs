@@ -10,7 +10,9 @@ use itertools::Itertools;
 use super::{Cell, Change, Links, Place, Row, Shape, cells};
 use crate::config::{Plan, same_name};
 use crate::error::{Error, OrFail, Result};
-use crate::extract::{BATCH_ROWS, Batch, Description, Events, Input, Malformed, Parts, SourceColumn, deferred};
+use crate::extract::{
+    BATCH_ROWS, Batch, Description, Events, Input, KeyOfRow, Malformed, Parts, SourceColumn, deferred,
+};
 use crate::time::Time;
 use crate::value::{ColumnType, DecimalMark};
 
@@ -223,7 +225,7 @@ impl<'a> Reading<'a> {
                     self.fill(written, self.description.columns.len(), &mut cells);
                     if written.gone && self.key.iter().any(|position| cells[*position] == Cell::Absent) {
                         let (reason, fields) = ("a delete does not give the key".into(), texts(&cells));
-                        batch.malformed.push(Malformed { line, reason, hint: NO_KEY, fields });
+                        batch.malformed.push(Malformed { line, reason, hint: NO_KEY, fields, key: KeyOfRow::InFields });
                         continue;
                     }
                     for (column, position) in values.iter_mut().zip(wanted) {
@@ -236,7 +238,13 @@ impl<'a> Reading<'a> {
                 }
                 Entry::Bad { reason, hint, text } => {
                     let fields = vec![text.map(Into::into)];
-                    batch.malformed.push(Malformed { line, reason: (*reason).into(), hint, fields });
+                    batch.malformed.push(Malformed {
+                        line,
+                        reason: (*reason).into(),
+                        hint,
+                        fields,
+                        key: KeyOfRow::InFields,
+                    });
                 }
                 Entry::Truncate => {}
             }
@@ -246,7 +254,13 @@ impl<'a> Reading<'a> {
             let (line, written) = rows[*row];
             let reason = format!("column {name} holds a value that {column_type} cannot");
             let hint = "store that column as text with types = { <column> = \"text\" }";
-            batch.malformed.push(Malformed { line, reason, hint, fields: texts(&self.cells(written)) });
+            batch.malformed.push(Malformed {
+                line,
+                reason,
+                hint,
+                fields: texts(&self.cells(written)),
+                key: KeyOfRow::InFields,
+            });
         }
         if !unfit.is_empty() {
             let good = BooleanArray::from_iter((0..rows.len()).map(|row| !unfit.contains_key(&row)));

@@ -83,8 +83,8 @@ impl<'a> Desk<'a> {
     }
 
     pub(super) fn session<T>(&self, work: impl FnOnce(&Session) -> Result<T>) -> Result<T> {
-        let RunOptions { replace, dry_run, allow_mass_delete, accept_source, .. } = *self.options;
-        let permits = Permits { replace, mass_delete: allow_mass_delete, other_source: accept_source };
+        let RunOptions { replace, dry_run, allow_mass_delete, accept_source, as_is, .. } = *self.options;
+        let permits = Permits { replace, mass_delete: allow_mass_delete, other_source: accept_source, as_is };
         let (progress, source) = (&*self.annals.progress, None);
         match self.hold {
             Hold::Throughout(warehouse) => work(&Session { warehouse, progress, permits, dry_run, source }),

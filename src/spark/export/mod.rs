@@ -12,8 +12,10 @@ use itertools::Itertools;
 use super::Job;
 use crate::config::{Format, Plan, not_on_spark};
 use crate::error::{Error, OrFail, Result};
-use crate::extract::file::{self, Plain};
-use crate::extract::{Description, Input, Parts};
+use crate::extract::file::compression::Compression;
+use crate::extract::file::joined::{other_columns, partition_columns};
+use crate::extract::file::{self, PartFile, Plain};
+use crate::extract::{Description, Ending, Input, Parts};
 use crate::sql;
 
 /// Why a row of `Export::lay_out` could not be put in the columns.
@@ -25,28 +27,36 @@ pub(crate) struct Export {
     parts: Vec<PathBuf>,
     layout: Layout,
     /// Keeps stdin's copy.
-    _file: Plain,
+    _files: Vec<Plain>,
 }
 
 enum Layout {
     Parquet(parquet::Footers),
-    Text(text::Headers),
+    Text(Box<text::Headers>),
 }
 
 impl Export {
-    pub(crate) fn open(file: &Plain, format: Format, plan: &Plan) -> Result<Self> {
-        let parts = file::parts(&file.path)?;
-        let labelled = |path: &PathBuf| if *path == file.path { file.clone() } else { Plain::at(path) };
-        let files = parts.iter().map(labelled).collect_vec();
+    pub(crate) fn open(label: &str, parts: &[PartFile], format: Option<Format>, plan: &Plan) -> Result<Self> {
+        let files = parts.iter().map(|part| part.file.clone()).collect_vec();
+        let format = format.map_or_else(|| file::format_of(&files[0]), Ok)?;
+        if !partition_columns(&parts.iter().map(|part| &part.partition).collect_vec(), plan).is_empty() {
+            return Err(not_on_spark("a folder whose partitions are columns"));
+        }
+        for file in &files {
+            if let Some(other) = file.compression()?.filter(|it| *it != Compression::Gzip || format == Format::Parquet)
+            {
+                return Err(not_on_spark(&format!("{format} that is compressed with {}", other.name())));
+            }
+        }
         let (description, layout) = match format {
             Format::Parquet => parquet::Footers::read(&files).map(|(found, footers)| (found, Layout::Parquet(footers))),
             Format::Csv | Format::Tsv => {
-                text::Headers::read(&files, format, plan).map(|(found, headers)| (found, Layout::Text(headers)))
+                text::Headers::read(&files, format, plan).map(|(found, headers)| (found, Layout::Text(headers.into())))
             }
             other => Err(not_on_spark(&format!("the format {other}"))),
         }?;
-        let description = Description { label: file.label.clone(), weight: None, ..description };
-        Ok(Self { description, parts, layout, _file: file.clone() })
+        let description = Description { label: label.into(), weight: None, ..description };
+        Ok(Self { description, parts: files.iter().map(|file| file.path.clone()).collect(), layout, _files: files })
     }
 
     /// Returns a query of the rows: the `wanted` columns as `f0`, `f1` and so on; `line`, which counts through all the
@@ -77,8 +87,7 @@ impl Export {
 /// The first of `found`, each of which belongs to one of `files`, if all are the same.
 fn agreed<T: PartialEq>(files: &[Plain], found: Vec<T>) -> Result<T> {
     if let Some(other) = found.iter().position(|other| *other != found[0]) {
-        return Err(Error::refused(format!("{} does not have the columns of {}", files[other].label, files[0].label))
-            .with_hint("keep only the parts of one export in a folder"));
+        return Err(other_columns(&files[other].label, &files[0].label));
     }
     found.into_iter().next().ok_or_else(|| Error::failed("an export has no part"))
 }
@@ -90,6 +99,10 @@ impl Input for Export {
 
     fn read(&mut self, _: &[usize]) -> Result<Parts<'_>> {
         Err(Error::failed("only Spark reads the rows of its input"))
+    }
+
+    fn ending(&self) -> Option<Ending> {
+        if let Layout::Text(headers) = &self.layout { headers.ending.take() } else { None }
     }
 
     fn for_spark(&self) -> Option<&Self> {

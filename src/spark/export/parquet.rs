@@ -8,6 +8,7 @@ use parquet::arrow::arrow_reader::ArrowReaderOptions;
 use parquet::basic::Type as Physical;
 
 use super::agreed;
+use crate::config::heading;
 use crate::error::{Error, Result};
 use crate::extract::file::Plain;
 use crate::extract::file::parquet::Parquet;
@@ -60,7 +61,7 @@ impl Stored {
 
 impl Footers {
     pub(super) fn read(files: &[Plain]) -> Result<(Description, Self)> {
-        let (mut found, mut rows) = (Vec::new(), Vec::new());
+        let (mut found, mut rows, mut description) = (Vec::new(), Vec::new(), None);
         for file in files {
             // Spark goes by Parquet's types alone.
             let part = Parquet::open_with(file.clone(), ArrowReaderOptions::new().with_skip_arrow_metadata(true))?;
@@ -71,16 +72,21 @@ impl Footers {
                 Stored::of(field.name(), column.column_type, (field.data_type(), is_int96))
             });
             found.push(columns.collect_vec());
+            description = part.description().file.clone();
             rows.push(part.description().weight.unwrap_or_default());
         }
         let columns = agreed(files, found)?;
         let described = |column: &Stored| SourceColumn {
-            name: column.name.trim().into(),
+            name: heading(&column.name),
             column_type: column.column_type,
             loose: false,
         };
         Ok((
-            Description { columns: columns.iter().map(described).collect(), ..Description::default() },
+            Description {
+                columns: columns.iter().map(described).collect(),
+                file: description,
+                ..Description::default()
+            },
             Self { columns, rows },
         ))
     }

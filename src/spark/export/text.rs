@@ -2,7 +2,7 @@
 //!
 //! Its own CSV reader would replace bytes that are not UTF-8, and read on past a stray quote, without a word.
 
-use std::io::{Read, Seek, SeekFrom};
+use std::cell::Cell;
 use std::path::PathBuf;
 
 use itertools::Itertools;
@@ -10,9 +10,10 @@ use itertools::Itertools;
 use super::{SURPLUS, TOTAL, agreed};
 use crate::config::{Format, Plan};
 use crate::error::{Error, OrFail, Result};
-use crate::extract::Description;
-use crate::extract::file::delimited::{Delimited, Header, TOTALS, cut_off};
-use crate::extract::file::{self, Plain};
+use crate::extract::file::Plain;
+use crate::extract::file::delimited::{Delimited, cut_off};
+use crate::extract::file::header::{Header, TOTALS};
+use crate::extract::{Description, Ending, Input};
 use crate::spark::Job;
 use crate::spark::driver::Source;
 use crate::spark::relation::{FILE_NUMBER, Relation};
@@ -23,6 +24,9 @@ const QUOTED: &str = r#""((?:[^"]++|"")*+)""#;
 
 pub(super) struct Headers {
     header: Header,
+    delimiter: u8,
+    /// Known once the lines are laid out.
+    pub(super) ending: Cell<Option<Ending>>,
     files: Vec<Plain>,
     gzipped: Vec<bool>,
 }
@@ -44,18 +48,25 @@ struct Block {
 
 impl Headers {
     pub(super) fn read(files: &[Plain], format: Format, plan: &Plan) -> Result<(Description, Self)> {
-        let open = |file: &Plain| Delimited::open(file.beginning()?, plan, file::delimiters(format));
+        let open = |file: &Plain| Delimited::open(file.beginning()?, format, plan);
         let opened: Vec<_> = files.iter().map(open).try_collect()?;
-        let (mut descriptions, headers): (Vec<_>, Vec<_>) = opened.into_iter().map(Delimited::into_header).unzip();
-        let (header, gzipped) = (agreed(files, headers)?, files.iter().map(Plain::is_gzipped).try_collect()?);
-        if header.is_spaced() {
+        let layouts = opened.iter().map(|part| &part.layout);
+        agreed(files, layouts.clone().map(|it| (it.delimiter, it.header.line, &it.header.fields)).collect())?;
+        let (first, most_fields) =
+            (&opened[0].layout, layouts.map(|it| it.header.most_fields).max().unwrap_or_default());
+        if first.is_spaced {
             return Err(Error::refused(format!(
                 "{} has a space after each delimiter, which the Spark engine does not read",
                 files[0].label
             ))
             .with_hint("export it without them"));
         }
-        Ok((descriptions.swap_remove(0), Self { header, files: files.into(), gzipped }))
+        let mut header = first.header.clone();
+        header.most_fields = most_fields;
+        let gzipped = files.iter().map(|file| file.compression().map(|found| found.is_some())).try_collect()?;
+        let headers =
+            Self { header, delimiter: first.delimiter, ending: Cell::default(), files: files.into(), gzipped };
+        Ok((opened[0].description().clone(), headers))
     }
 
     pub(super) fn extension(&self, part: usize) -> &'static str {
@@ -80,11 +91,12 @@ impl Headers {
 
         let blocks = job.collect(&format!(
             "SELECT part, start, count(*), min(id), bool_or(is_numbered), min(id) FILTER (fault = 'bytes'),
-                    min(id) FILTER (fault = 'quote'), max(id) FILTER (fault IS NULL AND width < {width}), arg_max(width, id)
+                    min(id) FILTER (fault = 'quote'), max(id) FILTER (fault IS DISTINCT FROM 'no row' AND width < {width}), arg_max(width, id)
              FROM split GROUP BY part, start ORDER BY part, start"
         ))?;
         let blocks: Vec<Block> = serde_json::from_value(blocks.into()).or_fail("reading Spark's answer")?;
         let (mut places, mut lines_before) = (vec!["(-1, 0, 0, 0, false)".to_owned()], 0);
+        let mut ending = Ending::default();
         for blocks in blocks.chunk_by(|a, b| a.part == b.part) {
             let mut lines = 0;
             for (at, block) in blocks.iter().enumerate() {
@@ -97,7 +109,11 @@ impl Headers {
                 lines += block.lines;
             }
             lines_before += lines;
+            if !self.gzipped[blocks[0].part] && !ends_a_line(&self.files[blocks[0].part])? {
+                ending.unterminated.push(lines_before);
+            }
         }
+        self.ending.set(Some(ending));
         Ok(format!(
             "SELECT {}, id + to_line + lines_before AS line, width < {width} AND fault IS NULL AS padded, fields,
                     if(fault = '{TOTAL}' AND NOT has_numbers, NULL, fault) AS fault
@@ -111,8 +127,7 @@ impl Headers {
 
     /// A query of each line's fields, and of what is wrong with it.
     fn split(&self, width: usize, wanted: &[usize]) -> String {
-        let (plain, delimiter) =
-            (char::from(self.header.delimiter).to_string().sql(), format!(r"\x{:02x}", self.header.delimiter));
+        let (plain, delimiter) = (char::from(self.delimiter).to_string().sql(), format!(r"\x{:02x}", self.delimiter));
         let values =
             wanted.iter().enumerate().map(|(slot, position)| format!("nullif(get(f, {position}), '') AS f{slot}"));
         let matched =
@@ -120,24 +135,25 @@ impl Headers {
         format!(
             r#"SELECT part, start, id, size(f) AS width, coalesce(value RLIKE '^"?\d', false) AS is_numbered, {values},
                    CASE WHEN value IS NULL THEN 'bytes'
-                        WHEN contains(value, '"') AND NOT (({plain} || value) RLIKE '^(?:{delimiter}(?:{QUOTED}|(?!"))[^{delimiter}]*+)*+\z') THEN 'quote'
+                        WHEN contains(value, '"') AND NOT (({plain} || value) RLIKE '^(?:{delimiter}(?:{QUOTED}|(?!")[^{delimiter}]*+))*+\z') THEN 'quote'
                         WHEN value RLIKE '^[\s"{delimiter}]*\z' AND array_join(f, '') RLIKE '^\s*\z' THEN 'no row'
                         WHEN f = array({header}) OR ({width} > 1 AND value = '```') THEN 'no row'
                         WHEN size(f) > {most} OR (size(f) > {width} AND array_join(slice(f, {width} + 1, {most}), '') RLIKE '\S') THEN '{SURPLUS}'
-                        WHEN lower(get(f, 0)) RLIKE '^\s*({totals}):*\s*\z' THEN '{TOTAL}' END AS fault,
+                        WHEN lower(get(f, 0)) RLIKE '^\s*({totals}):*\s*\z' THEN '{TOTAL}'
+                        WHEN size(f) = 1 AND {width} > 1 THEN '{SURPLUS}' END AS fault,
                    if(fault IN ('{SURPLUS}', '{TOTAL}'), to_json(f), NULL) AS fields
             FROM (
                 SELECT *, if(NOT contains(value, '"'), split(value, {separator}, -1), transform({quoted}, field ->
                           if(startswith(field, '"'),
                              replace(regexp_extract(field, '^{QUOTED}', 1), '""', '"') || regexp_replace(field, '^{QUOTED}', ''),
                              field))) AS f
-                FROM (SELECT part, start, monotonically_increasing_id() AS id, try_validate_utf8(value) AS value FROM export)
+                FROM (SELECT part, start, monotonically_increasing_id() AS id, regexp_replace(try_validate_utf8(value), '^\uFEFF', '') AS value FROM export)
             )"#,
             values = values.format(", "),
             header = self.header.fields.iter().map(Literal::sql).format(", "),
-            most = self.header.fields.len(),
+            most = self.header.most_fields,
             totals = TOTALS.join("|"),
-            separator = regex::escape(&char::from(self.header.delimiter).to_string()).sql(),
+            separator = regex::escape(&char::from(self.delimiter).to_string()).sql(),
             quoted = matched(&format!("(?:{QUOTED})?+"))
         )
     }
@@ -151,11 +167,15 @@ impl Headers {
                 .with_hint("save it as UTF-8, which is all that the Spark engine reads"));
         }
         if let Some(id) = block.open_quote {
-            return Err(Error::refused(format!("{}: line {} ends inside a quoted field", file.label, id + to_line))
-                .with_hint(
-                    "the file was cut off, or that row has a stray quote or a line break in a value. \
+            return Err(Error::refused(format!(
+                "{}: line {} ends inside a quoted field, or has a quote out of place",
+                file.label,
+                id + to_line
+            ))
+            .with_hint(
+                "the file was cut off, or that row has a stray quote or a line break in a value. \
                  The Spark engine reads one row a line, so export such values as Parquet",
-                ));
+            ));
         }
         match block.short.filter(|id| is_last && id + 1 == block.first_id + block.lines && !self.gzipped[block.part]) {
             Some(id) if !ends_a_line(file)? => {
@@ -167,7 +187,5 @@ impl Headers {
 }
 
 fn ends_a_line(file: &Plain) -> Result<bool> {
-    let (mut bytes, mut last) = (file.open()?, [0]);
-    bytes.seek(SeekFrom::End(-1)).and_then(|_| bytes.read_exact(&mut last)).map_err(|error| file.unreadable(&error))?;
-    Ok(matches!(last, [b'\n' | b'\r']))
+    Ok(matches!(file.last_bytes(1)?[..], [b'\n' | b'\r']))
 }

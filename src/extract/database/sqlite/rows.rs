@@ -8,7 +8,7 @@ use sqlx::{Row, TypeInfo, ValueRef};
 
 use crate::error::{OrFail, Result};
 use crate::extract::database::Select;
-use crate::extract::{Batch, Malformed};
+use crate::extract::{Batch, KeyOfRow, Malformed};
 use crate::value::{ColumnType, float_text};
 
 pub(super) struct Rows<'a> {
@@ -50,7 +50,7 @@ impl<'a> Rows<'a> {
             }
             let reason = format!("column {name} holds binary data");
             let hint = "store that column as binary with types = { <column> = \"blob\" }";
-            self.batch.malformed.push(Malformed { line, reason, hint, fields });
+            self.batch.malformed.push(Malformed { line, reason, hint, fields, key: KeyOfRow::InFields });
             return Ok(());
         }
         for (values, cell) in self.values.iter_mut().zip(cells) {

@@ -1,114 +1,136 @@
 //! JSON and JSON Lines: each object is a row, and each name that any has is a column.
 
+mod envelope;
 mod objects;
 mod value;
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, StringBuilder};
-use encoding_rs::Encoding;
 use indexmap::{IndexMap, IndexSet};
-use itertools::Itertools;
+use serde_json::value::RawValue;
 
-use self::objects::{Objects, members};
+use self::objects::{Arrangement, Objects, members};
+use self::value::Quoted;
 use super::Plain;
-use crate::config::Plan;
+use super::cells::{Cell, CellColumns, Kinds};
+use crate::config::{Plan, heading};
 use crate::error::Result;
 use crate::extract::{
-    BATCH_BYTES, BATCH_ROWS, Batch, Description, Input, MOST_COLUMNS, Malformed, Parts, SourceColumn, deferred,
-    too_wide,
+    BATCH_BYTES, BATCH_ROWS, Batch, Description, FileDescription, Input, KeyOfRow, MOST_COLUMNS, Malformed, Parts,
+    SourceColumn, deferred, too_wide,
 };
 use crate::value::ColumnType;
 
 pub(super) struct Json {
     file: Plain,
-    encoding: Option<&'static Encoding>,
-    by_lines: bool,
+    plan: Plan,
+    arrangement: Arrangement,
     /// By name in lower case, without outer spaces.
     positions: IndexSet<String>,
+    /// By position.
+    quoted: Vec<Quoted>,
     description: Description,
 }
 
 fn folded(name: &str) -> String {
-    name.trim().to_lowercase()
+    heading(name).to_lowercase()
+}
+
+/// Whether it is a string or a number that the `null` setting lists.
+fn is_listed_null(raw: &RawValue, plan: &Plan) -> bool {
+    let text = || serde_json::from_str::<String>(raw.get()).unwrap_or_else(|_| raw.get().into());
+    !plan.dialect.nulls.is_empty() && plan.dialect.is_null(&text())
+}
+
+/// The type that a column suggests, and how its strings are read. A value's text must not depend on the other rows, so
+/// a column that the table has goes by the type that it has there.
+fn reading(kinds: Kinds, known: Option<ColumnType>) -> (ColumnType, Quoted) {
+    match known.filter(|known| *known != ColumnType::Unknown).unwrap_or(kinds.suggested()) {
+        ColumnType::Json => (ColumnType::Json, if kinds.nested { Quoted::All } else { Quoted::UnlessJson }),
+        _ if kinds.nested && kinds.text => (ColumnType::Text, Quoted::None),
+        _ => (kinds.suggested(), Quoted::None),
+    }
 }
 
 impl Json {
     /// Reads the whole file, since the last row may add a column. Under `by_lines`, a damaged line is just a bad row.
     pub(super) fn open(file: Plain, plan: &Plan, by_lines: bool) -> Result<Self> {
-        let mut columns = IndexMap::<String, (String, value::Kinds)>::new();
-        let mut objects = Objects::open(&file, plan.encoding, by_lines)?;
+        let wrapped = if by_lines && plan.settings.rows.is_none() { None } else { envelope::find(&file, plan)? };
+        let unwrapped = if by_lines { Arrangement::Lines } else { Arrangement::Outermost };
+        let arrangement = wrapped.map_or(unwrapped, Arrangement::Wrapped);
+        let mut columns = IndexMap::<String, (String, Kinds)>::new();
+        let mut objects = Objects::open(&file, plan.encoding, &arrangement)?;
         while let Some((_, text)) = objects.next_object()? {
             for (name, raw) in members(&text).unwrap_or_default() {
-                columns
-                    .entry(folded(&name))
-                    .or_insert_with(|| (name.trim().into(), value::Kinds::default()))
-                    .1
-                    .add(raw.get());
+                let (_, kinds) = columns.entry(folded(&name)).or_insert_with(|| (heading(&name), Kinds::default()));
+                match raw.get().as_bytes() {
+                    [b'{' | b'[', ..] => kinds.nested = true,
+                    _ if is_listed_null(raw, plan) => {}
+                    [b'"', ..] => kinds.add_text(&raw.get()[1..raw.get().len() - 1]),
+                    other => kinds.typed |= other != b"null",
+                }
             }
             if columns.len() > MOST_COLUMNS {
                 return Err(too_wide(&file.label));
             }
         }
+        drop(objects);
         if columns.is_empty() {
-            columns
-                .extend(plan.settings.key.iter().map(|name| (folded(name), (name.clone(), value::Kinds::default()))));
+            columns.extend(plan.settings.key.iter().map(|name| (folded(name), (name.clone(), Kinds::default()))));
         }
-        let column = |(name, kinds): &(String, value::Kinds)| SourceColumn {
-            name: name.clone(),
-            column_type: kinds.suggested(),
-            loose: true,
+        let column = |(name, kinds): &(String, Kinds)| {
+            let (column_type, quoted) = reading(*kinds, plan.known_type(name));
+            (SourceColumn { name: name.clone(), column_type, loose: true }, quoted)
         };
+        let (described, quoted) = columns.values().map(column).unzip();
         let description = Description {
             label: file.label.clone(),
-            columns: columns.values().map(column).collect(),
+            columns: described,
             has_lines: true,
             weight: file.size(),
+            file: Some(FileDescription::default()),
             ..Description::default()
         };
         let positions = columns.into_keys().collect();
-        Ok(Self { file, encoding: plan.encoding, by_lines, positions, description })
+        Ok(Self { file, plan: plan.clone(), arrangement, positions, quoted, description })
     }
 
-    /// The row's values by position, and why it is a bad row if it is.
-    fn row(&self, text: &str) -> (Vec<Option<String>>, Option<String>) {
-        let members = match members(text) {
-            Ok(members) => members,
-            Err(why) => return (vec![Some(text.into())], Some(format!("it is not a JSON object: {why}"))),
-        };
-        let (mut row, mut fault) = (vec![None; self.positions.len()], None);
-        for (name, raw) in &members {
+    /// The row's values by position.
+    fn row(&self, line: i64, text: &str) -> Result<Vec<Option<Cell>>, Malformed> {
+        let malformed = |reason, fields, key| Malformed { line, reason, hint: "correct the row", fields, key };
+        let members = members(text).map_err(|why| {
+            malformed(format!("it is not a JSON object: {why}"), vec![Some(text.into())], KeyOfRow::Unreadable)
+        })?;
+        let (mut row, mut fault, mut key) = (vec![None; self.positions.len()], None, KeyOfRow::InFields);
+        for (name, raw) in members.iter().filter(|(_, raw)| !is_listed_null(raw, &self.plan)) {
             let Some(position) = self.positions.get_index_of(&folded(name)) else { continue };
-            match value::text(raw, self.description.columns[position].column_type == ColumnType::Json) {
-                Ok(text) if row[position].is_some() && text != row[position] => {
-                    fault = Some(format!("it has {name:?} twice"))
+            match value::cell(raw, self.quoted[position]) {
+                Ok(cell) if row[position].is_some() && cell != row[position] => {
+                    fault = Some(format!("it has {name:?} twice"));
+                    key = if self.plan.is_key(name) { KeyOfRow::Unreadable } else { key };
                 }
-                Ok(text) => row[position] = text,
+                Ok(cell) => row[position] = cell,
                 Err(why) => fault = Some(format!("{name:?} {why}")),
             }
         }
-        (row, fault)
+        match fault {
+            Some(reason) => Err(malformed(reason, row.into_iter().map(|cell| Some(cell?.text)).collect(), key)),
+            None => Ok(row),
+        }
     }
 
     fn batch(&self, objects: &[(i64, String)], wanted: &[usize]) -> Batch {
         let mut batch = Batch { weight: objects.iter().map(|(_, text)| text.len() as u64).sum(), ..Batch::default() };
-        let mut columns = wanted.iter().map(|_| StringBuilder::new()).collect_vec();
+        let mut columns = CellColumns::new(wanted);
         for (line, text) in objects {
-            match self.row(text) {
-                (fields, Some(reason)) => {
-                    batch.malformed.push(Malformed { line: *line, reason, hint: "correct the row", fields })
-                }
-                (fields, None) if fields.iter().all(Option::is_none) => {}
-                (fields, None) => {
-                    columns
-                        .iter_mut()
-                        .zip(wanted)
-                        .for_each(|(column, position)| column.append_option(fields[*position].as_ref()));
+            match self.row(*line, text) {
+                Err(malformed) => batch.malformed.push(malformed),
+                Ok(row) if row.iter().all(Option::is_none) => {}
+                Ok(row) => {
+                    columns.push(&row);
                     batch.lines.push(*line);
                 }
             }
         }
-        Batch { columns: columns.iter_mut().map(|column| Arc::new(column.finish()) as ArrayRef).collect(), ..batch }
+        columns.finish(batch)
     }
 }
 
@@ -119,7 +141,7 @@ impl Input for Json {
 
     fn read(&mut self, wanted: &[usize]) -> Result<Parts<'_>> {
         let (json, wanted) = (&*self, wanted.to_vec());
-        let mut objects = Objects::open(&json.file, json.encoding, json.by_lines)?;
+        let mut objects = Objects::open(&json.file, json.plan.encoding, &json.arrangement)?;
         let mut next_part = move || {
             let (mut chunk, mut bytes) = (Vec::new(), 0);
             while chunk.len() < BATCH_ROWS

@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use crate::error::{Error, Result};
-use crate::extract::file::{LONGEST_ROW, Plain};
+use crate::extract::file::{BYTE_ORDER_MARK, LONGEST_ROW, Plain};
 
 /// An object's members in order, those that repeat a name too. The error says why it is no object.
 pub(super) fn members(text: &str) -> Result<Vec<(String, &RawValue)>, String> {
@@ -30,7 +30,7 @@ pub(super) fn members(text: &str) -> Result<Vec<(String, &RawValue)>, String> {
 }
 
 /// serde's own words for a wrong type would quote the value.
-fn why(error: &serde_json::Error) -> String {
+pub(super) fn why(error: &serde_json::Error) -> String {
     match error.to_string().split(" at line").next().filter(|_| !error.is_data()) {
         Some("expected value") => "expected a value, which NaN, Infinity and comments are not".into(),
         words => words.unwrap_or("expected an object").into(),
@@ -44,6 +44,8 @@ enum Stage {
     Values,
     FirstItem,
     LaterItem,
+    /// Outside the arrays of rows, in a file that wraps them.
+    Envelope,
 }
 
 pub(super) struct Objects<'a> {
@@ -52,22 +54,40 @@ pub(super) struct Objects<'a> {
     stage: Stage,
     line: i64,
     has_rows: bool,
+    /// How much of the text has been read.
+    offset: u64,
+    /// Where the arrays of rows start that are still to come, if the file wraps them.
+    arrays: Option<std::slice::Iter<'a, u64>>,
+}
+
+/// How a file holds its rows.
+pub(super) enum Arrangement {
+    /// One on each line.
+    Lines,
+    /// In the outermost array, or one after another.
+    Outermost,
+    /// In the arrays that start at these offsets.
+    Wrapped(Vec<u64>),
 }
 
 impl<'a> Objects<'a> {
-    pub(super) fn open(file: &'a Plain, encoding: Option<&'static Encoding>, by_lines: bool) -> Result<Self> {
-        Ok(Self {
-            file,
-            input: Box::new(file.text(encoding)?),
-            stage: if by_lines { Stage::Lines } else { Stage::Start },
-            line: 1,
-            has_rows: false,
-        })
+    pub(super) fn open(file: &'a Plain, encoding: Option<&'static Encoding>, rows: &'a Arrangement) -> Result<Self> {
+        let (stage, arrays) = match rows {
+            Arrangement::Lines => (Stage::Lines, None),
+            Arrangement::Outermost => (Stage::Start, None),
+            Arrangement::Wrapped(starts) => (Stage::Envelope, Some(starts.iter())),
+        };
+        Ok(Self { file, input: Box::new(file.text(encoding)?), stage, line: 1, has_rows: false, offset: 0, arrays })
     }
 
     /// The next row's line and text.
     pub(super) fn next_object(&mut self) -> Result<Option<(i64, String)>> {
         loop {
+            if self.stage == Stage::Envelope {
+                let Some(start) = self.arrays.as_mut().and_then(Iterator::next) else { return Ok(None) };
+                self.pass_to(*start)?;
+                self.stage = Stage::FirstItem;
+            }
             self.stage = match (self.stage, self.peek()?) {
                 (Stage::FirstItem | Stage::LaterItem, None) => return Err(self.cut_off()),
                 (Stage::Start | Stage::Lines, None) if !self.has_rows => {
@@ -76,6 +96,7 @@ impl<'a> Objects<'a> {
                 (_, None) => return Ok(None),
                 (Stage::Lines, _) => return self.rest_of_line().map(Some),
                 (Stage::Start | Stage::Values, Some(b'[')) | (Stage::LaterItem, Some(b',')) => Stage::FirstItem,
+                (Stage::FirstItem | Stage::LaterItem, Some(b']')) if self.arrays.is_some() => Stage::Envelope,
                 (Stage::FirstItem | Stage::LaterItem, Some(b']')) => Stage::Values,
                 (Stage::Start | Stage::Values, Some(b'{')) => return self.object(Stage::Values).map(Some),
                 (Stage::FirstItem, Some(b'{')) => return self.object(Stage::LaterItem).map(Some),
@@ -86,18 +107,33 @@ impl<'a> Objects<'a> {
                     ));
                 }
             };
-            self.input.consume(1);
+            self.pass_to(self.offset + 1)?;
         }
     }
 
-    /// Passes over white space.
+    fn pass_to(&mut self, offset: u64) -> Result<()> {
+        while self.offset < offset {
+            let text = self.input.fill_buf().map_err(|error| self.file.unreadable(&error))?;
+            let passed = text.len().min((offset - self.offset) as usize);
+            if passed == 0 {
+                return Err(self.cut_off());
+            }
+            self.line += memchr::memchr_iter(b'\n', &text[..passed]).count() as i64;
+            self.offset += passed as u64;
+            self.input.consume(passed);
+        }
+        Ok(())
+    }
+
+    /// Passes over white space, and the byte-order marks that joining files leaves.
     fn peek(&mut self) -> Result<Option<u8>> {
         loop {
-            match self.input.fill_buf().map_err(|error| self.file.unreadable(&error))?.first().copied() {
-                Some(space) if space.is_ascii_whitespace() => self.line += i64::from(space == b'\n'),
-                next => return Ok(next),
-            }
-            self.input.consume(1);
+            let passed = match self.input.fill_buf().map_err(|error| self.file.unreadable(&error))? {
+                [space, ..] if space.is_ascii_whitespace() => 1,
+                text if text.starts_with(BYTE_ORDER_MARK) => BYTE_ORDER_MARK.len(),
+                text => return Ok(text.first().copied()),
+            };
+            self.pass_to(self.offset + passed as u64)?;
         }
     }
 
@@ -130,6 +166,7 @@ impl<'a> Objects<'a> {
     fn taken(&mut self, bytes: Vec<u8>) -> Result<(i64, String)> {
         let line = self.line;
         self.has_rows = true;
+        self.offset += bytes.len() as u64;
         if bytes.len() > LONGEST_ROW {
             return Err(self.file.too_long(line));
         }

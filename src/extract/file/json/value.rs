@@ -6,54 +6,40 @@ use itertools::Itertools;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::value::{ColumnType, Spelling, parse_datetime};
+use crate::extract::file::cells::Cell;
 
 const DEEPEST: usize = 100;
 
-/// What a column's values have been.
-#[derive(Default)]
-pub(super) struct Kinds {
-    nested: bool,
-    text: bool,
-    /// A number, a boolean, or a string that is a date.
-    typed: bool,
+/// Which of a column's strings keep their quotes. They must, where it is stored as JSON.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Quoted {
+    None,
+    /// In a column of strings alone, one that holds an array or an object is that value, as databases export it.
+    UnlessJson,
+    All,
 }
 
-impl Kinds {
-    pub(super) fn add(&mut self, raw: &str) {
-        let is_date = |text: &str| parse_datetime(text, &Spelling::default()).is_some();
-        match raw.as_bytes().first() {
-            Some(b'{' | b'[') => self.nested = true,
-            Some(b'"') if self.text || !is_date(raw.trim_matches('"')) => self.text = true,
-            Some(b'n') => {}
-            _ => self.typed = true,
-        }
-    }
-
-    /// A new column of strings is text, even if they spell numbers. Otherwise its values decide.
-    pub(super) fn suggested(&self) -> ColumnType {
-        match self {
-            Self { nested: true, .. } => ColumnType::Json,
-            Self { text: true, typed: false, .. } => ColumnType::Text,
-            _ => ColumnType::Unknown,
-        }
-    }
-}
-
-/// `as_json` keeps a string in its quotes, for a column that also has nested values.
-pub(super) fn text(raw: &RawValue, as_json: bool) -> Result<Option<String>, String> {
+/// `None` for `null`.
+pub(super) fn cell(raw: &RawValue, quoted: Quoted) -> Result<Option<Cell>, String> {
     let written = raw.get();
-    Ok(Some(match written.as_bytes().first() {
+    let text = match written.as_bytes().first() {
         Some(b'n') => return Ok(None),
-        _ if as_json => canonical(raw, 0)?,
-        Some(b'"') => serde_json::from_str(written).map_err(unreadable)?,
+        Some(b'"') => {
+            let text: String = serde_json::from_str(written).map_err(unreadable)?;
+            let is_json =
+                || text.trim_start().starts_with(['[', '{']) && serde_json::from_str::<&RawValue>(&text).is_ok();
+            let keeps_quotes = quoted == Quoted::All || (quoted == Quoted::UnlessJson && !is_json());
+            let text = if keeps_quotes { Value::String(text).to_string() } else { text };
+            return Ok(Some(Cell { text, is_typed: keeps_quotes }));
+        }
         // In a text file `12E3` may be a code. Here it is a number, which its sign says.
-        Some(b'-' | b'0'..=b'9') => match written.split_once(['e', 'E']) {
+        Some(b'-' | b'0'..=b'9') if quoted == Quoted::None => match written.split_once(['e', 'E']) {
             Some((digits, exponent)) if !exponent.starts_with(['+', '-']) => format!("{digits}e+{exponent}"),
             _ => written.into(),
         },
-        _ => written.into(),
-    }))
+        _ => canonical(raw, 0)?,
+    };
+    Ok(Some(Cell { text, is_typed: true }))
 }
 
 fn unreadable(_: serde_json::Error) -> String {
