@@ -63,8 +63,8 @@ new,3,,,"{""city"":""Accra"",""tier"":null}"
     assert_eq!(found.stdout, expected);
     assert!(!project.path("warehouse.duckdb").exists());
 
-    project.write("a.csv", "id,price\n1,1.50\n2,2.50\n").write("b.csv", "id,price\n1,1.50\n2,n/a\n");
-    assert!(project.csv("diff a.csv b.csv --key id").ends_with("new_value\nchanged,2,price,2.50,n/a\n"));
+    project.write("a.csv", "id,price\n1,1.50\n2,2.50\n").write("b.csv", "id,price\n1,1.50\n2,free\n");
+    assert!(project.csv("diff a.csv b.csv --key id").ends_with("new_value\nchanged,2,price,2.50,free\n"));
 }
 
 #[test]

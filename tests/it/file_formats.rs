@@ -1,4 +1,4 @@
-//! JSON, xlsx, gzip and stdin, and the limits on all files.
+//! JSON, xlsx, Arrow, compression and stdin, and the limits on all files.
 
 use std::fs::File;
 use std::io::Write;
@@ -133,6 +133,69 @@ fn a_damaged_or_oversized_file_is_refused_by_name() {
         .expect(3, "line 8194: \"Total\" looks like");
     project.write("a.xlsx", "id,v\n1,A\n").run("load t a.xlsx").expect(3, "not a whole xlsx file");
     assert_eq!(project.query("SELECT count(*) FROM t WHERE is_current"), "1");
+}
+
+#[test]
+fn a_file_that_unpacks_too_far_or_is_cut_off_is_refused() {
+    let (project, text) = (Project::new(), format!("id,v\n{}", "1,A\n".repeat(1 << 18)));
+    let zstd = zstd::encode_all(text.as_bytes(), 1).unwrap();
+    project.write("bomb.csv.zst", zstd.repeat(300)).run("load t bomb.csv.zst --key id").expect(3, "limit of 200 times");
+    project
+        .write("cut.csv.zst", &zstd[..zstd.len() - 2])
+        .run("load t cut.csv.zst --key id")
+        .expect(3, "not a whole zstd");
+    let mut bzip2 = bzip2::write::BzEncoder::new(Vec::new(), bzip2::Compression::fast());
+    bzip2.write_all(CSV.as_bytes()).unwrap();
+    let bzip2 = bzip2.finish().unwrap();
+    project
+        .write("cut.csv.bz2", &bzip2[..bzip2.len() - 2])
+        .run("load t cut.csv.bz2 --key id")
+        .expect(3, "not a whole bzip2");
+    project
+        .write("cut.csv.zip", b"PK\x03\x04 and no more")
+        .run("load t cut.csv.zip --key id")
+        .expect(3, "not a whole zip");
+    same_as_csv(project.write("a.csv.bz2", bzip2), "a.csv.bz2");
+}
+
+#[test]
+fn arrow_that_annals_writes_loads_back_unless_it_is_cut_off() {
+    let project = Project::new();
+    project.write("a.csv", CSV).ok("load t a.csv --key id");
+    project.ok("show t --to-file file.arrow");
+    let stream = project.command("show t --output arrow").output().unwrap().stdout;
+    let file = std::fs::read(project.path("file.arrow")).unwrap();
+    for (name, bytes) in [("stream.arrows", stream), ("file.arrow", file)] {
+        same_as_csv(project.write(name, &bytes), name);
+        project
+            .write(name, &bytes[..bytes.len() - 8])
+            .run(&format!("load t {name}"))
+            .expect(3, "not a whole Arrow IPC");
+    }
+    project.write("changes", project.command("changes t --output arrow").output().unwrap().stdout);
+    project.write("none", project.command("show t --where false --output arrow").output().unwrap().stdout);
+    project.write("report", project.command("load t a.csv --output arrow").output().unwrap().stdout);
+    let script = "import pyarrow.ipc as ipc
+changes, none, report = (ipc.open_stream(name).read_all() for name in ['changes', 'none', 'report'])
+print(changes.num_rows, '_annals_marks' in changes.column_names, none.num_rows, none.schema.field('day').type, report['unchanged'][0])";
+    project.python(script).inspect(|printed| assert_eq!(printed, "2 False 0 date32[day] 2\n"));
+}
+
+#[test]
+fn a_workbook_that_annals_writes_has_typed_cells_and_no_formula() {
+    let project = Project::new();
+    let rows = "id,text,price,day,at,ok\n1,=1+1,1.5,2024-01-31,2024-01-31 08:15:00.25,true\n\
+                9007199254740993,007,,0001-01-01,2024-01-31 08:15:00.000001,false\n";
+    project.write("a.csv", rows).ok("load t a.csv --key id");
+    project.run("show t --to-file out.xlsx").expect(0, "Wrote 2 rows");
+    assert_eq!(counts(&project.json("load t out.xlsx")), json!([0, 0, 0]));
+    let script = "import openpyxl
+print(*(''.join(cell.data_type for cell in row) for row in openpyxl.load_workbook('out.xlsx').active))";
+    project.python(script).inspect(|printed| assert_eq!(printed, "ssssss nsnddb ssnssb\n"));
+    project
+        .run("sql \"SELECT repeat('x', 40000) AS long\" --to-file long.xlsx")
+        .expect(3, "row 1, column long has more");
+    assert!(!project.path("long.xlsx").exists());
 }
 
 const WORKBOOKS: &str = r#"

@@ -18,10 +18,10 @@ fn types_come_from_the_whole_file_and_lose_nothing() {
     let project = Project::new();
     let early: String = (2..20_000).map(|id| format!("{id},1,1,2024-01-01,true,1\n")).collect();
     project
-        .write("a.csv", format!("id,zip,price,day,ok,code\n{early}1,007,1.25,2024-01-01 10:00:00,false,NA\n"))
+        .write("a.csv", format!("id,zip,price,day,ok,code\n{early}1,007,1.25,2024-01-01 10:00:00,false,none\n"))
         .ok("load t a.csv --key id");
     assert_eq!(types(&project), "BIGINT VARCHAR DECIMAL(18,2) TIMESTAMP BOOLEAN VARCHAR");
-    assert_eq!(project.query("FROM t_current WHERE id = 1"), "1,007,1.25,2024-01-01 10:00:00,false,NA");
+    assert_eq!(project.query("FROM t_current WHERE id = 1"), "1,007,1.25,2024-01-01 10:00:00,false,none");
 }
 
 #[test]

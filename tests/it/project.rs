@@ -80,7 +80,7 @@ impl Project {
 
     #[track_caller]
     pub(crate) fn csv(&self, line: &str) -> String {
-        self.ok(&format!("{line} --output csv")).stdout
+        self.ok(&format!("{line} --output csv --escape-formulas=false")).stdout
     }
 
     #[track_caller]

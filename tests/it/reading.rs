@@ -48,13 +48,32 @@ fn to_file_goes_by_the_extension_and_a_failure_leaves_the_old_file() {
 
     project.run("sql 'SELECT error(1)' --to-file out/c.csv").expect(2, "");
     project.run("sql 'FROM nowhere' --to-file x.parquet").expect(2, "nowhere");
-    assert_eq!(read("out/c.csv"), project.csv("changes t"));
+    assert_eq!(read("out/c.csv"), project.ok("changes t --output csv").stdout);
     project.run("show t --to-file warehouse.duckdb").expect(2, "end it with .csv");
 }
 
 #[test]
-fn csv_can_keep_a_spreadsheet_from_running_text() {
-    assert_eq!(shop().csv("show t --escape-formulas"), "\"id\",\"city\",\"due\"\n1,\"Bergen\",-1\n3,\"'=1+1\",3\n");
+fn csv_keeps_a_spreadsheet_from_running_text() {
+    let texts = ["=1+1", " @A1", "-1+2", "+cmd|x", "a;=1", "+47 (22) 12-34", "-1.5e-3", "-", "a; -b", "a=1"];
+    let query = format!("sql \"SELECT unnest(['{}']) AS \\\"=h\\\"\" --output csv", texts.join("', '"));
+    let project = shop();
+    let escaped = project.run(&query).expect(0, "before 6 values").stdout;
+    assert_eq!(escaped, "'=h\n'=1+1\n' @A1\n'-1+2\n'+cmd|x\na;'=1\n+47 (22) 12-34\n-1.5e-3\n-\na; -b\na=1\n");
+    assert_eq!(project.ok(&format!("{query} --escape-formulas")).stdout, escaped);
+    let exact = project.ok(&format!("{query} --escape-formulas=false"));
+    assert_eq!((exact.stdout, exact.stderr), (format!("=h\n{}\n", texts.join("\n")), String::new()));
+}
+
+#[test]
+fn no_format_passes_control_codes_to_a_terminal() {
+    let project = Project::new();
+    project.write("t.csv", "id,v\n1,\x1b[2J\u{9b}31m\u{202e}x\n").ok("load t t.csv --key id");
+    for format in ["csv", "json", "jsonl"] {
+        let Some(screen) = on_a_terminal(&project, &format!("show t --output {format}"), "") else { return };
+        assert!(screen.contains("31m") && !screen.contains(['\x1b', '\u{9b}', '\u{202e}']), "{screen:?}");
+    }
+    assert_eq!(project.csv("show t"), "id,v\n1,\x1b[2J\u{9b}31m\u{202e}x\n");
+    assert_eq!(project.json("show t")[0]["v"], "\x1b[2J\u{9b}31m\u{202e}x");
 }
 
 #[test]

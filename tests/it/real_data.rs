@@ -125,3 +125,12 @@ fn flinks_change_events_give_its_changelogs_and_final_tables() {
         .run(&format!("load t {keyless} --format debezium --key id"))
         .expect(3, "line 16: a delete does not give the key");
 }
+
+#[test]
+fn parquet_files_with_a_faulty_footer_give_all_their_rows() {
+    let Some(folder) = data("parquet-testing") else { return };
+    for (file, key, rows) in [("repeated_no_annotation", "id", 6), ("dict-page-offset-zero", "l_partkey", 39)] {
+        let file = quoted(&folder.join(format!("{file}.parquet")));
+        assert_eq!(Project::new().json(&format!("load t {file} --key {key}"))["runs"][0]["read"], rows);
+    }
+}

@@ -1,4 +1,4 @@
-//! Plays each folder of fixtures/scenarios, whose README describes the format.
+//! Plays each folder of fixtures/scenarios, whose README describes the format, and of fixtures/files.
 
 use std::path::Path;
 use std::process::Stdio;
@@ -16,16 +16,21 @@ const HISTORY: &str = "SELECT * EXCLUDE (is_current, version_id) FROM t ORDER BY
 
 #[test]
 fn scenarios_give_their_expected_history() {
-    play_all(None);
+    play_all("scenarios", None);
+}
+
+#[test]
+fn exports_give_their_expected_history() {
+    play_all("files", None);
 }
 
 /// With a section `[spark]`, only those that load files are played, and `any order` is the reverse one.
-pub(crate) fn play_all(spark: Option<&str>) {
+pub(crate) fn play_all(fixtures: &str, spark: Option<&str>) {
     let only = std::env::var("SCENARIO").unwrap_or_default();
-    let folders = listed(&in_repository("fixtures/scenarios"));
+    let folders = listed(&in_repository("fixtures").join(fixtures));
     let chosen =
         folders.iter().filter(|folder| folder.is_dir() && folder.to_string_lossy().contains(&only)).collect_vec();
-    assert!(!chosen.is_empty());
+    assert!(!chosen.is_empty() || !only.is_empty());
     let failed = chosen.iter().filter(|folder| std::panic::catch_unwind(|| play(folder, spark)).is_err()).collect_vec();
     assert!(failed.is_empty(), "failed: {failed:#?}");
 }
@@ -39,7 +44,7 @@ fn play(folder: &Path, spark: Option<&str>) {
         Some((&"any order", steps)) => steps.iter().copied().permutations(steps.len()).collect(),
         _ => vec![lines],
     };
-    let mut config = read("annals.toml").unwrap();
+    let mut config = read("annals.toml").unwrap_or_default();
     if let Some(spark) = spark {
         if config.contains(SQLITE) {
             return;
@@ -49,8 +54,8 @@ fn play(folder: &Path, spark: Option<&str>) {
     let pace = Duration::from_millis(if spark.is_some() { 900 } else { 7 });
     let sources = || Source::all().take(if config.contains(SQLITE) { usize::MAX } else { 1 });
     for (steps, project) in orders.iter().flat_map(|steps| sources().map(move |source| (steps, source))) {
-        for file in listed(folder) {
-            project.write(file.file_name().unwrap().to_str().unwrap(), fs::read(&file).unwrap());
+        for file in glob::glob(&format!("{}/**/*", folder.display())).unwrap().flatten().filter(|it| it.is_file()) {
+            project.write(file.strip_prefix(folder).unwrap().to_str().unwrap(), fs::read(&file).unwrap());
         }
         project.write("annals.toml", config.replace(SQLITE, &project.url));
         steps.iter().for_each(|step| perform(&project, step, pace));

@@ -27,7 +27,7 @@ fn text_gets_the_same_types_and_values() {
     let rows = [
         r#"1,"a,""b"" \",007,9223372036854775807,0.10,1.5e-300,0.1,0001-01-01,2024-11-03 01:30,2024-11-03 01:30:00,true,Y,"#,
         r#"2,5" disk,12,-1,-12.345,NaN,16777216,2024-02-29,2024-01-01T00:00:00.000001,2024-03-10 02:30:00,FALSE,0,"""#,
-        r#"3,"'${x}' 湖"tail,,0,7,0.30000000000000004,,,2024-01-01,2024-06-01T12:00:00+05:30"#,
+        r#"3,"'${x}' 湖",,0,7,0.30000000000000004,,,2024-01-01,2024-06-01T12:00:00+05:30"#,
     ];
     twins.write(
         "2024-01-10.csv",
@@ -68,6 +68,30 @@ fn bad_rows_get_the_same_verdicts() {
 
 #[test]
 #[ignore = "needs Spark"]
+fn exports_get_the_same_verdicts() {
+    let twins = Twins::new("key = ['id']\ndelimiter = '~'");
+    twins.write("2024-01-10/0.csv", "~id~zip~n\n--~--~--~--\n0~1~007~NULL~\n").write("2024-01-10/_SUCCESS", "");
+    twins
+        .write("2024-01-10/1.csv", "~id~zip~n\n--~--~--~--\n\u{feff}~id~zip~n\n1~2~010~12~\n")
+        .write("2024-01-10/2.csv", "");
+    [&twins.duckdb, &twins.spark]
+        .map(|project| project.run("load t 2024-01-10").expect(0, "NULL in the column n was read as NULL"));
+    for (rows, code, said) in [
+        ("1~7~NULL\n2~10~12\n", 3, "lost leading zeros"),
+        ("1~007~\n2~010~1", 3, "does not end in a line break"),
+        ("1~007~$1\n2~010~$12\n", 3, "does not fit"),
+        ("1~007~\n2~010~12\nEnd\n", 3, "--skip-footer 1"),
+    ] {
+        twins.write("2024-01-20.csv", format!("id~zip~n\n{rows}")).run("load t 2024-01-20.csv").expect(code, said);
+    }
+    twins.write("2024-01-20.csv", "id~zip~n\n1~007~\n~010~12\n");
+    twins.run("load t 2024-01-20.csv --on-bad-row quarantine").expect(0, "ends no key");
+    twins.write("2024-01-15.csv", "id~zip~n\n1~007~\n2~010~12\n3~011~\n").run("load t 2024-01-15.csv").expect(0, "");
+    assert_eq!(twins.spark.query("SELECT count(*) FROM t_current"), "3");
+}
+
+#[test]
+#[ignore = "needs Spark"]
 fn parquet_keeps_its_types() {
     let twins = Twins::new("key = ['id', 'part']\nignore = ['list', 'uuid']");
     let query = |more: &str| {
@@ -94,7 +118,7 @@ fn parquet_keeps_its_types() {
 fn what_spark_cannot_read_is_refused_by_name() {
     let project = Project::new();
     project.write("annals.toml", format!("{}[tables.t]\nengine = 'spark'\nkey = ['id']", shared_cluster()));
-    let texts: [(&[u8], _, _); 5] = [
+    let texts: [(&[u8], _, _); 6] = [
         (b"id,v\n1,A\n2,\xe9\n", 3, "line 3: the text is not UTF-8"),
         (b"id,v\n1,\"A\nB\"\n", 3, "line 2 ends inside a quoted field"),
         (
@@ -102,6 +126,7 @@ fn what_spark_cannot_read_is_refused_by_name() {
             3,
             "line 3: the Spark engine does not read \"31.01.2024\" in the column v",
         ),
+        (b"id,v\n1,\"say \\\"hi\\\" now\"\n", 3, "or has a quote out of place"),
         (b"id,v\n1,10:30:00\n", 2, "the column v is TIME"),
         (b"id, v\n1, A\n", 3, "a space after each delimiter"),
     ];

@@ -64,7 +64,7 @@ fn contents(project: &Project) -> Vec<Value> {
 #[test]
 #[ignore = "needs Spark"]
 fn the_scenarios_of_files_give_their_expected_history() {
-    scenarios::play_all(Some(&shared_cluster()));
+    scenarios::play_all("scenarios", Some(&shared_cluster()));
 }
 
 /// `SPARK_SCHEDULES` and `SPARK_SEED` (the first) set the size.

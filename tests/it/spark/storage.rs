@@ -126,7 +126,7 @@ fn run_takes_each_folder_of_parts_once() {
     {
         project.write(&format!("exports/t/2024-{name}"), format!("id,v\n{rows}"));
     }
-    project.write("exports/t/2024-01-10/_SUCCESS", "");
+    project.write("exports/t/2024-01-10/_SUCCESS", "").write("exports/t/2024-01-20/_SUCCESS", "");
     assert_eq!(counts(&project.json("run")), json!([2, 0, 0]));
     assert_eq!(project.query("SELECT string_agg(v, '' ORDER BY id, valid_from) FROM t"), "AXY");
     assert_eq!(project.json("run")["runs"][0]["status"], "skipped");
@@ -138,7 +138,8 @@ fn run_takes_each_folder_of_parts_once() {
     fs::remove_dir_all(project.path("exports/t/2024-01-30/_temporary")).unwrap();
     project
         .write("exports/t/2024-01-30/part-1.csv", "v,id\nY,2\n")
+        .write("exports/t/2024-01-30/_SUCCESS", "")
         .run("run")
         .expect(3, "does not have the columns of");
-    project.run("load u exports/t/2024-01-10 --key id").expect(2, "--engine spark");
+    assert_eq!(counts(&project.json("load u exports/t/2024-01-10 --key id")), json!([2, 0, 0]));
 }
