@@ -85,13 +85,15 @@ CREATE TABLE _annals.sources (
     identity   VARCHAR NOT NULL        -- JSON: its address, server and database
 );
 
--- The change events that are stored, so that one that is delivered again changes nothing.
+-- The change events that are stored, so that one that is delivered again changes nothing. A transaction that may go on in
+-- the next input also has a row for each key that it has inserted or deleted.
 CREATE TABLE _annals.delivered (
     table_id   BIGINT NOT NULL,
     run        BIGINT NOT NULL,
     stamped_at TIMESTAMPTZ NOT NULL,   -- as the source gave it
     digest     UBIGINT NOT NULL,
-    relies     BOOLEAN NOT NULL        -- it is a truncate or leaves a value out, so nothing may be put before it
+    relies     BOOLEAN NOT NULL,       -- it is a truncate or leaves a value out, so nothing may be put before it
+    relies_on  UBIGINT                 -- a digest of the one key for which that holds; NULL if it does for all
 );
 
 -- The audit trail: the statements of a source's statement log, or of its binlog.

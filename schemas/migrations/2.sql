@@ -4,3 +4,4 @@ ALTER TABLE _annals.runs ADD verified BIGINT DEFAULT 0;
 ALTER TABLE _annals.runs ADD repaired BIGINT DEFAULT 0;
 ALTER TABLE _annals.runs ADD file_traits VARCHAR;
 CREATE TABLE _annals.sources (table_name VARCHAR NOT NULL, run BIGINT NOT NULL, identity VARCHAR NOT NULL);
+ALTER TABLE _annals.delivered ADD relies_on UBIGINT;

@@ -182,7 +182,8 @@ impl Comparison<'_> {
         };
         key_scan.missed = key_scan.missed.saturating_sub(forgotten);
         if let Some(links) = input.links() {
-            Logged { warehouse, table, plan, input: &description, links }.complete(&binding, &mut pass)?;
+            warnings
+                .extend(Logged { warehouse, table, plan, input: &description, links }.complete(&binding, &mut pass)?);
         }
         if let (Observing::Verification { unsettled: Some(since), .. }, 1..) = (observing, pass.staged) {
             let (newer, same_key) = (table.keys_observed_since(since), table.same_key("i", "n"));

@@ -43,6 +43,8 @@ pub(crate) struct SourceConfig {
     audit: Option<bool>,
     /// Accepts the rows that Postgres's row security lets this role see. By default, such a table is refused.
     row_security: Option<bool>,
+    /// Where SQL Server has no snapshot isolation, makes writers wait while a table is read. By default, it is refused.
+    lock_tables: Option<bool>,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
@@ -127,13 +129,15 @@ pub(crate) struct Server {
     pub(crate) statement_log: String,
     pub(crate) audit: bool,
     pub(crate) row_security: bool,
+    pub(crate) lock_tables: bool,
     pub(crate) tables: Vec<Sibling>,
 }
 
 /// A configured table, as far as its source's other tables must know it.
 pub(crate) struct Sibling {
     pub(crate) name: String,
-    /// Without its schema.
+    /// As its section has it, and without its schema.
+    pub(crate) from: String,
     pub(crate) in_source: String,
     pub(crate) ignored: Vec<String>,
 }
@@ -143,7 +147,12 @@ impl Sibling {
         let renamed = rename.iter().filter(|(_, to)| ignore.iter().any(|ignored| same_name(ignored, to)));
         let ignored = ignore.iter().chain(renamed.map(|(from, _)| from)).cloned().collect();
         let from = settings.name_in_source(name);
-        Self { name: name.trim().into(), in_source: from.rsplit('.').next().unwrap_or(from).into(), ignored }
+        Self {
+            name: name.trim().into(),
+            from: from.into(),
+            in_source: from.rsplit('.').next().unwrap_or(from).into(),
+            ignored,
+        }
     }
 }
 
@@ -212,6 +221,7 @@ impl SourceConfig {
             statement_log: self.statement_log.clone().unwrap_or_else(|| "history_log".into()),
             audit: self.audit.unwrap_or(true),
             row_security: self.row_security.unwrap_or(false),
+            lock_tables: self.lock_tables.unwrap_or(false),
             tables: vec![],
         };
         match &server.address {

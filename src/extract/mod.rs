@@ -24,6 +24,9 @@ const BATCH_BYTES: usize = 8 << 20;
 /// MySQL's limit, and above Postgres's.
 pub(crate) const MOST_COLUMNS: usize = 4096;
 
+/// How deep a JSON value may be nested.
+const DEEPEST_JSON: usize = 100;
+
 pub(crate) fn too_wide(label: &str) -> Error {
     Error::refused(format!("{label} has more than the limit of {MOST_COLUMNS} columns"))
         .with_hint("export fewer, or check that it has one row a line and a column for each name")

@@ -23,11 +23,15 @@ impl Consumer {
         match *self {}
     }
 
+    pub(crate) fn cluster(&self) -> Option<String> {
+        match *self {}
+    }
+
     pub(crate) fn offset_at(&self, _partition: i32, _: Time) -> Result<Option<i64>> {
         match *self {}
     }
 
-    pub(crate) fn read(&self, _: &mut Offsets, _: &Bounds, _: impl FnMut(Message) -> bool) -> Result<bool> {
+    pub(crate) fn read(&self, _: &mut Offsets, _: &Bounds, _: impl FnMut(Message) -> bool) -> Result<Vec<i32>> {
         match *self {}
     }
 }

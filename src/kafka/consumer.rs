@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message as _, Offset, TopicPartitionList};
 
 use super::client::{self, Context, may_pass};
@@ -58,6 +59,11 @@ impl Consumer {
         Ok(bounds)
     }
 
+    /// The cluster's id, once `bounds` has been answered. An old broker has none.
+    pub(crate) fn cluster(&self) -> Option<String> {
+        self.client.client().fetch_cluster_id(Duration::ZERO)
+    }
+
     /// The first offset at or after a time. `None` both if there is none and if the broker cannot tell.
     pub(crate) fn offset_at(&self, partition: i32, time: Time) -> Result<Option<i64>> {
         let asked = self.list([(partition, time.timestamp_millis().max(0))])?;
@@ -73,20 +79,20 @@ impl Consumer {
         Ok(list)
     }
 
-    /// Hands over messages and moves `offsets` past them, until `take` returns false or each partition is at its
-    /// bound. Returns whether it got that far.
+    /// Hands over the messages of each partition in `offsets`, and moves that past them, until the partition is at its
+    /// bound or `take` returns false. Returns the partitions that were left before their bounds.
     pub(crate) fn read(
         &self,
         offsets: &mut Offsets,
         bounds: &Bounds,
         mut take: impl FnMut(Message) -> bool,
-    ) -> Result<bool> {
+    ) -> Result<Vec<i32>> {
         let mut ends: Offsets = bounds.iter().map(|(id, (_, end))| (*id, *end)).collect();
         ends.retain(|id, end| offsets.get(id).is_some_and(|next| next < end));
         if !ends.is_empty() {
             self.answer(self.client.assign(&self.list(ends.keys().map(|id| (*id, offsets[id])))?))?;
         }
-        let mut heard = Instant::now();
+        let (mut heard, mut cut_short) = (Instant::now(), Vec::new());
         while !ends.is_empty() {
             match self.client.poll(Duration::from_millis(100)) {
                 Some(Ok(message)) => {
@@ -94,12 +100,11 @@ impl Consumer {
                     heard = Instant::now();
                     let Some(end) = ends.get(&partition).copied() else { continue };
                     offsets.insert(partition, offset + 1);
-                    if offset + 1 >= end {
-                        ends.remove(&partition);
-                    }
                     let at = message.timestamp().to_millis().and_then(Time::from_timestamp_millis);
-                    if !take(Message { partition, offset, at, key: message.key(), value: message.payload() }) {
-                        break;
+                    let (key, value, key_change) = (message.key(), message.payload(), key_change(&message));
+                    if !take(Message { partition, offset, at, key, value, key_change }) || offset + 1 >= end {
+                        ends.remove(&partition);
+                        cut_short.extend((offset + 1 < end).then_some(partition));
                     }
                 }
                 // The last offsets may be a transaction's markers, or belong to one that is open.
@@ -111,6 +116,9 @@ impl Consumer {
                         offsets.entry(partition).and_modify(|next| *next = position.min(end).max(*next));
                     }
                 }
+                // librdkafka looks the group up, though no partition is read through it.
+                Some(Err(KafkaError::MessageConsumption(RDKafkaErrorCode::GroupAuthorizationFailed)))
+                    if heard.elapsed() <= self.patience => {}
                 Some(Err(error)) if !may_pass(&error) => return self.answer(Err(error)),
                 _ if heard.elapsed() > self.patience => {
                     return Err(Error::failed(format!(
@@ -122,6 +130,17 @@ impl Consumer {
                 _ => {}
             }
         }
-        self.answer(self.client.unassign()).map(|()| ends.is_empty())
+        self.answer(self.client.unassign()).map(|()| cut_short)
     }
+}
+
+fn key_change(message: &BorrowedMessage) -> i8 {
+    // A tombstone has the headers of its delete.
+    let headers = message.headers().filter(|_| message.payload().is_some());
+    let half = |name| match name {
+        "__debezium.newkey" => Some(-1),
+        "__debezium.oldkey" => Some(1),
+        _ => None,
+    };
+    headers.and_then(|headers| headers.iter().find_map(|header| half(header.key))).unwrap_or(0)
 }

@@ -30,4 +30,6 @@ pub(crate) struct Message<'a> {
     pub(crate) at: Option<Time>,
     pub(crate) key: Option<&'a [u8]>,
     pub(crate) value: Option<&'a [u8]>,
+    /// By Debezium's headers: -1 for the delete that begins a change of key, 1 for the insert that ends it, else 0.
+    pub(crate) key_change: i8,
 }

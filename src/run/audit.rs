@@ -1,55 +1,91 @@
 //! Puts a source's statements into the audit trail, without the text of those that may hold what must not be stored.
 
 use itertools::Itertools;
+use sqlparser::dialect::Dialect;
 
 use crate::config::{Server, Sibling, same_name};
 use crate::error::Result;
-use crate::extract::statements::{Effect, Logged, command_of, mentions};
+use crate::extract::database::catalogue::{self, Listed};
+use crate::extract::statements::{Effect, Logged, TableName, all_named, command_of, first_named, mentions};
 use crate::warehouse::Warehouse;
 use crate::warehouse::statements::{self, Entry};
 
-/// A statement log is read once for each table, and again while a transaction is open. Each entry is kept once.
-pub(super) fn keep_new(warehouse: &Warehouse, server: &Server, run: i64, logged: &[Logged]) -> Result<()> {
-    let Some(first) = logged.iter().map(|statement| statement.id.unwrap_or(i64::MAX)).min() else { return Ok(()) };
-    let kept = statements::numbered_from(warehouse, &server.name, first)?;
-    keep(warehouse, server, run, logged.iter().filter(|statement| !kept.contains(&(statement.id, statement.at))))
+/// One source's part of the trail.
+pub(super) struct Trail<'a> {
+    pub(super) server: &'a Server,
+    pub(super) catalogue: &'a [Listed],
+    /// Its name, where a table's name can start with it.
+    pub(super) database: &'a str,
+    pub(super) grammar: &'a dyn Dialect,
 }
 
-pub(super) fn keep<'a>(
-    warehouse: &Warehouse,
-    server: &Server,
-    run: i64,
-    logged: impl IntoIterator<Item = &'a Logged>,
-) -> Result<()> {
-    let logged = logged.into_iter().filter(|_| server.audit).collect_vec();
-    if logged.is_empty() {
-        return Ok(());
+/// A configured table, and what the source lists it as.
+type Configured<'a> = (&'a Sibling, &'a Listed);
+
+impl Trail<'_> {
+    /// A statement log is read once for each table, and again while a transaction is open. Each entry is kept once.
+    pub(super) fn keep_new(&self, warehouse: &Warehouse, run: i64, logged: &[Logged]) -> Result<()> {
+        let Some(first) = logged.iter().map(|statement| statement.id.unwrap_or(i64::MAX)).min() else { return Ok(()) };
+        let kept = statements::numbered_from(warehouse, &self.server.name, first)?;
+        self.keep(warehouse, run, logged.iter().filter(|statement| !kept.contains(&(statement.id, statement.at))))
     }
-    let forgetful = statements::forgetful(warehouse)?;
-    let forgets = |table: &Sibling| forgetful.iter().any(|name| same_name(name, &table.name));
-    let guarded = server.tables.iter().filter(|table| forgets(table) || !table.ignored.is_empty()).collect_vec();
-    let entries = logged.iter().map(|&&Logged { id, place, at, ref command, ref text, ref effect }| {
-        let tables = written(effect, text, &server.tables);
-        let is_private = |table: &&Sibling| {
-            // Any other statement can give a column's value without its name.
-            let names_columns = || ["UPDATE", "DELETE"].contains(&&*command_of(text));
-            (tables.contains(&&*table.name) || mentions(text, &table.in_source))
-                && (forgets(table) || !names_columns() || table.ignored.iter().any(|column| mentions(text, column)))
-        };
-        let text = Some(text.as_str()).filter(|_| !guarded.iter().any(is_private));
-        Entry { id, place: place.map(|place| place.to_string()), at, command: command.as_deref(), tables, text }
-    });
-    statements::record(warehouse, &server.name, run, &entries.collect_vec())
-}
 
-/// A configured table goes by its name here, and any other by the statement's name for it.
-fn written<'a>(effect: &'a Effect, text: &str, configured: &'a [Sibling]) -> Vec<&'a str> {
-    let Effect::Writes(writes) = effect else {
-        return configured.iter().filter(|table| mentions(text, &table.in_source)).map(|table| &*table.name).collect();
-    };
-    let names = writes.iter().flat_map(|write| {
-        let own = configured.iter().filter(|table| same_name(&table.in_source, &write.table)).map(|table| &*table.name);
-        own.pad_using(1, |_| &write.table)
-    });
-    names.unique().collect()
+    pub(super) fn keep<'a>(
+        &self,
+        warehouse: &Warehouse,
+        run: i64,
+        logged: impl IntoIterator<Item = &'a Logged>,
+    ) -> Result<()> {
+        let (server, logged) = (self.server, logged.into_iter().filter(|_| self.server.audit).collect_vec());
+        if logged.is_empty() {
+            return Ok(());
+        }
+        let configured =
+            server.tables.iter().filter_map(|table| Some((table, catalogue::find(self.catalogue, &table.from).ok()?)));
+        let (configured, forgetful) = (configured.collect_vec(), statements::forgetful(warehouse)?);
+        let forgets = |table: &Sibling| forgetful.iter().any(|name| same_name(name, &table.name));
+        let guarded = server.tables.iter().filter(|table| forgets(table) || !table.ignored.is_empty()).collect_vec();
+        let entries = logged.iter().map(|&&Logged { id, place, at, ref command, ref text, ref effect }| {
+            let tables = self.written(effect, text, &configured);
+            let is_private = |table: &&Sibling| {
+                // Any other statement can give a column's value without its name.
+                let names_columns = || ["UPDATE", "DELETE"].contains(&&*command_of(text));
+                (tables.contains(&&*table.name) || mentions(text, &table.in_source))
+                    && (forgets(table) || !names_columns() || table.ignored.iter().any(|column| mentions(text, column)))
+            };
+            let is_kept =
+                self.is_on_configured(text, &configured, !guarded.is_empty()) && !guarded.iter().any(is_private);
+            let (text, place) = (is_kept.then_some(text.as_str()), place.map(|place| place.to_string()));
+            Entry { id, place, at, command: command.as_deref(), tables, text }
+        });
+        statements::record(warehouse, &server.name, run, &entries.collect_vec())
+    }
+
+    /// Whether the text writes a configured table by its name. A view can give a column another name, so with `only`,
+    /// it must name no other table at all.
+    fn is_on_configured(&self, text: &str, configured: &[Configured], only: bool) -> bool {
+        let is_configured = |name: &TableName| {
+            configured.iter().any(|(_, listed)| name.means(listed, self.database) && !(only && listed.is_view))
+        };
+        (!only && first_named(text).is_some_and(|name| is_configured(&name))) || {
+            let names = all_named(text, self.grammar);
+            !names.is_empty() && names.iter().all(is_configured)
+        }
+    }
+
+    /// A configured table goes by its name here, and any other by the statement's name for it.
+    fn written<'a>(&self, effect: &'a Effect, text: &str, configured: &[Configured<'a>]) -> Vec<&'a str> {
+        let Effect::Writes(writes) = effect else {
+            return configured
+                .iter()
+                .filter(|(table, _)| mentions(text, &table.in_source))
+                .map(|(table, _)| &*table.name)
+                .collect();
+        };
+        let names = writes.iter().flat_map(|write| {
+            let own = configured.iter().filter(|(_, listed)| write.name.means(listed, self.database));
+            own.map(|(table, _)| &*table.name).pad_using(1, |_| write.name.table())
+        });
+        names.unique().collect()
+    }
 }

@@ -130,8 +130,10 @@ fn statement_log(action: Action, server: &Server) -> Result<String> {
     only_printed(action, || {
         let ask = || database::connect(server, Access::Read).map(|database| database.dialect());
         let (dialect, name) = (database::dialect_of(server).map_or_else(ask, Ok)?, &server.statement_log);
+        let schemas =
+            server.tables.iter().filter_map(|table| Some(table.from.rsplit_once('.')?.0)).unique().collect_vec();
         Ok(dialect
-            .statement_log(name)
+            .statement_log(name, &schemas)
             .map_or_else(|| history_log::bare_script(dialect, name), |own| dialect.script(&own)))
     })
 }

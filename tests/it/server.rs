@@ -63,11 +63,20 @@ impl Server {
     }
 
     pub(crate) fn mysql_5_7() -> Option<Self> {
-        let Some(program) = std::env::var_os("MYSQLD_5_7") else {
-            left_out("MySQL 5.7, since MYSQLD_5_7 is not set");
+        Self::mysql_from("MYSQLD_5_7", "")
+    }
+
+    pub(crate) fn mysql() -> Option<Self> {
+        Self::mysql_from("MYSQLD", "--mysqlx=OFF --sync-binlog=0 --binlog-row-metadata=FULL --default-time-zone=+00:00")
+    }
+
+    /// `variable` names its program.
+    fn mysql_from(variable: &str, options: &str) -> Option<Self> {
+        let Some(program) = std::env::var_os(variable) else {
+            left_out(&format!("a version of MySQL, since {variable} is not set"));
             return None;
         };
-        let mut server = Self::empty(Kind::MySql, program.into());
+        let mut server = Self { options: options.into(), ..Self::empty(Kind::MySql, program.into()) };
         server.complete(&server.program, &format!("--no-defaults --initialize-insecure {}", server.datadir()));
         server.start();
         Some(server)

@@ -187,6 +187,65 @@ fn the_trail_has_no_value_of_an_ignored_column_or_a_forgotten_key() {
 }
 
 #[test]
+fn the_trail_has_the_text_only_of_statements_on_configured_tables() {
+    let source = Source::sqlite();
+    started(&source, "");
+    let kept = || {
+        source.query(
+            "SELECT string_agg(fino_id, ' ' ORDER BY fino_id) FROM _annals.statements WHERE sql_fulltext IS NOT NULL",
+        )
+    };
+    log(
+        &source,
+        &[
+            "/* app */ UPDATE main.\"t\" SET v = 'a;b' WHERE id = 1",
+            "ALTER TABLE t ADD c INTEGER",
+            "UPDATE hr.staff SET salary = 90000",
+            "UPDATE hr.t SET salary = 90000",
+            "UPDATE hr.main.t SET salary = 90000",
+            "UPDATE staff SET salary = 90000 WHERE id IN (SELECT id FROM t)",
+            "UPDATE t SET v = 'B'; UPDATE staff SET salary = 90000",
+            "ALTER USER t PASSWORD 'secret'",
+            "CALL raise(90000)",
+        ],
+    );
+    source.ok("run");
+    assert_eq!(kept(), "1 2");
+    source.execute("CREATE VIEW masked AS SELECT id, secret AS alias FROM t");
+    log(
+        &source,
+        &[
+            "UPDATE masked SET alias = 'x'",
+            "UPDATE t SET v = 'B' FROM masked WHERE alias = 'x'",
+            "UPDATE t SET v = 'B'",
+        ],
+    );
+    source.reconfigure("[tables.t]", "[tables.t]\nignore = ['secret']").ok("run");
+    assert_eq!(kept(), "1 2 12");
+}
+
+#[test]
+fn a_cascade_or_a_write_through_a_view_is_found_by_the_next_run() {
+    for source in Source::all() {
+        started(&source, "");
+        source.execute(
+            "CREATE TABLE c (id INTEGER PRIMARY KEY, v VARCHAR(9), t INTEGER, FOREIGN KEY (t) REFERENCES t (id) ON DELETE CASCADE);
+             CREATE TABLE g (id INTEGER PRIMARY KEY, v VARCHAR(9), c INTEGER, FOREIGN KEY (c) REFERENCES c (id) ON DELETE CASCADE);
+             INSERT INTO c VALUES (1, 'A', 1), (2, 'A', 2); INSERT INTO g VALUES (1, 'A', 1), (2, 'A', 2); CREATE VIEW seen AS SELECT * FROM g",
+        );
+        source.configure("[tables.g]\ncapture = 'statements'\nverify = 'off'").ok("run");
+        log(source.execute("DELETE FROM t WHERE id = 1"), &["DELETE FROM t WHERE id = 1"]);
+        source.ok("run");
+        assert_eq!(stories(&source, "g"), "1:A. 2:A");
+        log(source.execute("UPDATE g SET v = 'B'"), &["UPDATE seen SET v = 'B'"]);
+        source.ok("run");
+        assert_eq!(stories(&source, "g"), "1:A. 2:AB");
+        log(&source, &["UPDATE t SET v = 'B'", "DELETE FROM u"]);
+        assert!(source.json("run")["runs"][0]["read"] == 0 || source.is_mysql());
+    }
+}
+
+#[test]
 fn a_binlog_feeds_the_trail() {
     for source in Source::on_servers().filter(Source::is_mysql) {
         source.execute("CREATE TABLE t (id INTEGER PRIMARY KEY, v BLOB); CREATE TABLE other (id INTEGER)");
@@ -209,11 +268,17 @@ fn a_binlog_feeds_the_trail() {
         let texts = [&long, "UPDATE t SET v = 'C'", "DELETE FROM t WHERE id = 2"].join(";");
         assert_eq!(trail, json!([{"texts": texts, "kinds": "INSERTt UPDATEt DELETEt", "places": 3, "dated": true}]));
 
-        session.execute(&format!("SET {setting} = ON; DELETE FROM t"));
+        session.execute("CREATE TRIGGER copied AFTER INSERT ON other FOR EACH ROW UPDATE t SET v = 'by a trigger'");
+        session.execute(&format!("SET {setting} = ON; INSERT INTO other VALUES (90000)"));
+        source.ok("run");
+        assert_eq!(source.query("SELECT count(*) FROM _annals.statements WHERE sql_fulltext LIKE '%90000%'"), "0");
+        let entries = source.query("SELECT count(*) FROM _annals.statements");
+
+        session.execute("DELETE FROM t");
         assert_eq!(
             counts(&source.configure("audit = false\n[tables.t]\ncapture = 'log'").json("run")),
             json!([0, 0, 1])
         );
-        assert_eq!(source.query("SELECT count(*) FROM _annals.statements"), "3");
+        assert_eq!(source.query("SELECT count(*) FROM _annals.statements"), entries);
     }
 }

@@ -114,17 +114,13 @@ fn as_event(Commit { start, at, changes, .. }: Commit, identity: u64, numbered: 
         other => other,
     };
     let (file, offset) = (if let Place::Binlog(file, _) = start { file } else { 0 }, start.number());
+    let changes = changes.into_iter().map(|(_, change)| lacks_rows(change));
     events::Event {
         place: start,
-        table: None,
         at: Some(at),
-        transaction: None,
-        rank: numbered.then_some(Rank { order: (file.into(), offset), exact: true }),
+        rank: numbered.then_some(Rank::of_commit((file.into(), offset))),
         identity: Some(identity),
-        changes: changes
-            .into_iter()
-            .map(|(_, change)| lacks_rows(change))
-            .filter(|change| !matches!(change, Change::Statement(..)))
-            .collect(),
+        position: Some(identity),
+        ..events::Event::of(changes.filter(|change| !matches!(change, Change::Statement(..))).collect())
     }
 }

@@ -8,7 +8,7 @@ use super::catalogue::Listed;
 use super::change_log::ChangeLog;
 use super::identity::{Incarnation, Storage};
 use super::watermark::Activity;
-use super::{Database, DbColumn, window};
+use super::{Database, DbColumn, TextRow, window};
 use crate::config::{Capture, Server};
 use crate::error::Result;
 use crate::sql;
@@ -38,7 +38,7 @@ pub(crate) trait Dialect: Sync {
     }
 
     /// Sets up a new session. Returns why its views are not consistent, if they are not.
-    fn prepare(&self, _: &mut dyn Database, _: &Server, _: Access) -> Result<Option<&'static str>> {
+    fn prepare(&self, _: &mut dyn Database, _: &Server, _: Access) -> Result<Option<ViewFlaw>> {
         Ok(None)
     }
 
@@ -73,6 +73,17 @@ pub(crate) trait Dialect: Sync {
     /// Why a table can change without a trace in its change log, or in the database's own log, if it can.
     fn blind_spot(&self, _: &mut dyn Database, _: &Listed, _: Capture) -> Result<Option<String>> {
         Ok(None)
+    }
+
+    /// A query for the tables whose writes change this one's rows: each one's schema and name, whether an update does
+    /// so beside a delete, and whether an insert does.
+    fn cascades_sql(&self, _: &Listed) -> Option<String> {
+        None
+    }
+
+    /// The rows of `cascades_sql`. `None` if this user cannot see them.
+    fn cascades(&self, database: &mut dyn Database, table: &Listed) -> Result<Option<Vec<TextRow>>> {
+        self.cascades_sql(table).map_or(Ok(vec![]), |sql| database.texts(&sql)).map(Some)
     }
 
     /// The text columns that are checked to hold JSON.
@@ -195,8 +206,9 @@ pub(crate) trait Dialect: Sync {
         None
     }
 
-    /// The statements that make the table of `statements` capture, and keep it filled.
-    fn statement_log(&self, _name: &str) -> Option<Vec<String>> {
+    /// The statements that make the table of `statements` capture, and keep it filled. `schemas` are those that the
+    /// configured tables name.
+    fn statement_log(&self, _name: &str, _schemas: &[&str]) -> Option<Vec<String>> {
         None
     }
 
@@ -213,6 +225,15 @@ pub(crate) struct View {
     pub(super) statements: &'static [&'static str],
     /// The statements that start a transaction which writes.
     pub(super) writing: &'static [&'static str],
+}
+
+/// Why a session's views are not consistent.
+#[derive(Clone, Copy)]
+pub(crate) struct ViewFlaw {
+    /// With the way out.
+    pub(crate) why: &'static str,
+    /// Even one statement may miss a row, or see it twice.
+    pub(crate) tears_reads: bool,
 }
 
 /// What is known of a server's time zone.

@@ -13,7 +13,7 @@ pub(crate) struct Identity {
     pub(crate) address: String,
     /// The server's own lasting name. A copy of its disk may have the same.
     pub(super) server: String,
-    pub(super) database: String,
+    pub(crate) database: String,
     /// That of the table which is read.
     pub(super) schema: String,
     /// Changes whenever the server starts, or the file is replaced. No copy has the same.

@@ -79,7 +79,7 @@ pub(crate) trait Database: Send {
     }
 
     /// Why a view is not consistent, and the way out.
-    fn view_flaw(&self) -> Option<&'static str> {
+    fn view_flaw(&self) -> Option<dialect::ViewFlaw> {
         None
     }
 
@@ -250,6 +250,11 @@ impl dyn Database + '_ {
         let now = self.one(sql)?;
         let ahead = now.time(1).zip(now.time(0)).map(|(local, utc)| local - utc).unwrap_or_default();
         Ok(TimeDelta::minutes((ahead.as_seconds_f64() / 60.0).round() as i64))
+    }
+
+    /// For `Watched::clock_offset`.
+    fn unnamed_offset(&mut self, sql: &str, plan: &Plan) -> Result<Option<i64>> {
+        plan.settings.timezone.is_none().then(|| Ok(self.offset_by(sql)?.num_minutes())).transpose()
     }
 }
 

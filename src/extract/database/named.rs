@@ -4,10 +4,11 @@ use std::collections::HashSet;
 
 use itertools::Itertools;
 
+use super::catalogue::Listed;
 use super::{DbColumn, TableRead};
 use crate::error::Result;
 use crate::extract::log::cells;
-use crate::extract::statements::{Literal, Logged, Reach};
+use crate::extract::statements::{Literal, Logged, Reach, Verb};
 use crate::extract::{Batch, Events};
 use crate::value::ColumnType;
 
@@ -37,7 +38,10 @@ fn spelt(literal: &Literal, column: &DbColumn) -> Option<String> {
 
 impl TableRead<'_> {
     /// `None` if any row may have changed.
-    pub(crate) fn named_by(&mut self, statements: &[Logged]) -> Result<Option<Named>> {
+    pub(crate) fn named_by(&mut self, statements: &[Logged], tables: &[Listed]) -> Result<Option<Named>> {
+        if self.is_written_indirectly(statements, tables)? {
+            return Ok(None);
+        }
         let (table, key) = (self.base_table()?, self.key()?.into_iter().cloned().collect_vec());
         let names = self.columns.iter().map(|column| column.source.name.as_str()).collect_vec();
         let positions =
@@ -77,6 +81,37 @@ impl TableRead<'_> {
             }
         }
         Ok(Some(named))
+    }
+
+    /// Whether a statement may have written it through a view, a cascade or a partition.
+    fn is_written_indirectly(&mut self, statements: &[Logged], tables: &[Listed]) -> Result<bool> {
+        let writes =
+            statements.iter().flat_map(Logged::writes).unique_by(|write| (&write.name, write.verb())).collect_vec();
+        if writes.iter().any(|write| tables.iter().any(|table| table.is_view && write.name.may_mean(table))) {
+            return Ok(true);
+        }
+        let (mut reaching, mut next) = (vec![self.base_table()?.clone()], 0);
+        while let Some(table) = reaching.get(next).filter(|_| !statements.is_empty()) {
+            let Some(parents) = self.database.dialect().cascades(self.database, table)? else { return Ok(true) };
+            for row in parents {
+                let parent = Listed { schema: row.text(0).into(), name: row.text(1).into(), ..reaching[0].clone() };
+                let spreads = |verb| match verb {
+                    Verb::Insert => row.is_true(3),
+                    Verb::Update => row.is_true(2),
+                    Verb::Delete | Verb::Any => true,
+                };
+                if writes.iter().any(|write| write.name.may_mean(&parent) && spreads(write.verb()))
+                    || statements.iter().any(|statement| statement.may_write_unclearly(&parent))
+                {
+                    return Ok(true);
+                }
+                if !reaching.iter().any(|known| (&known.schema, &known.name) == (&parent.schema, &parent.name)) {
+                    reaching.push(parent);
+                }
+            }
+            next += 1;
+        }
+        Ok(false)
     }
 
     /// The keys that are gone, as rows of the `wanted` columns.

@@ -5,10 +5,13 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::rows::{Object, Rows, Schema};
+use super::caution::Risk;
+use super::rows::{Object, Rows};
+use super::schema::Schema;
 use super::wire::Wire;
-use super::{Event, Fault, NOT_AN_EVENT, Rank, digest, qualified, stamp};
+use super::{Event, Fault, NOT_AN_EVENT, Rank, Vendor, digest, qualified, stamp};
 use crate::config::Plan;
+use crate::extract::MOST_COLUMNS;
 use crate::extract::database::mysql_column;
 use crate::extract::log::Change;
 use crate::value::ColumnType;
@@ -34,12 +37,18 @@ struct Message<'a> {
 
 pub(super) fn decode(rows: &mut Rows, text: &str) -> Result<Option<Event>, Fault> {
     let message: Message = serde_json::from_str(text)?;
+    let table = qualified(message.database.as_deref(), message.table.as_deref());
+    rows.set_table(table.as_deref(), Vendor::MySql);
     let changes = changes(rows, &message).unwrap_or_else(|fault| vec![fault.change(text)]);
+    let transaction = message.gtid.as_deref().filter(|gtid| !gtid.is_empty()).map(digest);
+    if transaction.is_none() && message.data.is_some() && message.kind != "INIT" {
+        rows.cautions.note(Risk::NoTransactions, "Canal's canal.instance.gtidon=true");
+    }
     Ok(Some(Event {
-        table: qualified(message.database.as_deref(), message.table.as_deref()),
+        table,
         at: stamp(message.es, 1000),
-        transaction: message.gtid.as_deref().filter(|gtid| !gtid.is_empty()).map(digest),
-        rank: message.ts.map(|sent| Rank { order: (0, sent), exact: false }),
+        transaction,
+        rank: message.ts.map(Rank::of_change),
         // It has no position, and a row can take the same values twice in a second.
         identity: Some(digest(text)),
         ..Event::of(changes)
@@ -57,8 +66,7 @@ fn changes(rows: &mut Rows, message: &Message) -> Result<Vec<Change>, Fault> {
         _ if kind == "QUERY" || message.is_ddl == Some(true) => return Ok(vec![]),
         _ => return Err(Fault("it is no Canal event: its type is not known, or it has no data".into(), NOT_AN_EVENT)),
     };
-    let plan = rows.known.plan;
-    rows.set_schema(message.mysql_type, |text| schema(text, plan))?;
+    rows.set_schema(message.mysql_type, |text, known, _| schema(text, known.plan))?;
     let change = |(at, row): (usize, &Object)| {
         let old = message.old.as_ref().and_then(|old| old.get(at)?.as_ref());
         let (shape, row, old) = rows.read(row, old, message.pk_names.as_deref().unwrap_or_default())?;
@@ -79,7 +87,7 @@ fn schema(text: &str, plan: &Plan) -> Result<Schema, Fault> {
             ColumnType::TimestampTz => (ColumnType::Timestamp, Wire::Plain),
             other => (other, Wire::Plain),
         };
-        (name, form)
+        (name, form.into())
     };
-    Ok(serde_json::from_str::<HashMap<String, String>>(text)?.into_iter().map(form).collect())
+    Ok(serde_json::from_str::<HashMap<String, String>>(text)?.into_iter().take(MOST_COLUMNS).map(form).collect())
 }

@@ -1,15 +1,20 @@
-//! What Kafka Connect's JSON converter writes: its schema wrapper, and the plain rows of its JDBC source.
+//! What Kafka Connect's JSON converter writes: its schema wrapper, and plain rows, as its JDBC source has them or as
+//! Debezium's `ExtractNewRecordState` leaves them.
 
-use serde::Deserialize;
-use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::rows::{Object, Rows, Schema};
-use super::wire::{MICRO, MILLI, Wire};
-use super::{Event, Fault, NOT_AN_EVENT, digest};
-use crate::extract::log::{Cell, Change, Row};
+use super::provenance::{self, Provenance};
+use super::rows::{Object, Rows};
+use super::schema::Field;
+use super::{Event, Fault, Known, NOT_AN_EVENT, Vendor, digest};
+use crate::extract::log::{Cell, Change};
 use crate::time;
-use crate::value::ColumnType::{self, *};
+
+/// What Debezium adds to a key where it sends several tables to one topic: the table's name, after the server's.
+const ROUTED_TABLE: &str = "__dbz__physicalTableIdentifier";
+/// The fields of `source` that `add.fields` may name without that prefix.
+const OF_SOURCE: &str = "version connector name snapshot db sequence schema table txId lsn xmin server_id gtid file pos row \
+                         thread query commit_lsn change_lsn event_serial_no scn commit_scn ssn";
 
 /// A message's schema, if it has the wrapper, and its payload.
 pub(super) fn unwrapped(text: &str) -> Result<(Option<&RawValue>, &str), Fault> {
@@ -22,94 +27,105 @@ pub(super) fn unwrapped(text: &str) -> Result<(Option<&RawValue>, &str), Fault> 
     })
 }
 
-/// A message's key, if that is an object.
+/// A message's key, if that is an object: its schema, its columns, and the table that it names.
+fn key_parts(key: Option<&[u8]>) -> Option<(Option<&RawValue>, Object<'_>, Option<String>)> {
+    let (schema, payload) = unwrapped(str::from_utf8(key?).ok()?).ok()?;
+    let mut columns: Object = serde_json::from_str(payload).ok()?;
+    let routed = columns.shift_remove(ROUTED_TABLE).and_then(|name| serde_json::from_str::<String>(name.get()).ok());
+    let table = routed.and_then(|name| Some(name[name.rmatch_indices('.').nth(1)?.0 + 1..].into()));
+    Some((schema, columns, table))
+}
+
 pub(super) fn key_object(key: Option<&[u8]>) -> Option<Object<'_>> {
-    serde_json::from_str(unwrapped(str::from_utf8(key?).ok()?).ok()?.1).ok()
+    key_parts(key).map(|(_, columns, _)| columns)
 }
 
 pub(super) fn key_names(key: Option<&[u8]>) -> Vec<String> {
     key_object(key).into_iter().flat_map(Object::into_keys).collect()
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Field {
-    #[serde(rename = "type")]
-    kind: String,
-    /// A logical type.
-    name: Option<String>,
-    pub(super) field: String,
-    pub(super) fields: Vec<Self>,
-    parameters: Value,
+fn set_schema(rows: &mut Rows, schema: Option<&RawValue>) -> Result<(), Fault> {
+    rows.set_schema(schema, |text, known, vendor| Ok(serde_json::from_str::<Field>(text)?.schema(known, vendor)))
 }
 
-impl Field {
-    pub(super) fn schema(&self) -> Schema {
-        self.fields.iter().map(|field| (field.field.clone(), field.form())).collect()
-    }
-
-    fn form(&self) -> (ColumnType, Wire) {
-        let parameter = |name| self.parameters[name].as_str().and_then(|text| text.parse::<i32>().ok());
-        let logical = self.name.as_deref().unwrap_or_default();
-        let integer = |bits| (Integer { bits, signed: true }, Wire::Plain);
-        match (logical.rsplit('.').next().unwrap_or_default(), &*self.kind) {
-            ("Decimal", "bytes") => {
-                let (precision, scale) =
-                    (parameter("connect.decimal.precision").unwrap_or(38), parameter("scale").unwrap_or(0));
-                (
-                    format!("decimal({precision},{scale})").parse().unwrap_or(Text),
-                    Wire::Decimal { scale, certain: true },
-                )
-            }
-            ("VariableScaleDecimal", _) => (Text, Wire::ScaledDecimal),
-            ("Date", "int32") => (Date, Wire::Days),
-            ("Timestamp", "int64") => (Timestamp, Wire::Epoch(Some(MILLI))),
-            ("MicroTimestamp", _) => (Timestamp, Wire::Epoch(Some(MICRO))),
-            ("NanoTimestamp", _) => (TimestampNs, Wire::Epoch(Some(1))),
-            ("ZonedTimestamp", _) => (TimestampTz, Wire::Plain),
-            ("Time", "int32") => (Time, Wire::Clock(Some(MILLI))),
-            ("MicroTime", _) => (Time, Wire::Clock(Some(MICRO))),
-            ("NanoTime", _) => (Text, Wire::Clock(Some(1))),
-            ("Uuid", "string") => (Uuid, Wire::Plain),
-            ("Json", "string") | (_, "array" | "map" | "struct") => (Json, Wire::Plain),
-            ("Bits", _) if parameter("length").is_some_and(|bits| bits <= 64) => {
-                (Integer { bits: 64, signed: false }, Wire::Bits)
-            }
-            (_, "bytes") => (Blob, Wire::Base64),
-            (_, "boolean") => (Boolean, Wire::Plain),
-            (_, "int8") => integer(8),
-            (_, "int16") => integer(16),
-            (_, "int32") => integer(32),
-            (_, "int64") => integer(64),
-            (_, "float" | "float32") => (Float, Wire::Plain),
-            (_, "double" | "float64") => (Double, Wire::Plain),
-            _ => (Text, Wire::Plain),
-        }
-    }
+/// A message without a value ends its key. It has no time of its own.
+pub(super) fn tombstone(rows: &mut Rows, key: Option<&[u8]>) -> Result<Event, Fault> {
+    let (schema, columns, table) = key_parts(key).ok_or(Fault(
+        "a message without a value has no key that is a JSON object".into(),
+        r"in a file, put each message's key before it, as `kcat -K '\t'` does",
+    ))?;
+    rows.set_table(table.as_deref(), rows.vendor);
+    set_schema(rows, schema)?;
+    let (shape, row, _) = rows.read(&columns, None, &key_names(key))?;
+    Ok(Event { table, ..Event::of(vec![Change::Delete(shape, row)]) })
 }
 
-/// A row is its key's new state, and a message without a value ends its key.
-pub(super) fn decode(rows: &mut Rows, key: Option<&[u8]>, text: &str) -> Result<Option<Event>, Fault> {
-    let (mut schema, mut payload) = unwrapped(text)?;
-    let is_tombstone = payload == "null";
-    if is_tombstone {
-        let no_key = || Fault("a message without a value has no key that is a JSON object".into(), NOT_AN_EVENT);
-        (schema, payload) = key.and_then(|key| unwrapped(str::from_utf8(key).ok()?).ok()).ok_or_else(no_key)?;
+/// A row is its key's new state. `follows_delete` says that the message before was a delete with the same key.
+pub(super) fn decode(
+    rows: &mut Rows,
+    key: Option<&[u8]>,
+    text: &str,
+    follows_delete: bool,
+) -> Result<Option<Event>, Fault> {
+    let (schema, payload) = unwrapped(text)?;
+    let Some(mut row): Option<Object> = serde_json::from_str(payload)? else {
+        return if follows_delete { Ok(None) } else { tombstone(rows, key).map(Some) };
+    };
+    let (provenance, is_deleted) = added_fields(&mut row, rows.known);
+    rows.set_table(provenance.table().as_deref(), provenance.vendor());
+    set_schema(rows, schema)?;
+    let names = key_names(key);
+    let (change, premise) = match provenance.op {
+        Some("t") => (Change::Truncate, None),
+        op if is_deleted || op == Some("d") => provenance::delete(rows, &row, &names)?,
+        // With the old row gone, nothing tells whether Postgres logged it.
+        Some("u") => (provenance::update(rows, &row, &names)?.0, None),
+        Some("m") => return Ok(None),
+        _ if row.is_empty() => return Err(Fault("the row has no columns".into(), NOT_AN_EVENT)),
+        _ => (rows.read(&row, None, &names).map(|(shape, row, _)| Change::Insert(shape, row))?, None),
+    };
+    if rows.vendor == Vendor::Unknown && change.relies_on_the_past() && change.shape().is_some() {
+        rows.doubt_null_arrays(&row);
     }
-    rows.set_schema(schema, |text| Ok(serde_json::from_str::<Field>(text)?.schema()))?;
-    let (shape, row, _) = rows.read(&serde_json::from_str(payload)?, None, &key_names(key))?;
-    if is_tombstone {
-        return Ok(Some(Event::of(vec![Change::Delete(shape, row)])));
-    }
-    let plan = rows.known.plan;
-    let stamp =
-        shape.columns.iter().position(|column| plan.lists(&plan.settings.updated, plan.stored_name(&column.name)));
-    let at = stamp.and_then(|position| stamped(&row, position, plan.zone));
+    let stamped = stamp_of(&change, rows.known);
+    let event = provenance.event(rows, (change, premise), &[&row], payload);
+    let at = stamped.or(event.at);
     // Without a stamp, a row that comes again may be a return to earlier values.
-    Ok(Some(Event { at, identity: at.map(|_| digest(payload)), ..Event::of(vec![Change::Insert(shape, row)]) }))
+    let identity = if stamped.is_some() { Some(digest(payload)) } else { event.identity.filter(|_| at.is_some()) };
+    Ok(Some(Event { at, identity, keys_may_overlap: event.keys_may_overlap && provenance.op.is_some(), ..event }))
 }
 
-fn stamped(row: &Row, position: usize, zone: chrono_tz::Tz) -> Option<time::Time> {
+/// Takes out what `ExtractNewRecordState` has added, but for the fields that the table has or asks for. Also returns
+/// whether the row is marked as deleted.
+fn added_fields<'a>(row: &mut Object<'a>, known: &Known) -> (Provenance<'a>, bool) {
+    let (mut provenance, mut is_deleted, plan) = (Provenance::default(), false, known.plan);
+    row.retain(|name, value| {
+        let (value, Some(field)) = (*value, name.strip_prefix("__")) else { return true };
+        let text = Some(value.get().trim_matches('"')).filter(|text| *text != "null");
+        match (field, field.strip_prefix("source_")) {
+            ("deleted", _) => is_deleted = text == Some("true"),
+            ("op", _) => provenance.op = text,
+            ("ts_ms", _) => provenance.handled_at = text.and_then(|text| text.parse().ok()),
+            ("transaction_id", _) => provenance.transaction = text,
+            ("ts_us" | "ts_ns" | "transaction_total_order" | "transaction_data_collection_order", _) => {}
+            (_, Some(field)) => _ = provenance.source.insert(field.into(), value),
+            _ if OF_SOURCE.split_whitespace().any(|own| own == field) => {
+                _ = provenance.source.insert(field.into(), value)
+            }
+            _ => return true,
+        }
+        let settings = &plan.settings;
+        let named = settings.ignore.iter().chain(&settings.updated).chain(&settings.created);
+        plan.expects(name) || plan.lists(named, name) || known.stored.iter().any(|(stored, _)| stored == name)
+    });
+    (provenance, is_deleted)
+}
+
+/// The value under `updated`. A deleted row's is that of its last write.
+fn stamp_of(change: &Change, Known { plan, .. }: &Known) -> Option<time::Time> {
+    let (Change::Insert(shape, row) | Change::Update(shape, _, row)) = change else { return None };
+    let is_stamp = |name: &str| plan.lists(&plan.settings.updated, plan.stored_name(name));
+    let position = shape.columns.iter().position(|column| is_stamp(&column.name))?;
     let Cell::Value(bytes) = row.cells().nth(position)? else { return None };
-    time::of_stamp(str::from_utf8(bytes).ok()?, &Default::default(), zone, true).map(time::from_micros)
+    time::of_stamp(str::from_utf8(bytes).ok()?, &Default::default(), plan.zone, true).map(time::from_micros)
 }

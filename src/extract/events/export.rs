@@ -12,6 +12,9 @@ use crate::extract::log::{Change, Place};
 use crate::time::{self, Time};
 use crate::value::{Spelling, to_text};
 
+/// How Management Studio and SQL Developer show NULL.
+pub(super) const NULL_WORDS: [&str; 2] = ["NULL", "(null)"];
+
 pub(crate) struct Export {
     pub(crate) description: Description,
     /// Each batch's lines and columns.
@@ -99,7 +102,7 @@ impl<'a> Line<'a> {
     /// The first of these columns that has a value. Clients write NULL as nothing, or as that word.
     pub(crate) fn get(&self, names: &[&str]) -> &'a str {
         let values = names.iter().filter_map(|name| self.at(self.export.position(name)?));
-        values.into_iter().find(|value| !["NULL", "(null)"].contains(value)).unwrap_or_default()
+        values.into_iter().find(|value| !NULL_WORDS.contains(value)).unwrap_or_default()
     }
 
     pub(crate) fn refusal(&self, cause: &str, hint: &str) -> Error {

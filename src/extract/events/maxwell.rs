@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::rows::{Object, Rows};
-use super::{Event, Fault, NOT_AN_EVENT, Rank, digest, qualified, stamp};
+use super::{Event, Fault, NOT_AN_EVENT, Rank, Vendor, digest, qualified, stamp};
 use crate::extract::binlog::file_number;
 use crate::extract::log::Change;
 
@@ -15,6 +15,9 @@ struct Message<'a> {
     table: Option<String>,
     ts: Option<i64>,
     xid: Option<u64>,
+    /// Its number in its transaction. The last event has `commit` instead.
+    xoffset: Option<u64>,
+    commit: Option<bool>,
     /// `file:offset`.
     position: Option<String>,
     primary_key_columns: Option<Vec<String>>,
@@ -25,7 +28,8 @@ struct Message<'a> {
 
 pub(super) fn decode(rows: &mut Rows, text: &str) -> Result<Option<Event>, Fault> {
     let message: Message = serde_json::from_str(text)?;
-    let kind = message.kind.as_str();
+    let (kind, table) = (message.kind.as_str(), qualified(message.database.as_deref(), message.table.as_deref()));
+    rows.set_table(table.as_deref(), Vendor::MySql);
     let change = match (kind, &message.data) {
         ("insert" | "bootstrap-insert" | "update" | "delete", Some(data)) => {
             match rows.read(data, message.old.as_ref(), message.primary_key_columns.as_deref().unwrap_or_default()) {
@@ -47,15 +51,16 @@ pub(super) fn decode(rows: &mut Rows, text: &str) -> Result<Option<Event>, Fault
     };
     let in_binlog = message.position.as_deref().and_then(|position| {
         let (file, offset) = position.rsplit_once(':')?;
-        Some(Rank { order: (file_number(file)?.into(), offset.parse().ok()?), exact: true })
+        Some(Rank::of_commit((file_number(file)?.into(), offset.parse().ok()?)))
     });
     Ok(Some(Event {
-        table: qualified(message.database.as_deref(), message.table.as_deref()),
+        table,
         // A statement's time is in milliseconds.
         at: stamp(message.ts, if kind.starts_with("table-") { 1000 } else { 1_000_000 }),
         transaction: message.xid,
-        rank: in_binlog.or(message.xid.map(|xid| Rank { order: (0, xid), exact: false })),
+        rank: in_binlog.or(message.xid.map(Rank::rough)),
         identity: Some(digest(text)),
+        position: message.xoffset.or(message.commit.filter(|is_last| *is_last).map(|_| u64::MAX)),
         ..Event::of(vec![change])
     }))
 }

@@ -1,24 +1,28 @@
 //! Change events in JSON, one to a line or a message.
 
 mod canal;
+mod caution;
 mod connect;
 mod debezium;
 pub(crate) mod export;
+mod lines;
+mod list;
 mod maxwell;
+mod provenance;
 mod rows;
+mod schema;
 mod sqlserver;
 mod wire;
-
-use std::io::{BufRead, Read};
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+pub(crate) use self::caution::Caution;
 use self::rows::Rows;
-use super::file::{LONGEST_ROW, Plain};
-use super::log::{Change, Place};
+use super::file::Plain;
+use super::log::{Change, Place, Premise};
 use crate::config::{Format, Plan, same_name};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::time::{self, Time};
 use crate::value::{ColumnType, DecimalMark};
 
@@ -36,7 +40,16 @@ pub(crate) struct Event {
     pub(crate) rank: Option<Rank>,
     /// The same for an event that is delivered again, and for no other of its time.
     pub(crate) identity: Option<u64>,
+    /// A digest of where its transaction has it. Without one, two of a transaction's events can be the same text.
+    pub(crate) position: Option<u64>,
     pub(crate) changes: Vec<Change>,
+    /// What its only change takes for granted.
+    pub(crate) premise: Option<Premise>,
+    /// Its source lets two rows have one key until a statement or a transaction ends.
+    pub(crate) keys_may_overlap: bool,
+    /// The input lacks the start of its transaction.
+    pub(crate) is_headless: bool,
+    pub(crate) cautions: Vec<Caution>,
 }
 
 /// Where the source's own log has an event.
@@ -45,11 +58,51 @@ pub(crate) struct Rank {
     pub(crate) order: (u64, u64),
     /// It never falls from one commit to the next.
     pub(crate) exact: bool,
+    /// It never falls from one change of a row to the next.
+    #[serde(default)]
+    pub(crate) orders_rows: bool,
+}
+
+impl Rank {
+    pub(crate) fn of_commit(order: (u64, u64)) -> Self {
+        Self { order, exact: true, orders_rows: true }
+    }
+
+    /// Of a log in which transactions are interleaved.
+    fn of_change(order: u64) -> Self {
+        Self { order: (0, order), exact: false, orders_rows: true }
+    }
+
+    /// A number that rises on the whole.
+    fn rough(order: u64) -> Self {
+        Self { order: (0, order), exact: false, orders_rows: false }
+    }
 }
 
 impl Event {
-    fn of(changes: Vec<Change>) -> Self {
-        Self { place: Place::Line(0), table: None, at: None, transaction: None, rank: None, identity: None, changes }
+    pub(crate) fn of(changes: Vec<Change>) -> Self {
+        Self {
+            place: Place::Line(0),
+            table: None,
+            at: None,
+            transaction: None,
+            rank: None,
+            identity: None,
+            position: None,
+            changes,
+            premise: None,
+            keys_may_overlap: false,
+            is_headless: false,
+            cautions: vec![],
+        }
+    }
+
+    pub(crate) fn is_delete(&self) -> bool {
+        matches!(self.changes[..], [Change::Delete(..)])
+    }
+
+    pub(crate) fn is_truncate(&self) -> bool {
+        self.changes.iter().any(|change| matches!(change, Change::Truncate))
     }
 
     /// `name` may leave out the database. An event that names no table is of any.
@@ -105,6 +158,17 @@ impl Fault {
     }
 }
 
+/// Which database an event is from, where that decides what its values mean.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Vendor {
+    Postgres,
+    MySql,
+    Oracle,
+    Other,
+    #[default]
+    Unknown,
+}
+
 /// A time in a unit of so many microseconds. Debezium gives 0 for none.
 fn stamp(ticks: Option<i64>, unit: i64) -> Option<Time> {
     ticks?.checked_mul(unit).filter(|micros| *micros > 0 && time::is_storable(*micros)).map(time::from_micros)
@@ -125,12 +189,21 @@ impl<'a> Decoder<'a> {
     }
 
     /// `None` for a message that says nothing of any row, such as a heartbeat. `key` is a Kafka message's.
-    pub(crate) fn decode(&mut self, place: Place, key: Option<&[u8]>, value: Option<&[u8]>) -> Option<Event> {
+    ///
+    /// `deleted` is a digest of the key of the partition's previous message, if that was a delete. Debezium follows
+    /// each delete with a tombstone, which says something new only once compaction has taken the delete away.
+    pub(crate) fn decode(
+        &mut self,
+        place: Place,
+        (key, value): (Option<&[u8]>, Option<&[u8]>),
+        deleted: &mut Option<u64>,
+    ) -> Option<Event> {
         let bytes = value.unwrap_or(b"null");
+        let follows_delete = deleted.take().is_some_and(|deleted| Some(deleted) == key.map(xxh3_64));
         let decoded = match (str::from_utf8(bytes).map(str::trim), self.format) {
             (Ok(""), _) => Ok(None),
-            (Ok(text), Format::Debezium) => debezium::decode(&mut self.rows, key, text),
-            (Ok(text), Format::Connect) => connect::decode(&mut self.rows, key, text),
+            (Ok(text), Format::Debezium) => debezium::decode(&mut self.rows, key, text, follows_delete),
+            (Ok(text), Format::Connect) => connect::decode(&mut self.rows, key, text, follows_delete),
             (Ok("null"), _) => Ok(None),
             (Ok(text), Format::Canal) => canal::decode(&mut self.rows, text),
             (Ok(text), _) => maxwell::decode(&mut self.rows, text),
@@ -139,7 +212,9 @@ impl<'a> Decoder<'a> {
             }
         };
         let bad = |fault: Fault| Some(Event::of(vec![fault.change(&String::from_utf8_lossy(bytes))]));
-        decoded.unwrap_or_else(bad).map(|event| Event { place, ..event })
+        let event = decoded.unwrap_or_else(bad)?;
+        *deleted = key.filter(|_| event.is_delete()).map(xxh3_64);
+        Some(Event { place, cautions: self.rows.cautions.take(), ..event })
     }
 }
 
@@ -154,43 +229,13 @@ pub(crate) struct Found {
 
 /// `table` is the source's table, if it is known which one is wanted. A binlog needs it.
 pub(crate) fn read_file(file: &Plain, format: Format, known: &Known, table: Option<&str>) -> Result<Found> {
-    let events = match format {
-        Format::SqlserverCdc => return sqlserver::read(file, known),
-        Format::Logminer => return super::redo::file::read(file, known),
-        Format::Binlog => super::binlog::file::read(
-            (file.unpacked()?.open()?, &file.label),
-            table.unwrap_or(&known.plan.table),
-            known,
-        ),
-        _ => read_lines(&file.unpacked()?, format, known),
-    };
-    Ok(Found { events: events?, ..Found::default() })
-}
-
-fn read_lines(file: &Plain, format: Format, known: &Known) -> Result<Vec<Event>> {
-    let label = &file.label;
-    let (mut lines, mut decoder, mut events) =
-        (file.text(known.plan.encoding)?, Decoder::new(format, known), Vec::new());
-    for number in 1.. {
-        let mut line = Vec::new();
-        if lines
-            .by_ref()
-            .take(LONGEST_ROW as u64 + 1)
-            .read_until(b'\n', &mut line)
-            .map_err(|error| file.unreadable(&error))?
-            == 0
-        {
-            break;
+    match format {
+        Format::SqlserverCdc => sqlserver::read(file, known),
+        Format::Logminer => super::redo::file::read(file, known),
+        Format::Binlog => {
+            let (input, table) = (file.unpacked()?.open()?, table.unwrap_or(&known.plan.table));
+            Ok(Found { events: super::binlog::file::read((input, &file.label), table, known)?, ..Found::default() })
         }
-        if line.len() > LONGEST_ROW {
-            return Err(file.too_long(u64::cast_signed(number)));
-        }
-        let stops_short = || serde_json::from_slice::<serde::de::IgnoredAny>(&line).is_err_and(|error| error.is_eof());
-        if !line.ends_with(b"\n") && !line.trim_ascii().is_empty() && stops_short() {
-            return Err(Error::refused(format!("{label} stops in mid-event, on line {number}"))
-                .with_hint("the file was cut off; export it again"));
-        }
-        events.extend(decoder.decode(Place::Line(number), None, Some(&line)));
+        _ => lines::read(&file.unpacked()?, format, known),
     }
-    Ok(events)
 }

@@ -1,61 +1,100 @@
 //! JSON objects as rows, typed by a schema where there is one.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::sync::Arc;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use serde_json::value::RawValue;
 
+use super::caution::{Cautions, Risk};
+use super::schema::{Form, Schema, UBIGINT};
 use super::wire::Wire;
-use super::{Fault, Known};
+use super::{Fault, Known, Vendor, digest, list};
 use crate::config::Format;
-use crate::extract::SourceColumn;
 use crate::extract::log::{Cell, Row, Shape};
+use crate::extract::{DEEPEST_JSON, MOST_COLUMNS, SourceColumn};
 use crate::value::ColumnType;
 
-/// What Debezium puts for a large value that an update left alone, in each type that it can have.
-const UNCHANGED: [&str; 4] = [
+/// What Debezium puts for a large value that an update left alone, in each type that it can have: text, bytes in Base64
+/// and in hex, hstore as a string and as a map, and arrays of text, bytes, UUIDs and numbers.
+const UNCHANGED: [&str; 9] = [
     r#""__debezium_unavailable_value""#,
     r#""X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==""#,
+    r#""5f5f646562657a69756d5f756e617661696c61626c655f76616c7565""#,
+    r#""{\"__debezium_unavailable_value\":\"__debezium_unavailable_value\"}""#,
+    r#"{"__debezium_unavailable_value":"__debezium_unavailable_value"}"#,
     r#"["__debezium_unavailable_value"]"#,
+    r#"["X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="]"#,
+    r#"["b68a35a7-17ad-35b3-af2a-ae46edb4545a"]"#,
     "[95,95,100,101,98,101,122,105,117,109,95,117,110,97,118,97,105,108,97,98,108,101,95,118,97,108,117,101]",
 ];
+const SMALLER: &str = "have the connector leave out what is not needed";
 
 /// Values stay as they were written, so that no number passes through a float.
 pub(super) type Object<'a> = IndexMap<String, &'a RawValue>;
-
-/// By column.
-pub(super) type Schema = HashMap<String, (ColumnType, Wire)>;
 
 pub(super) struct Rows<'a> {
     pub(super) known: &'a Known<'a>,
     /// Kafka Connect's converter has wire forms for dates and decimals.
     by_connect: bool,
+    pub(super) vendor: Vendor,
     shape: Arc<Shape>,
     /// The last schema, with the text that gave it.
     schema: (String, Schema),
-    /// For each column of `shape`: whether it is ignored, and its type in `known`.
-    facts: Vec<(bool, ColumnType)>,
+    /// For each column of `shape`.
+    facts: Vec<Facts>,
+    /// Digests of the column names that each table has had.
+    names: IndexMap<u64, HashSet<u64>>,
+    pub(super) cautions: Cautions,
+}
+
+#[derive(Clone, Copy)]
+struct Facts {
+    is_ignored: bool,
+    is_key: bool,
+    /// Its type in `Known`.
+    known: ColumnType,
 }
 
 impl<'a> Rows<'a> {
     pub(super) fn new(known: &'a Known, format: Format) -> Self {
         let by_connect = matches!(format, Format::Debezium | Format::Connect);
-        Self { known, by_connect, shape: Arc::default(), schema: Default::default(), facts: vec![] }
+        let (vendor, shape, schema, facts, names, cautions) = Default::default();
+        Self { known, by_connect, vendor, shape, schema, facts, names, cautions }
+    }
+
+    /// Says whose rows come next.
+    pub(super) fn set_table(&mut self, table: Option<&str>, vendor: Vendor) {
+        (self.cautions.table, self.vendor) = (table.map_or(0, digest), vendor);
     }
 
     /// Most events repeat the schema of the one before.
     pub(super) fn set_schema(
         &mut self,
         text: Option<&RawValue>,
-        read: impl FnOnce(&str) -> Result<Schema, Fault>,
+        read: impl FnOnce(&str, &Known, Vendor) -> Result<Schema, Fault>,
     ) -> Result<(), Fault> {
         let text = text.map_or("", RawValue::get);
         if self.schema.0 != text {
-            self.schema = (text.into(), if text.is_empty() { Schema::new() } else { read(text)? });
+            let schema = if text.is_empty() { Schema::new() } else { read(text, self.known, self.vendor)? };
+            let plan = self.known.plan;
+            let risks = schema.iter().filter_map(|(name, form)| Some((name, form.risk?)));
+            for (name, risk) in risks.take(MOST_COLUMNS).sorted_by_key(|(name, _)| *name) {
+                if !plan.lists(&plan.settings.ignore, plan.stored_name(name)) {
+                    self.cautions.note(risk, name);
+                }
+            }
+            (self.schema, self.shape) = ((text.into(), schema), Arc::default());
         }
         Ok(())
+    }
+
+    /// A column's default in the schema, as JSON.
+    pub(super) fn default_of(&self, name: &str) -> Option<&str> {
+        self.schema.1.get(name)?.default.as_deref()
     }
 
     /// `old` may give only some columns.
@@ -67,7 +106,7 @@ impl<'a> Rows<'a> {
     ) -> Result<(Arc<Shape>, Row, Option<Row>), Fault> {
         if !self.shape.columns.iter().map(|column| &column.name).eq(row.keys()) || self.shape.primary_key != primary_key
         {
-            self.reshape(row, primary_key);
+            self.reshape(row, primary_key)?;
         }
         let (mut new, mut before) = (Row::default(), Row::default());
         for (at, (name, value)) in row.iter().enumerate() {
@@ -81,38 +120,83 @@ impl<'a> Rows<'a> {
         Ok((self.shape.clone(), new, old.and(Some(before))))
     }
 
-    fn reshape(&mut self, row: &Object, primary_key: &[String]) {
+    /// For the row that was just read, which Postgres logged without its unchanged large values.
+    pub(super) fn doubt_null_arrays(&mut self, row: &Object) {
+        for (at, (name, _)) in row.iter().enumerate().filter(|(_, (_, value))| value.get() == "null") {
+            let is_json = [self.facts[at].known, self.shape.columns[at].column_type].contains(&ColumnType::Json);
+            let lacks_placeholder = |form: &Form| {
+                use ColumnType::*;
+                form.item_type
+                    .is_some_and(|item| !matches!(item, Text | Json | Blob | Uuid | Date | Integer { bits: 32.., .. }))
+            };
+            if !self.facts[at].is_ignored && self.schema.1.get(name).map_or(is_json, lacks_placeholder) {
+                self.cautions.note(Risk::UnchangedAsNull, name);
+            }
+        }
+    }
+
+    fn reshape(&mut self, row: &Object, primary_key: &[String]) -> Result<(), Fault> {
+        let names = self.names.entry(self.cautions.table).or_default();
+        let new: Vec<_> = row.keys().map(|name| digest(name)).filter(|name| !names.contains(name)).collect();
+        if names.len() + new.len() > MOST_COLUMNS {
+            return Err(Fault(format!("the events have more than the limit of {MOST_COLUMNS} columns"), SMALLER));
+        }
+        names.extend(new);
         let plan = self.known.plan;
         let column = |name: &String| SourceColumn { name: name.clone(), column_type: ColumnType::Unknown, loose: true };
-        let facts =
-            |name: &String| (plan.lists(&plan.settings.ignore, plan.stored_name(name)), self.known.type_of(name));
+        let facts = |name: &String| Facts {
+            is_ignored: plan.lists(&plan.settings.ignore, plan.stored_name(name)),
+            is_key: plan.is_key(name) || primary_key.contains(name),
+            known: self.known.type_of(name),
+        };
         self.facts = row.keys().map(facts).collect_vec();
         self.shape = Arc::new(Shape { columns: row.keys().map(column).collect(), primary_key: primary_key.to_vec() });
+        Ok(())
     }
 
     fn push(&mut self, at: usize, raw: Option<&str>, row: &mut Row) -> Result<(), Fault> {
-        let (column, (ignored, known)) = (&self.shape.columns[at], self.facts[at]);
-        let value = raw.filter(|raw| *raw != "null" && !is_unchanged(raw) && !ignored);
-        let declared = self.schema.1.get(&column.name).map(|(column_type, wire)| (*column_type, false, *wire));
-        let form = declared.or_else(|| value.map(|raw| self.guess(&column.name, raw, known)));
-        match value.zip(form) {
-            Some((raw, (.., wire))) => wire.spell(&column.name, raw, row)?,
-            None => row.push(if raw == Some("null") || ignored { Cell::Null } else { Cell::Absent }),
-        }
-        if let Some((column_type, loose, _)) =
-            form.filter(|form| (form.0, form.1) != (column.column_type, column.loose))
-        {
-            // The old row may have shown another type than the new one.
-            let (before, mut shape) = (column.column_type, Shape::clone(&self.shape));
-            let mixed = declared.is_none() && before != ColumnType::Unknown;
-            let column = &mut shape.columns[at];
-            let wider = if mixed { (before.join(column_type), loose || column.loose) } else { (column_type, loose) };
-            if wider != (column.column_type, column.loose) {
-                (column.column_type, column.loose) = wider;
-                self.shape = Arc::new(shape);
+        let (name, facts) = (&self.shape.columns[at].name, self.facts[at]);
+        let (value, declared) = (raw.filter(|raw| *raw != "null" && !is_unchanged(raw)), self.schema.1.get(name));
+        let Some(raw) = value.filter(|_| !facts.is_ignored) else {
+            row.push(if raw == Some("null") || facts.is_ignored { Cell::Null } else { Cell::Absent });
+            if let Some(form) = declared.filter(|_| self.shape.columns[at].column_type == ColumnType::Unknown) {
+                self.retype(at, form.column_type, false);
             }
+            return Ok(());
+        };
+        if raw.starts_with(['[', '{']) && is_too_deep(raw) {
+            return Err(Fault(
+                format!("the value of {name} is nested deeper than the limit of {DEEPEST_JSON}"),
+                SMALLER,
+            ));
         }
+        let (column_type, loose, wire) = match declared {
+            Some(form) => (form.column_type, false, form.wire),
+            None => self.guess(name, raw, facts.known),
+        };
+        match declared.and_then(|form| form.item_type) {
+            Some(item_type) => row.push_text(list::as_json(name, raw, item_type, wire)?),
+            None => wire.spell(name, raw, row)?,
+        }
+        if declared.is_none() && self.by_connect && facts.known == ColumnType::Unknown && may_be_encoded(raw, facts) {
+            self.cautions.note(Risk::Encoded, name);
+        }
+        let is_span = column_type == ColumnType::Time && wire.exceeds_a_day(raw);
+        self.retype(at, if is_span { ColumnType::Text } else { column_type }, loose);
         Ok(())
+    }
+
+    /// Widens a column for a value. Earlier rows keep the shape that they have.
+    fn retype(&mut self, at: usize, column_type: ColumnType, loose: bool) {
+        let column = &self.shape.columns[at];
+        let wider = match column.column_type {
+            ColumnType::Unknown => (column_type, loose),
+            before => (before.join(column_type), loose || column.loose),
+        };
+        if wider != (column.column_type, column.loose) {
+            let column = &mut Arc::make_mut(&mut self.shape).columns[at];
+            (column.column_type, column.loose) = wider;
+        }
     }
 
     /// A value's type, whether that is only a suggestion, and its wire form.
@@ -120,7 +204,7 @@ impl<'a> Rows<'a> {
         use ColumnType::*;
         match (raw.as_bytes()[0], known) {
             (b'{', _) if self.by_connect && raw.starts_with(r#"{"scale":"#) && known != Json => {
-                (Text, false, Wire::ScaledDecimal)
+                (Numeric, false, Wire::ScaledDecimal)
             }
             (b'{' | b'[', _) => (Json, false, Wire::Plain),
             (b't' | b'f', _) => (Boolean, false, Wire::Plain),
@@ -131,9 +215,13 @@ impl<'a> Rows<'a> {
             }
             (b'"', _) if self.by_connect && known.is_number() => (known, true, Wire::Number),
             (b'"', _) if known.is_datetime() && raw.starts_with("\"0000-") => (known, false, Wire::Plain),
+            (b'"', TimestampTz) if self.by_connect && raw[1..].starts_with(['+', '-', 'i']) => {
+                (known, false, Wire::Plain)
+            }
             (b'"', _) => (known, true, Wire::Plain),
             (_, Date) if self.by_connect => (Date, false, Wire::Days),
-            (_, Time) if self.by_connect => (Time, false, Wire::Clock(None)),
+            (_, Time) if self.by_connect => (Time, false, Wire::Clock { unit: None, digits: 0 }),
+            (_, UBIGINT) if self.by_connect => (UBIGINT, true, Wire::Unsigned),
             _ if self.by_connect && known.is_datetime() => (known, false, Wire::Epoch(None)),
             _ => (ColumnType::BIGINT, true, Wire::Plain),
         }
@@ -141,6 +229,36 @@ impl<'a> Rows<'a> {
 }
 
 fn is_unchanged(raw: &str) -> bool {
-    let spaced_list = raw.starts_with("[95, ") && raw.len() < 200 && raw.replace(' ', "") == UNCHANGED[3];
-    spaced_list || UNCHANGED.contains(&raw)
+    let is_respaced = || {
+        let squeezed = || raw.bytes().filter(|byte| !byte.is_ascii_whitespace());
+        raw.starts_with(['[', '{']) && UNCHANGED.iter().any(|placeholder| squeezed().eq(placeholder.bytes()))
+    };
+    (30..400).contains(&raw.len()) && (UNCHANGED.contains(&raw) || is_respaced())
+}
+
+/// Whether a value without a schema, or the first item of one, may stand for a decimal, bytes, a date or a time.
+fn may_be_encoded(raw: &str, facts: Facts) -> bool {
+    // As a date, a smaller key would be before 1973.
+    const LEAST_KEY: u64 = 1000;
+    let first = raw.trim_start_matches(['[', ' ']).split([',', ']']).next().unwrap_or_default();
+    match first.strip_prefix('"').and_then(|text| text.strip_suffix('"')) {
+        Some(text) => !text.is_empty() && BASE64_STANDARD.decode(text).is_ok(),
+        None => first.parse::<i64>().is_ok_and(|number| !facts.is_key || number.unsigned_abs() >= LEAST_KEY),
+    }
+}
+
+/// `raw` is valid JSON.
+fn is_too_deep(raw: &str) -> bool {
+    let (mut depth, mut in_string, mut bytes) = (0, false, raw.bytes());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => in_string = !in_string,
+            b'[' | b'{' if !in_string && depth == DEEPEST_JSON => return true,
+            b'[' | b'{' if !in_string => depth += 1,
+            b']' | b'}' if !in_string => depth -= 1,
+            _ => {}
+        }
+    }
+    false
 }

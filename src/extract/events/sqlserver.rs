@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::export::{Export, Line};
+use super::export::{Export, Line, NULL_WORDS};
 use super::{Event, Found, Known, Rank, digest};
 use crate::error::Result;
 use crate::extract::SourceColumn;
 use crate::extract::file::Plain;
 use crate::extract::log::change_table::{Lsn, Pairing, binary};
 use crate::extract::log::{Cell, Change, Place, Row, Shape};
-use crate::value::ColumnType;
+use crate::value::{ColumnType, Spelling, parse_datetime};
 
 const EXPORT: &str =
     "export the change table with its header and its __$ columns, and tran_end_time from cdc.lsn_time_mapping";
@@ -31,8 +31,7 @@ pub(super) fn read(file: &Plain, known: &Known) -> Result<Found> {
     let own = export.description.columns.iter().enumerate().filter(|(_, column)| is_own(&column.name));
     let (positions, columns): (Vec<_>, Vec<_>) = own.map(|(position, own)| (position, column(own))).unzip();
     let shape = Arc::new(Shape { columns, primary_key: vec![] });
-    // `__$end_lsn` is always NULL, so it shows whether the client writes that as a word.
-    let null = export.position("__$end_lsn").and_then(|position| export.lines().next()?.at(position));
+    let (null, warnings) = null_word(&export, &positions, known);
 
     let mut lines: Vec<_> = export.lines().map(|line| Ok((order(&line)?, line))).collect::<Result<_>>()?;
     lines.sort_by_key(|(order, _)| *order);
@@ -62,17 +61,49 @@ pub(super) fn read(file: &Plain, known: &Known) -> Result<Found> {
         let values = positions.iter().map(|position| line.at(*position)).filter(|_| order.2.is_none()).collect_vec();
         events.push(Event {
             place: Place::Line(line.line),
-            table: None,
             at,
             transaction: Some(digest(&lsn.to_string())),
-            rank: Some(Rank { order: (lsn.0, lsn.1.into()), exact: true }),
+            rank: Some(Rank::of_commit((lsn.0, lsn.1.into()))),
             identity: Some(digest(&format!("{lsn} {:?} {} {values:?}", order.2.map(|own| own.to_string()), order.3))),
-            changes: vec![change],
+            position: order.2.map(|own| digest(&own.to_string())),
+            ..Event::of(vec![change])
         });
     }
     let last = Place::Line(lines.last().map_or(0, |(_, line)| line.line));
     events.extend(pairing.finish().map(|fault| Event { place: last, ..Event::of(vec![fault]) }));
-    Ok(Found { events, warnings: vec![], decimal: Some(export.description.decimal) })
+    Ok(Found { events, warnings, decimal: Some(export.description.decimal) })
+}
+
+/// The word that the client writes for NULL, if the file shows one, or else a warning if it may have one.
+fn null_word<'a>(export: &'a Export, own: &[usize], known: &Known) -> (Option<&'a str>, Vec<String>) {
+    // `__$end_lsn` is always NULL.
+    if let Some(position) = export.position("__$end_lsn") {
+        return (export.lines().next().and_then(|line| line.at(position)), vec![]);
+    }
+    let (columns, mut doubtful) = (&export.description.columns, Vec::new());
+    for position in (0..columns.len()).filter(|_| known.plan.settings.null.is_none()) {
+        let values = || export.lines().filter_map(move |line| line.at(position));
+        let Some(word) = values().find(|value| NULL_WORDS.contains(value)) else { continue };
+        let is_typed = |value: &str| {
+            value.replace(',', ".").parse::<f64>().is_ok() || parse_datetime(value, &Spelling::default()).is_some()
+        };
+        let is_text = match known.type_of(&columns[position].name) {
+            _ if !own.contains(&position) => false,
+            ColumnType::Unknown => {
+                values().all(|value| value == word) || !values().all(|value| value == word || is_typed(value))
+            }
+            stored => stored == ColumnType::Text,
+        };
+        if !is_text {
+            return (Some(word), vec![]);
+        }
+        doubtful.push(&columns[position].name);
+    }
+    let warning = doubtful.first().map(|name| {
+        let label = &export.description.label;
+        format!("{label}: the word NULL in {name} was kept as text. If it stands for NULL, undo this run and set null = [\"NULL\"]")
+    });
+    (None, warning.into_iter().collect())
 }
 
 /// The commit, the command, the change, and last the operation, since an update's rows share the rest.

@@ -119,6 +119,14 @@ impl Change {
         }
     }
 
+    /// The row that it leaves, or that it deletes.
+    pub(crate) fn row(&self) -> Option<&Row> {
+        match self {
+            Self::Insert(_, row) | Self::Update(_, _, row) | Self::Delete(_, row) => Some(row),
+            _ => None,
+        }
+    }
+
     /// Roughly the memory that it takes.
     pub(crate) fn size(&self) -> usize {
         size_of::<Self>()

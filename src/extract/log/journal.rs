@@ -7,7 +7,7 @@ use arrow::array::{Array, BooleanArray};
 use arrow::compute::filter;
 use itertools::Itertools;
 
-use super::{Cell, Change, Links, Place, Row, Shape, cells};
+use super::{Cell, Change, Lateness, Links, Place, Premise, Row, Shape, cells};
 use crate::config::{Plan, same_name};
 use crate::error::{Error, OrFail, Result};
 use crate::extract::{
@@ -24,13 +24,20 @@ pub(crate) struct Journal {
     changes: Vec<(Time, Place, Change)>,
     /// Roughly, in bytes.
     pub(crate) size: usize,
-    pub(crate) late_by_unit: Option<&'static str>,
+    pub(crate) lateness: Option<Lateness>,
+    /// By the index of their change.
+    premises: HashMap<usize, Premise>,
 }
 
 impl Journal {
     pub(crate) fn push(&mut self, at: Time, place: Place, change: Change) {
         self.size += change.size();
         self.changes.push((at, place, change));
+    }
+
+    /// Gives the last change a premise.
+    pub(crate) fn assume(&mut self, premise: Premise) {
+        self.premises.extend(self.changes.len().checked_sub(1).map(|index| (index, premise)));
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -86,9 +93,9 @@ impl Journal {
             decimal: DecimalMark::Point,
             ..Description::default()
         };
-        let links = Links { late_by_unit: self.late_by_unit, ..Links::default() };
+        let links = Links { lateness: self.lateness, ..Links::default() };
         let mut reading = Reading { description, key, layouts, entries: vec![], links, no_dates: Mutex::default() };
-        reading.enter(&self.changes, &shapes.iter().map(|shape| Arc::as_ptr(shape)).zip(0..).collect());
+        reading.enter(self, &shapes.iter().map(|shape| Arc::as_ptr(shape)).zip(0..).collect());
         reading
     }
 }
@@ -123,6 +130,8 @@ pub(super) struct Written<'a> {
     /// The update's other row, which may have what this one leaves out.
     other: Option<&'a Row>,
     pub(super) gone: bool,
+    /// False if only its key is wanted.
+    shows_values: bool,
     /// It is the row of the entry before, under a new key.
     pub(super) follows_delete: bool,
 }
@@ -139,11 +148,20 @@ pub(crate) struct Reading<'a> {
 }
 
 impl<'a> Reading<'a> {
-    fn enter(&mut self, changes: &'a [(Time, Place, Change)], layouts: &HashMap<*const Shape, usize>) {
+    fn enter(&mut self, Journal { changes, premises, .. }: &'a Journal, layouts: &HashMap<*const Shape, usize>) {
         let (mut places, mut scratch) = (Vec::with_capacity(changes.len()), Default::default());
-        for (at, place, change) in changes {
+        for (index, (at, place, change)) in changes.iter().enumerate() {
+            let premise = premises.get(&index).copied();
             let layout = change.shape().map_or(0, |shape| layouts[&Arc::as_ptr(shape)]);
-            let written = |row, other, gone| Written { at: *at, layout, row, other, gone, follows_delete: false };
+            let written = |row, other, gone| Written {
+                at: *at,
+                layout,
+                row,
+                other,
+                gone,
+                shows_values: !gone || premise == Some(Premise::NamesItsRow),
+                follows_delete: false,
+            };
             let entry = match change {
                 // Debezium tells of a new key by a delete and an insert.
                 Change::Insert(_, row) => {
@@ -166,6 +184,7 @@ impl<'a> Reading<'a> {
                 }
                 Change::Doubt { .. } | Change::Statement(..) => continue,
             };
+            self.links.premises.extend(premise.map(|premise| (self.entries.len() as i64, premise)));
             self.entries.push(entry);
             places.resize(self.entries.len(), *place);
         }
@@ -230,7 +249,7 @@ impl<'a> Reading<'a> {
                     }
                     for (column, position) in values.iter_mut().zip(wanted) {
                         column.push(match cells[*position] {
-                            Cell::Value(value) if !written.gone || self.key.contains(position) => Some(value),
+                            Cell::Value(value) if written.shows_values || self.key.contains(position) => Some(value),
                             _ => None,
                         });
                     }

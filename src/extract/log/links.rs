@@ -11,8 +11,32 @@ pub(crate) struct Links {
     pub(crate) carried: Vec<Carried>,
     /// The line and the time of each truncate.
     pub(crate) truncates: Vec<(i64, Time)>,
-    /// Set if the entries are older than stored ones: the unit of their times, within which order cannot be told.
-    pub(crate) late_by_unit: Option<&'static str>,
+    /// Each with its line.
+    pub(crate) premises: Vec<(i64, Premise)>,
+    /// Set if the entries are older than stored ones.
+    pub(crate) lateness: Option<Lateness>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Lateness {
+    /// That of the entries' times, within which order cannot be told.
+    pub(crate) unit: &'static str,
+    /// The runs from this one on have stored what comes before the entries in their own log.
+    pub(crate) first_run: i64,
+}
+
+/// What an entry takes for granted, which only its key's earlier state can confirm.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Premise {
+    /// A delete that follows an insert in one transaction. If the key had a row before that, the delete is of that
+    /// row, and the inserted one stays.
+    KeyWasVacant,
+    /// A delete whose key may be a filler. Its other values must be those of the key's row.
+    NamesItsRow,
+    /// An update that would not show it if it changed the key. So the key must have a row.
+    KeepsKey,
+    /// The same, where the key may be the source's primary key, whose change would be shown.
+    LikelyKeepsKey,
 }
 
 /// A value that an entry leaves out because it is unchanged.

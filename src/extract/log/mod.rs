@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use ahead::read_ahead;
 pub(crate) use change::{Cell, Change, Place, Row, Shape};
 pub(crate) use journal::{Journal, NO_KEY};
-pub(crate) use links::Links;
+pub(crate) use links::{Lateness, Links, Premise};
 pub(crate) use overlaps::net_effect;
 
 use super::database::Database;
@@ -100,11 +100,13 @@ pub(crate) struct Watched {
     pub(crate) keys_may_overlap: bool,
     /// Where its own log begins, if that is dropped table by table.
     pub(crate) first: Option<Place>,
+    /// The server's minutes ahead of UTC, where commits are dated by that for want of a `timezone`.
+    pub(crate) clock_offset: Option<i64>,
 }
 
 impl Watched {
     pub(crate) fn new(table: &Listed, plan: Plan, columns: Vec<String>) -> Self {
-        let (id, definition, blind_spot, storage_version, keys_may_overlap, first) = Default::default();
+        let (id, definition, blind_spot, storage_version, keys_may_overlap, first, clock_offset) = Default::default();
         Self {
             table: table.clone(),
             plan,
@@ -115,6 +117,7 @@ impl Watched {
             storage_version,
             keys_may_overlap,
             first,
+            clock_offset,
         }
     }
 }

@@ -1,12 +1,12 @@
 //! An export of `V$LOGMNR_CONTENTS`, as the change events of its committed transactions.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::rows::untyped;
-use super::{COMMIT, MISSING_SCN, ROLLBACK, Record, Rows, START, Transaction};
+use super::{COMMIT, DDL, MISSING_SCN, ROLLBACK, Record, Rows, START, Transaction, operation_code};
 use crate::error::{Error, Result, counted};
 use crate::extract::events::export::{Export, Line};
 use crate::extract::events::{Event, Found, Known, Rank, digest};
@@ -14,8 +14,8 @@ use crate::extract::file::Plain;
 use crate::extract::log::Place;
 use crate::time::Time;
 
-const EXPORT: &str = "export SCN, TIMESTAMP, COMMIT_SCN, COMMIT_TIMESTAMP, XID, OPERATION_CODE, SEG_OWNER, TABLE_NAME, ROW_ID, \
-                      ROLLBACK, CSF, STATUS and SQL_REDO from V$LOGMNR_CONTENTS, with the COMMIT and ROLLBACK rows";
+const EXPORT: &str = "export SCN, TIMESTAMP, START_SCN, COMMIT_SCN, COMMIT_TIMESTAMP, XID, OPERATION_CODE, SEG_OWNER, TABLE_NAME, ROW_ID, \
+                      ROLLBACK, CSF, STATUS and SQL_REDO from V$LOGMNR_CONTENTS, with the START, COMMIT and ROLLBACK rows";
 
 #[derive(Default)]
 struct Open {
@@ -42,10 +42,20 @@ pub(crate) fn read(file: &Plain, known: &Known) -> Result<Found> {
         .map(|line| Ok((line.number("SCN")?.ok_or_else(|| line.refusal("it has no SCN", EXPORT))?, line)))
         .collect::<Result<_>>()?;
     lines.sort_by_cached_key(|(scn, line)| (*scn, line.get(&["RS_ID"]).trim().to_owned(), line.number("SSN").ok()));
+    let is_commit = |line: &&Line| !line.get(&["COMMIT_SCN"]).trim().is_empty() || operation_of(line) == COMMIT;
+    let with_commit: HashSet<_> = lines.iter().map(|(_, line)| line).filter(is_commit).map(transaction_id).collect();
+    let has_start_scn = export.position("START_SCN").is_some();
     for (scn, line) in &lines {
         let (record, id) = (record(line), transaction_id(line));
+        // DDL commits itself, and has no COMMIT_SCN.
+        let commits_itself = record.operation == DDL && !with_commit.contains(&id);
+        let id = if commits_itself { format!("{id} at {scn}") } else { id };
         let own = open.entry(id.clone()).or_insert_with(|| Open { first_scn: *scn, ..Open::default() });
-        let committed = line.number("COMMIT_SCN")?.or((record.operation == COMMIT).then_some(*scn));
+        let committed = line.number("COMMIT_SCN")?;
+        // START_SCN comes with COMMIT_SCN, unless the start was not mined.
+        has_starts |= has_start_scn && committed.is_some();
+        own.has_start |= record.operation == DDL || line.number("START_SCN")?.is_some_and(|start| start > 0);
+        let committed = committed.or((record.operation == COMMIT || commits_itself).then_some(*scn));
         if let Some(scn) = committed {
             own.commit = Some((scn, line.time(&["COMMIT_TIMESTAMP", "TIMESTAMP"], known.plan)?));
         }
@@ -68,13 +78,9 @@ pub(crate) fn read(file: &Plain, known: &Known) -> Result<Found> {
 
     let has_rows = |own: &&Open| own.transaction.all().any(|record| !record.table.is_empty());
     let undecided = undecided.iter().map(|(_, own)| own).filter(has_rows).map(|own| own.first_scn).collect_vec();
-    let headless =
-        ended.iter().map(|(_, own)| own).filter(has_rows).filter(|own| has_starts && !own.has_start).count() as u64;
     let (label, mut warnings) = (&file.label, Vec::new());
     if let Some(first) = undecided.iter().min() {
-        if lines.iter().all(|(_, line)| !matches!(record(line).operation, START | COMMIT | ROLLBACK))
-            && ended.is_empty()
-        {
+        if lines.iter().all(|(_, line)| !matches!(operation_of(line), START | COMMIT | ROLLBACK)) && ended.is_empty() {
             return Err(Error::refused(format!("{label} does not show that any of its changes was committed"))
                 .with_hint(EXPORT));
         }
@@ -83,19 +89,23 @@ pub(crate) fn read(file: &Plain, known: &Known) -> Result<Found> {
             "{label}: left out {count}. Start the next export at SCN {first} or before; what it repeats is harmless"
         ));
     }
-    if headless > 0 {
-        let count = counted(headless, "transaction");
+    if !has_starts && ended.iter().any(|(_, own)| has_rows(&own) && !own.has_start) {
         warnings.push(format!(
-            "{label}: {count} began before the export, and may lack changes. Start it at an earlier SCN"
+            "{label} does not show where its transactions began, so one that began before it may lack changes. Export \
+             START_SCN, or the START rows"
         ));
     }
-    let events = events(&ended, known);
+    let events = events(&ended, known, has_starts);
     drop(lines);
     Ok(Found {
         events: std::mem::take(&mut export.faults).into_iter().chain(events).collect(),
         warnings,
         decimal: None,
     })
+}
+
+fn operation_of(line: &Line) -> u8 {
+    operation_code(line.get(&["OPERATION_CODE", "OPERATION"]))
 }
 
 fn record(line: &Line) -> Record {
@@ -126,10 +136,11 @@ fn transaction_id(line: &Line) -> String {
     if parts[2].is_empty() { line.get(&["XID", "COMMIT_SCN"]).trim().into() } else { parts.join(".") }
 }
 
-fn events(ended: &[(String, Open)], known: &Known) -> Vec<Event> {
+/// `has_starts` says that the export shows which transactions began in it.
+fn events(ended: &[(String, Open)], known: &Known, has_starts: bool) -> Vec<Event> {
     let stored = |(name, _): &(String, _)| untyped(name);
     let (mut tables, mut events) = (HashMap::new(), Vec::new());
-    for (id, Open { transaction, commit, .. }) in ended {
+    for (id, Open { transaction, commit, has_start, .. }) in ended {
         let ((scn, at), mut repeats) = (commit.unwrap_or_default(), HashMap::new());
         for table @ (schema, name) in transaction.all().map(|record| (&*record.schema, &*record.table)).unique() {
             let rows =
@@ -142,9 +153,11 @@ fn events(ended: &[(String, Open)], known: &Known) -> Vec<Event> {
                     table: Some(format!("{schema}.{name}")).filter(|_| !name.is_empty()),
                     at,
                     transaction: Some(digest(&format!("{id} {scn}"))),
-                    rank: Some(Rank { order: (scn, 0), exact: true }),
+                    rank: Some(Rank::of_commit((scn, 0))),
                     identity: Some(same.wrapping_add(*repeat)),
-                    changes: vec![change],
+                    position: Some(same.wrapping_add(*repeat)),
+                    is_headless: has_starts && !has_start,
+                    ..Event::of(vec![change])
                 });
             }
         }

@@ -31,13 +31,19 @@ const OPERATIONS: [(u8, &str); 19] = [
     (93, "EXTENDED_STRING_END"),
     (255, "UNSUPPORTED"),
 ];
-const DDL: u8 = 5;
+pub(crate) const DDL: u8 = 5;
 const START: u8 = 6;
 const COMMIT: u8 = 7;
 pub(crate) const MISSING_SCN: u8 = 34;
 const ROLLBACK: u8 = 36;
 /// What a server is asked for. A large object's pieces are left out, since its column must be ignored.
 pub(crate) const MINED: [u8; 6] = [1, 2, 3, DDL, 91, 255];
+
+/// From OPERATION_CODE or OPERATION.
+fn operation_code(text: &str) -> u8 {
+    let named = || OPERATIONS.iter().find(|(_, name)| name.eq_ignore_ascii_case(text.trim())).map(|(code, _)| *code);
+    text.trim().parse().ok().or_else(named).unwrap_or(0)
+}
 
 pub(crate) struct Record {
     schema: String,
@@ -59,12 +65,11 @@ pub(crate) struct Record {
 impl Record {
     /// From SEG_OWNER, TABLE_NAME, OPERATION_CODE or OPERATION, ROW_ID, ROLLBACK, CSF, STATUS and SQL_REDO.
     pub(crate) fn new([schema, table, operation, row_id, rollback, csf, status, text]: [&str; 8]) -> Self {
-        let (operation, is) = (operation.trim(), |flag: &str, value| flag.trim() == value);
-        let named = || OPERATIONS.iter().find(|(_, name)| name.eq_ignore_ascii_case(operation)).map(|(code, _)| *code);
+        let is = |flag: &str, value| flag.trim() == value;
         Self {
             schema: schema.into(),
             table: table.into(),
-            operation: operation.parse().ok().or_else(named).unwrap_or(0),
+            operation: operation_code(operation),
             row_id: row_id.into(),
             undoes: is(rollback, "1"),
             continued: is(csf, "1"),

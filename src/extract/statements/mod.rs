@@ -1,6 +1,7 @@
 //! What a logged statement may have written. It never gives values: a plan cache also has work that was rolled back.
 
 mod keys;
+mod name;
 
 use std::ops::ControlFlow;
 
@@ -14,6 +15,7 @@ use sqlparser::parser::Parser;
 
 use self::keys::Choices;
 pub(crate) use self::keys::Literal;
+pub(crate) use self::name::{TableName, all_named, first_named};
 use super::database::catalogue::Listed;
 use super::log::Place;
 use crate::config::same_name;
@@ -47,9 +49,27 @@ pub(crate) enum Effect {
 
 #[derive(Clone)]
 pub(crate) struct Write {
-    schema: Option<String>,
-    pub(crate) table: String,
+    pub(crate) name: TableName,
     rows: Rows,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Verb {
+    Insert,
+    Update,
+    Delete,
+    Any,
+}
+
+impl Write {
+    pub(crate) fn verb(&self) -> Verb {
+        match self.rows {
+            Rows::Inserted { .. } => Verb::Insert,
+            Rows::Updated { .. } => Verb::Update,
+            Rows::Deleted(_) => Verb::Delete,
+            Rows::Any => Verb::Any,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -83,7 +103,12 @@ pub(crate) fn mentions(text: &str, name: &str) -> bool {
 }
 
 /// The statement's first word, past any comment, in upper case.
-pub(crate) fn command_of(mut text: &str) -> String {
+pub(crate) fn command_of(text: &str) -> String {
+    without_comments(text).chars().take_while(char::is_ascii_alphabetic).collect::<String>().to_uppercase()
+}
+
+/// Without those at its start.
+fn without_comments(mut text: &str) -> &str {
     loop {
         text = text.trim_start_matches(|c: char| c.is_whitespace() || c == '{');
         let comment = [("/*", "*/"), ("--", "\n"), ("#", "\n")]
@@ -91,16 +116,14 @@ pub(crate) fn command_of(mut text: &str) -> String {
             .find_map(|(start, end)| text.strip_prefix(start)?.split_once(end));
         match comment {
             Some((_, rest)) => text = rest,
-            None => return text.chars().take_while(char::is_ascii_alphabetic).collect::<String>().to_uppercase(),
+            None => return text,
         }
     }
 }
 
 impl Effect {
     pub(crate) fn of(text: &str, grammar: &dyn Dialect) -> Self {
-        let parsed =
-            (text.len() <= LONGEST).then(|| Parser::parse_sql(grammar, without_parameters(text)).ok()).flatten();
-        let Some(statements) = parsed.filter(|statements| !statements.is_empty()) else {
+        let Some(statements) = parsed(text, grammar) else {
             let is_call = text.trim().is_empty() || CALLS.contains(&&*command_of(text).to_lowercase());
             return if is_call { Self::Hidden } else { Self::Unclear };
         };
@@ -123,21 +146,27 @@ impl Effect {
 
     /// Of a statement whose table is known from its rows.
     pub(crate) fn on(table: &Listed) -> Self {
-        Self::Writes(vec![Write { schema: Some(table.schema.clone()), table: table.name.clone(), rows: Rows::Any }])
+        Self::Writes(vec![Write { name: TableName(vec![table.schema.clone(), table.name.clone()]), rows: Rows::Any }])
     }
 }
 
 impl Logged {
+    pub(crate) fn writes(&self) -> &[Write] {
+        if let Effect::Writes(writes) = &self.effect { writes } else { &[] }
+    }
+
+    /// Whether it is not understood, and has the table's name.
+    pub(crate) fn may_write_unclearly(&self, table: &Listed) -> bool {
+        matches!(self.effect, Effect::Unclear) && mentions(&self.text, &table.name)
+    }
+
     /// `columns` are all of the table's, and `key` the positions of its key among them.
     pub(crate) fn reach(&self, table: &Listed, columns: &[&str], key: &[usize]) -> Vec<Reach> {
         match &self.effect {
             Effect::Hidden => vec![Reach::Any],
-            Effect::Unclear => mentions(&self.text, &table.name).then_some(Reach::Any).into_iter().collect(),
+            Effect::Unclear => self.may_write_unclearly(table).then_some(Reach::Any).into_iter().collect(),
             Effect::Writes(writes) => {
-                let is_own = |write: &&Write| {
-                    same_name(&write.table, &table.name)
-                        && write.schema.as_ref().is_none_or(|schema| same_name(schema, &table.schema))
-                };
+                let is_own = |write: &&Write| write.name.may_mean(table);
                 writes.iter().filter(is_own).map(|write| write.rows.reach(columns, key).unwrap_or(Reach::Any)).collect()
             }
         }
@@ -173,6 +202,12 @@ impl Rows {
     }
 }
 
+fn parsed(text: &str, grammar: &dyn Dialect) -> Option<Vec<Statement>> {
+    let statements =
+        (text.len() <= LONGEST).then(|| Parser::parse_sql(grammar, without_parameters(text)).ok()).flatten();
+    statements.filter(|statements| !statements.is_empty())
+}
+
 /// SQL Server's cache puts a statement's parameters before it, as `(@1 int)`.
 fn without_parameters(text: &str) -> &str {
     let mut depth = 0;
@@ -192,8 +227,7 @@ fn parts(name: &ObjectName) -> impl DoubleEndedIterator<Item = String> {
 }
 
 fn write(name: &ObjectName, rows: Rows) -> Write {
-    let mut parts = parts(name).rev();
-    Write { table: parts.next().unwrap_or_default(), schema: parts.next().filter(|schema| !schema.is_empty()), rows }
+    Write { name: TableName(parts(name).collect()), rows }
 }
 
 fn only_table(from: &TableWithJoins) -> Option<&ObjectName> {

@@ -21,6 +21,7 @@ use crate::config::{Capture, Plan, Server, Settings, Verify};
 use crate::error::{Error, Result};
 use crate::extract::Input;
 use crate::extract::database::TableRead;
+use crate::extract::database::catalogue::Listed;
 use crate::extract::database::history_log::HistoryLog;
 use crate::extract::statements::Logged;
 use crate::warehouse::ledger;
@@ -103,7 +104,7 @@ pub(super) fn read(
         consumed = poll.consume((&mut read, tables), storage.is_transactional, &mut continuity)?;
         poll.next.origin = origin(plan, &read, (&poll.next.cursor.installation, consumed.has_sound_log()));
         poll.judge_position(continuity, admission.change.is_some(), incarnation.is_replica);
-        let selection = poll.select(&mut read, &consumed, statements.as_deref())?;
+        let selection = poll.select((&mut read, tables), &consumed, statements.as_deref())?;
         let observing = Observing::Poll {
             at: target.after_all_observations(poll.next.current_load),
             finds_deletes: selection.finds_deletes,
@@ -150,15 +151,21 @@ impl<'a> Poll<'a> {
         }
         let flaw = connection.database.view_flaw();
         if let Some(flaw) = flaw.filter(|_| capture == Capture::Trigger) {
-            return Err(Error::failed(flaw));
+            return Err(Error::failed(flaw.why));
+        }
+        if let Some(flaw) = flaw.filter(|flaw| flaw.tears_reads) {
+            return Err(Error::failed(format!(
+                "a read could miss a row that is being written, and end it: {}",
+                flaw.why
+            ))
+            .with_hint("or set the source's lock_tables = true, which makes writers wait while a table is read"));
         }
         let history_log =
             (capture == Capture::Statements).then(|| HistoryLog::of(server, &connection.tables, plan)).transpose()?;
         let window::Marked { mut next, late_rows, hidden } =
             window::mark_time(connection, (plan, history_log.as_ref()), previous.as_ref())?;
         let clocks = Clocks::at(next.current_load);
-        let mut warnings =
-            [hidden, flaw.map(Into::into)].into_iter().filter_map(|said| connection.once(said)).collect();
+        let mut warnings = connection.once(hidden).into_iter().collect();
         let listed = |log| {
             let position = (plan, previous.as_ref(), &mut next.cursor);
             statements::since(session, (connection, server, log), position, (&attempt.report, &mut warnings))
@@ -206,7 +213,7 @@ impl<'a> Poll<'a> {
     /// Confines the read to what is new.
     fn select(
         &mut self,
-        read: &mut TableRead,
+        (read, tables): (&mut TableRead, &[Listed]),
         consumed: &Consumed,
         statements: Option<&[Logged]>,
     ) -> Result<Selection> {
@@ -215,7 +222,7 @@ impl<'a> Poll<'a> {
         let window = match self.previous.as_ref().filter(|_| !is_full) {
             None => None,
             Some(_) if self.plan.capture() == Capture::Statements => {
-                statements.map(|logged| read.named_by(logged)).transpose()?.flatten().map(|named| {
+                statements.map(|logged| read.named_by(logged, tables)).transpose()?.flatten().map(|named| {
                     gone = if finds_deletes { named.gone } else { vec![] };
                     finds_deletes &= named.needs_scan;
                     named.condition

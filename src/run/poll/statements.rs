@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::extract::database::history_log::HistoryLog;
 use crate::extract::statements::Logged;
 use crate::report::RunReport;
-use crate::run::audit;
+use crate::run::audit::Trail;
 use crate::run::session::Session;
 use crate::run::source::Connection;
 use crate::warehouse::position::Position;
@@ -37,7 +37,12 @@ pub(super) fn since(
     };
     read.end()?;
     connection.statements = Some((extent, logged.clone()));
-    audit::keep_new(session.warehouse, server, report.run, &logged)?;
+    let (database, grammar) = (&connection.incarnation.identity.database, connection.database.dialect().grammar());
+    Trail { server, catalogue: &connection.tables, database, grammar }.keep_new(
+        session.warehouse,
+        report.run,
+        &logged,
+    )?;
     if bound.is_some() && !is_whole {
         warnings.push(format!("{} has lost entries since the last run, so it was read whole", server.statement_log));
     }

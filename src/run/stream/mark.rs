@@ -5,6 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Plan, Settings};
+use crate::error::{Error, Result};
 use crate::extract::events::digest;
 use crate::extract::log::{Commit, Place, Visible, Watched};
 use crate::run::continuity::Continuity;
@@ -29,20 +30,47 @@ pub(super) struct Mark {
     pub(super) snapshot_at: Time,
     /// Why the log may have missed something since.
     pub(super) doubt: Option<String>,
+    /// As `Watched::clock_offset`, when the log was last read.
+    pub(super) clock_offset: Option<i64>,
     pub(super) continuity: Option<Continuity>,
     pub(super) verification: Progress,
 }
 
 impl Default for Mark {
     fn default() -> Self {
-        let (log, reached, covered, definition, snapshot_at, doubt, continuity, verification) = Default::default();
-        Self { log, place: Place::Line(0), reached, covered, definition, snapshot_at, doubt, continuity, verification }
+        let (log, reached, covered, definition, snapshot_at, doubt, clock_offset, continuity, verification) =
+            Default::default();
+        Self {
+            log,
+            place: Place::Line(0),
+            reached,
+            covered,
+            definition,
+            snapshot_at,
+            doubt,
+            clock_offset,
+            continuity,
+            verification,
+        }
     }
 }
 
 impl Mark {
     pub(super) fn lacks(&self, commit: &Commit) -> bool {
         commit.start >= self.place && !self.covered.as_ref().is_some_and(|covered| covered.has(commit))
+    }
+
+    /// The log's times are local. Once the server's offset has changed, only its zone tells which commits had which.
+    pub(super) fn follow_clock(&mut self, watched: &Watched) -> Result<()> {
+        if let Some((then, now)) = self.clock_offset.zip(watched.clock_offset).filter(|(then, now)| then != now) {
+            return Err(Error::usage(format!(
+                "the server's clock has moved by {:+} minutes against UTC since the last run, so its commits cannot be dated",
+                now - then
+            ))
+            .with_hint("set the source's timezone to the server's zone, such as \"Europe/Oslo\". Nothing is lost"));
+        }
+        self.clock_offset = watched.clock_offset;
+        Ok(())
     }
 
     pub(super) fn move_to(&mut self, place: Place, reached: Time) {

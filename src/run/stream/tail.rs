@@ -1,5 +1,6 @@
 //! Follows a database's log for all its tables: connects, checks each table, and decides which need a snapshot.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
@@ -120,7 +121,7 @@ impl<'a> Tail<'a> {
 
     /// Checks each table that has not failed against the log.
     fn watch(&mut self, desk: &Desk, Open { log, incarnation, plans, .. }: &mut Open) -> Result<Vec<Watched>> {
-        let (listed, mut plans) = (catalogue::tables(log.database())?, plans.iter());
+        let (listed, mut plans) = (Arc::<[_]>::from(catalogue::tables(log.database())?), plans.iter());
         self.each(desk, |table| {
             let plan = plans.next().ok_or_else(|| Error::failed("a table has no plan"))?;
             let found = catalogue::find(&listed, table.settings.name_in_source(&plan.table))?;
@@ -131,6 +132,8 @@ impl<'a> Tail<'a> {
                 let gap = lost(format!("its changes before {first} have been cleaned up, or were never captured"));
                 if table.full { table.skip_log(&gap) } else { return Err(gap) }
             }
+            table.position.iter_mut().try_for_each(|position| position.cursor.follow_clock(&watched))?;
+            table.catalogue = listed.clone();
             table.assess(desk, &watched, incarnation);
             if table.is_new && !matches!(plan.start, Start::Usual) {
                 Self::start_in_the_past(desk, table, (&mut **log, &watched))?;

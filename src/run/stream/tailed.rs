@@ -1,6 +1,9 @@
 //! One table that follows a database's log: its pending changes, its snapshots, and its position.
 
+use std::sync::Arc;
 use std::time::Instant;
+
+use sqlparser::dialect::MySqlDialect;
 
 use super::Desk;
 use super::batch::{self, Series};
@@ -10,10 +13,11 @@ use crate::compare::Observing;
 use crate::config::{Plan, Server, Settings};
 use crate::error::{Error, Result};
 use crate::extract::database::TableRead;
+use crate::extract::database::catalogue::Listed;
 use crate::extract::log::{Horizon, Journal, Log, Place, Watched};
 use crate::extract::statements::Logged;
 use crate::run::admission::Admission;
-use crate::run::audit;
+use crate::run::audit::Trail;
 use crate::run::continuity::{Clocks, Continuity};
 use crate::run::ingest::{Ingest, Target};
 use crate::run::session::{Attempt, Session};
@@ -37,8 +41,10 @@ pub(super) struct Tailed<'a> {
     /// After the changes in `journal`. `None` until a snapshot has given it one.
     pub(super) position: Option<Position<Mark>>,
     pub(super) journal: Journal,
-    /// Those that made the journal's changes.
+    /// Those that made the journal's changes. Only a binlog has them.
     pub(super) statements: Vec<Logged>,
+    /// The source's tables.
+    pub(super) catalogue: Arc<[Listed]>,
     pub(super) series: Option<Series>,
     /// `--full` has yet to be served.
     pub(super) full: bool,
@@ -79,6 +85,7 @@ impl<'a> Tailed<'a> {
             position,
             journal,
             statements,
+            catalogue: Arc::default(),
             series,
             full,
             warnings,
@@ -159,7 +166,8 @@ impl<'a> Tailed<'a> {
         let series =
             batch::store(session, &mut target, (&self.journal, &self.columns), self.series.as_ref(), &mut attempt)?;
         self.admission.save(session.warehouse, &attempt.report.table, attempt.report.run)?;
-        audit::keep(session.warehouse, self.server, attempt.report.run, &self.statements)?;
+        let trail = Trail { server: self.server, catalogue: &self.catalogue, database: "", grammar: &MySqlDialect {} };
+        trail.keep(session.warehouse, attempt.report.run, &self.statements)?;
         Ok(Some(Stored { attempt: Some(attempt), position, series }))
     }
 
@@ -193,6 +201,7 @@ impl<'a> Tailed<'a> {
             definition: mark::definition(watched),
             snapshot_at: at,
             doubt: None,
+            clock_offset: watched.clock_offset,
             continuity: Some(self.continuity.clone()),
             verification: Progress::complete(Clocks::at(horizon.clock)),
         };

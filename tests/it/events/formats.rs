@@ -20,7 +20,7 @@ const TYPES: &str = r#"
     string | | "" | VARCHAR |
     bytes | | "AP9B" | BLOB | \x00\xFFA
     bytes | org.apache.kafka.connect.data.Decimal | "+Kg=" | DECIMAL(9,4) | -0.1880
-    struct | io.debezium.data.VariableScaleDecimal | {"scale":2,"value":"AJY="} | VARCHAR | 1.50
+    struct | io.debezium.data.VariableScaleDecimal | {"scale":2,"value":"AJY="} | DECIMAL(38,1) | 1.5
     int32 | io.debezium.time.Date | -719528 | DATE | 0001-01-01 (BC)
     int64 | io.debezium.time.Timestamp | -1 | TIMESTAMP | 1969-12-31 23:59:59.999
     int64 | io.debezium.time.MicroTimestamp | 9223372036825200000 | TIMESTAMP | infinity
@@ -28,6 +28,10 @@ const TYPES: &str = r#"
     string | io.debezium.time.ZonedTimestamp | "2024-01-01T01:00:00.5+01:00" | TIMESTAMP WITH TIME ZONE | 2024-01-01 00:00:00.5+00
     int64 | io.debezium.time.MicroTime | 3600000001 | TIME | 01:00:00.000001
     string | io.debezium.data.Json | "{\"a\": 1.10}" | JSON | {"a": 1.10}
+    int64 | io.debezium.time.MicroTime | -3020398500000 | VARCHAR | -838:59:58.5
+    int64 | io.debezium.time.Timestamp | -9223372036832400 | TIMESTAMP | -infinity
+    int32 | io.debezium.time.Date | 2145042905 | DATE | 5874897-12-31
+    string | io.debezium.time.IsoTimestamp | "2024-01-01T01:00:00.5Z" | TIMESTAMP | 2024-01-01 01:00:00.5
     array | | [1,null] | JSON | [1,null]"#;
 
 fn wrapped(fields: &[Value], payload: &Value) -> Value {

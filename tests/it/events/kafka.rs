@@ -1,78 +1,11 @@
-//! Kafka over TCP, with librdkafka's mock cluster as the broker.
+//! Reading and writing Kafka.
 
-use std::time::Duration;
+use serde_json::json;
 
-use itertools::Itertools;
-use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::mocking::MockCluster;
-use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
-use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
-use serde_json::{Value, json};
-
+use super::cluster::Kafka;
 use super::{START, event, timeline};
 use crate::logs::{Follower, eventually, stories};
 use crate::project::{Project, counts};
-
-const PARTITIONS: i32 = 4;
-
-struct Kafka {
-    cluster: MockCluster<'static, DefaultProducerContext>,
-    config: ClientConfig,
-}
-
-impl Kafka {
-    /// `t` has several partitions, and `out` one.
-    fn start() -> Self {
-        let cluster = MockCluster::new(2).unwrap();
-        cluster.create_topic("t", PARTITIONS, 1).and_then(|()| cluster.create_topic("out", 1, 1)).unwrap();
-        let mut config = ClientConfig::new();
-        config.set("bootstrap.servers", cluster.bootstrap_servers());
-        Self { cluster, config }
-    }
-
-    fn source(&self, table: &str) -> String {
-        format!(
-            "[sources.bus]\nurl = 'kafka://{}'\nconnect_timeout = '5s'\nretries = 0\n[tables.t]\ncapture = 'events'\n{table}",
-            self.cluster.bootstrap_servers()
-        )
-    }
-
-    /// Each message is its key's `id`, which decides its partition, its time in seconds, and its value.
-    fn produce(&self, messages: impl IntoIterator<Item = (i64, i64, Option<String>)>) {
-        let producer: BaseProducer = self.config.create().unwrap();
-        for (id, second, value) in messages {
-            let key = json!({"id": id}).to_string();
-            let record =
-                BaseRecord::to("t").key(&key).partition(id as i32 % PARTITIONS).timestamp(START + second * 1000);
-            producer.send(BaseRecord { payload: value.as_deref(), ..record }).unwrap();
-        }
-        producer.flush(Duration::from_secs(60)).unwrap();
-    }
-
-    fn produce_events(&self, events: &[Value]) {
-        let id = |event: &Value| event["after"]["id"].as_i64().or(event["before"]["id"].as_i64()).unwrap_or(0);
-        let second = |event: &Value| (event["source"]["ts_ms"].as_i64().unwrap() - START) / 1000;
-        self.produce(events.iter().map(|event| (id(event), second(event), Some(event.to_string()))));
-    }
-
-    /// What `out` has: each message's change, key and value.
-    fn sent(&self) -> String {
-        let consumer: BaseConsumer = self.config.clone().set("group.id", "test").create().unwrap();
-        let (_, end) = consumer.fetch_watermarks("out", 0, Duration::from_secs(60)).unwrap();
-        let mut partitions = TopicPartitionList::new();
-        partitions
-            .add_partition_offset("out", 0, Offset::Beginning)
-            .and_then(|()| consumer.assign(&partitions))
-            .unwrap();
-        let parsed = |bytes: Option<&[u8]>| bytes.map_or(Value::Null, |bytes| serde_json::from_slice(bytes).unwrap());
-        let messages = consumer.iter().map(Result::unwrap).take(end as usize);
-        let shown = messages.map(|message| {
-            let (key, value) = (parsed(message.key()), parsed(message.payload()));
-            format!("{}{}{}", value["change"].as_str().unwrap_or("~"), key["id"], value["v"].as_str().unwrap_or(""))
-        });
-        shown.collect_vec().join(" ")
-    }
-}
 
 #[test]
 fn a_topic_is_read_once_from_all_its_partitions() {
@@ -151,11 +84,15 @@ fn a_bad_message_or_an_expired_one_stops_the_run() {
     assert!(project.query("SELECT reason FROM _annals.rejects").contains("partition 1 at offset 1"));
 
     // The mock keeps 5 MB of each partition.
-    for position in 2..12 {
-        kafka.produce_events(&[event("u", 1, &"B".repeat(900_000), 20, position)]);
+    for position in 2..14 {
+        let value = std::iter::repeat_with(fastrand::alphanumeric).take(900_000).collect::<String>();
+        kafka.produce_events(&[event("u", 1, &value, 20, position)]);
     }
     project.run("run").expect(1, "messages have expired").expect(1, "run --full");
-    assert_eq!(counts(&project.json("run --full")), json!([0, 1, 0]));
+    assert_eq!(
+        (counts(&project.json("run --full"))[0].clone(), project.query("SELECT length(v) FROM t_current")),
+        (json!(0), "900000".into())
+    );
 }
 
 #[test]

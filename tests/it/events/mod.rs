@@ -1,9 +1,15 @@
 //! Change events from files, stdin and Kafka.
 
+#[cfg(feature = "kafka")]
+mod cluster;
+mod debezium;
+mod faults;
 mod formats;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod order;
+#[cfg(feature = "kafka")]
+mod topics;
 
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -23,6 +29,14 @@ fn event(op: &str, id: u32, value: &str, second: i64, position: u32) -> Value {
         event[side] = row;
     }
     event
+}
+
+/// The same from Postgres, whose changes have a transaction's id, which is also its second, and an LSN.
+fn from_postgres(op: &str, row: Value, transaction: i64, lsn: u32) -> Value {
+    let source = json!({"connector": "postgresql", "ts_ms": START + transaction * 1000, "db": "shop", "schema": "public", "table": "t",
+                        "txId": transaction, "lsn": lsn});
+    let (before, after) = if op == "d" { (row, Value::Null) } else { (Value::Null, row) };
+    json!({"before": before, "after": after, "source": source, "op": op})
 }
 
 fn lines<'a>(events: impl IntoIterator<Item = &'a Value>) -> String {

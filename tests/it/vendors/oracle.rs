@@ -144,11 +144,34 @@ fn committed_redo_is_read_from_an_scn_or_a_time_and_a_long_transaction_is_whole(
 }
 
 #[test]
+fn the_position_waits_for_redo_to_reach_the_disk_and_ddl_needs_no_commit() {
+    let Some(server) = started("[tables.t]\ncapture = 'log'\nverify = 'off'\nignore = ['at', 'n']\nstart = 'scn:10'")
+    else {
+        return;
+    };
+    server
+        .execute(r#"UPDATE v$database SET supplemental_log_data_all = 'YES'; CREATE TABLE "T@10" AS TABLE "T""#)
+        .ok("run");
+    commit(&server, (12, 14), &[(1, "c", r#"insert into "public"."T"("ID","V") values ('3','N');"#)]);
+    server.execute("UPDATE v$database SET current_scn = 15; INSERT INTO unflushed VALUES (14)").ok("run");
+    assert_eq!(server.json("status")[0]["position"], "SCN 14");
+    commit(&server, (16, 16), &[(5, "-", "truncate table t;")]);
+    server.execute("UPDATE redo SET commit_scn = NULL, commit_timestamp = NULL WHERE operation_code = 5");
+    server.execute("DELETE FROM unflushed; SELECT setval('failures', 1, false)").ok("run");
+    assert_eq!(timeline(&server), "1:A@10-16 2:X@10-16 3:N@14-16");
+}
+
+#[test]
 fn the_scripts_need_no_server_and_parse() {
     let project = Project::new();
     let config = "[sources.db]\nurl = 'odbc:none'\ndialect = 'oracle'\n[tables.a]\ncapture = 'statements'\n[tables.b]\ncapture = 'log'\nfrom = 'sales.orders'";
     let script = project.write("annals.toml", config).ok("capture sql a").stdout;
-    for expected in ["CREATE TABLE \"HISTORY_LOG\" (fino_id", "FROM v$sql", "DBMS_SCHEDULER.CREATE_JOB"] {
+    for expected in [
+        "CREATE TABLE \"HISTORY_LOG\" (fino_id",
+        "FROM v$sql",
+        "parsing_schema_name = 'SALES'",
+        "DBMS_SCHEDULER.CREATE_JOB",
+    ] {
         assert!(script.contains(expected), "{expected} in {script}");
     }
     assert_parsed(statements(&script).iter().map(String::as_str), &OracleDialect {}, UNPARSED);

@@ -79,6 +79,27 @@ fn an_open_transaction_waits_for_the_next_export() {
 }
 
 #[test]
+fn a_transaction_that_began_before_the_export_is_refused_unless_it_is_stored() {
+    let rows = [
+        ("a", 6, "", "set transaction read write;"),
+        ROWS[0],
+        ROWS[1],
+        ("b", 6, "", "set transaction read write;"),
+        ROWS[2],
+    ];
+    let project = Project::new();
+    project.write("redo.csv", export(3, &rows[2..])).run(LOAD).expect(3, "its transaction began before the export");
+    assert_eq!(project.write("redo.csv", export(1, &rows)).ok(LOAD).stderr, "");
+    project.write("redo.csv", export(3, &rows[2..])).ok(LOAD);
+    assert_eq!(timeline(&project), "1:A@5- 2:X@5-");
+    let committed = r#"SCN,START_SCN,COMMIT_SCN,COMMIT_TIMESTAMP,OPERATION,SQL_REDO
+8,,9,2024-03-01 10:09:00,DELETE,"delete from ""SHOP"".""T"" where ""ID"" = '1';"
+"#;
+    project.write("redo.csv", committed).run(LOAD).expect(3, "its transaction began before the export");
+    project.write("redo.csv", committed.replace("8,,", "8,7,")).ok(LOAD);
+}
+
+#[test]
 fn an_export_of_committed_data_needs_no_commit_rows() {
     let project = Project::new();
     project.write(

@@ -16,6 +16,7 @@ const SPELLINGS: Spellings = &[
     (r"SELECT TOP 1 1 FROM (\S+) WITH \(TABLOCK, HOLDLOCK\)", "LOCK TABLE $1 IN SHARE MODE"),
     (r"(?s)SELECT TOP (\d+) (.*)", "SELECT $2 LIMIT $1"),
     ("SET TRANSACTION ISOLATION LEVEL SNAPSHOT", "SET default_transaction_isolation = 'repeatable read'"),
+    ("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE", "SET default_transaction_isolation = 'serializable'"),
     ("SET LOCK_TIMEOUT", "SET lock_timeout ="),
 ];
 
@@ -47,7 +48,13 @@ fn polls_miss_no_open_transaction() {
         assert_eq!(stories(&server, "t"), "1:AB 2:X. 3:X 4:N");
 
         server.execute("UPDATE sys.databases SET snapshot_isolation_state = 0; UPDATE sys.grants SET held = 0");
-        server.run("run").expect(0, "ALLOW_SNAPSHOT_ISOLATION ON").expect(0, "GRANT VIEW SERVER STATE");
+        server.run("run").expect(1, "ALLOW_SNAPSHOT_ISOLATION ON").expect(1, "lock_tables = true");
+        server
+            .execute("UPDATE sys.databases SET is_read_committed_snapshot_on = 1")
+            .run("run")
+            .expect(0, "GRANT VIEW SERVER STATE");
+        server.execute("UPDATE sys.databases SET is_read_committed_snapshot_on = 0");
+        server.reconfigure("[tables.t]", "lock_tables = true\n[tables.t]").ok("run");
         server.assert_all_parsed(&MsSqlDialect {}, &[]);
     }
 }
@@ -75,6 +82,27 @@ fn the_triggers_parse_and_their_entries_are_played() {
         ("1:ABC 2:X 3:X".into(), "1".into())
     );
     server.assert_all_parsed(&MsSqlDialect {}, &[]);
+}
+
+#[test]
+fn a_trigger_takes_text_from_the_table() {
+    let Some(server) = started("[tables.t]\ncapture = 'trigger'") else { return };
+    let script = server.execute("ALTER TABLE t ADD notes text").ok("capture sql").stdout;
+    assert!(
+        script.contains("i.[rv], written.[notes] FROM inserted i JOIN") && script.contains("d.[rv], NULL FROM deleted"),
+        "{script}"
+    );
+    assert_parsed(script.split("\nGO\n"), &MsSqlDialect {}, &[("NEXT VALUE FOR ", ""), ("START WITH 1", "START 1")]);
+}
+
+#[test]
+fn a_partition_switch_is_found_and_a_clock_that_moves_needs_its_zone() {
+    let Some(server) = started("[tables.t]\ncapture = 'log'\nverify = 'off'\nignore = ['at', 'rv']") else { return };
+    server.execute("UPDATE sys.databases SET is_cdc_enabled = 1; SELECT cdc.enable_t()");
+    server.execute("UPDATE t SET v = 'B' WHERE id = 1").execute("SELECT cdc.scan()").ok("run");
+    server.execute("TRUNCATE t").run("run --allow-mass-delete").expect(0, "verification repaired 3 rows");
+    server.execute("UPDATE sys.clock SET zone = 'Etc/GMT+7'").run("run").expect(2, "moved by +60 minutes");
+    server.reconfigure("[tables.t]", "timezone = 'Etc/GMT+7'\n[tables.t]").ok("run");
 }
 
 #[test]
@@ -124,9 +152,13 @@ fn the_scripts_need_no_server_and_parse() {
     let project = Project::new();
     let config = "[sources.db]\nurl = 'odbc:none'\ndialect = 'sqlserver'\n[tables.a]\ncapture = 'statements'\n[tables.b]\ncapture = 'log'\nfrom = \"sales.it's\"";
     let script = project.write("annals.toml", config).ok("capture sql").stdout;
-    for expected in
-        ["CREATE TABLE [history_log] (fino_id", "sys.dm_exec_sql_text", "sp_add_jobschedule", "@source_name = N'it''s'"]
-    {
+    for expected in [
+        "CREATE TABLE [history_log] (fino_id",
+        "sys.dm_exec_sql_text",
+        "= DB_ID() OR",
+        "sp_add_jobschedule",
+        "@source_name = N'it''s'",
+    ] {
         assert!(script.contains(expected), "{expected} in {script}");
     }
     assert_parsed(script.split("\nGO\n"), &MsSqlDialect {}, &[]);

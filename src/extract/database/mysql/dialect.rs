@@ -7,10 +7,10 @@ use super::{activity, add_shown, definition, incarnation};
 use crate::config::{Capture, Server};
 use crate::error::Result;
 use crate::extract::database::catalogue::Listed;
-use crate::extract::database::dialect::{Dialect, Triggers, View, Zone};
+use crate::extract::database::dialect::{Dialect, Triggers, View, ViewFlaw, Zone};
 use crate::extract::database::identity::{Incarnation, Storage};
 use crate::extract::database::watermark::Activity;
-use crate::extract::database::{Database, DbColumn, Types, window, zone_at};
+use crate::extract::database::{Database, DbColumn, TextRow, Types, window, zone_at};
 use crate::time::Time;
 use crate::value::ColumnType::{self, *};
 use crate::warehouse::Access;
@@ -49,7 +49,7 @@ impl Dialect for MySqlSql {
         true
     }
 
-    fn prepare(&self, database: &mut dyn Database, server: &Server, access: Access) -> Result<Option<&'static str>> {
+    fn prepare(&self, database: &mut dyn Database, server: &Server, access: Access) -> Result<Option<ViewFlaw>> {
         // The writer must not wait on, or lock, rows that its statement does not change.
         let session = if access == Access::Read { "REPEATABLE READ, READ ONLY" } else { "READ COMMITTED" };
         database.texts(&format!("SET SESSION TRANSACTION ISOLATION LEVEL {session}"))?;
@@ -80,6 +80,13 @@ impl Dialect for MySqlSql {
             Some([cascade, ..]) => Some(format!("the cascades of the foreign key {} fire no trigger", cascade.name)),
             Some([]) => None,
         })
+    }
+
+    fn cascades(&self, database: &mut dyn Database, table: &Listed) -> Result<Option<Vec<TextRow>>> {
+        let row = |definition::Cascade { schema, parent, on_update, .. }| {
+            TextRow([schema, parent, u8::from(on_update).to_string()].map(Some).into())
+        };
+        Ok(definition::cascades(database, &table.schema, &table.name)?.map(|all| all.into_iter().map(row).collect()))
     }
 
     fn json_texts(&self, database: &mut dyn Database, table: &Listed, columns: &[DbColumn]) -> Result<Vec<String>> {

@@ -13,7 +13,7 @@ use self::driver::{Driver, Rows};
 use self::standard::Standard;
 use super::catalogue::Listed;
 use super::decode;
-use super::dialect::Dialect;
+use super::dialect::{Dialect, ViewFlaw};
 use super::mysql::MySqlSql;
 use super::oracle::{Oracle, logminer};
 use super::postgres::PostgresSql;
@@ -36,7 +36,7 @@ pub(super) struct Odbc {
     driver: Driver,
     vendor: OdbcDialect,
     dialect: &'static dyn Dialect,
-    view_flaw: Option<&'static str>,
+    view_flaw: Option<ViewFlaw>,
     settings: String,
     /// What follows each table's name until the view ends.
     pub(super) as_of: String,
@@ -126,7 +126,7 @@ impl Database for Odbc {
         if self.dialect.view().by_client { self.driver.roll_back() } else { self.texts("ROLLBACK").map(drop) }
     }
 
-    fn view_flaw(&self) -> Option<&'static str> {
+    fn view_flaw(&self) -> Option<ViewFlaw> {
         self.view_flaw
     }
 

@@ -25,6 +25,8 @@ const GRANTS: &str =
 const OPTIONS: u32 = 16 + 2 + 2048;
 /// The SCN moves even when nothing is written, and each look at the redo log is a session of its own.
 const PAUSE: Duration = Duration::from_secs(1);
+/// The log writer flushes at least every three seconds.
+const FLUSH: Duration = Duration::from_secs(4);
 /// The redo log has these in pieces, or not at all.
 const UNMINED: [&str; 7] = ["CLOB", "NCLOB", "BLOB", "LONG", "BFILE", "XMLTYPE", "JSON"];
 
@@ -56,10 +58,13 @@ fn explained(error: Error) -> Error {
     let has = |codes: &[&str]| codes.iter().any(|code| error.to_string().contains(code));
     match () {
         _ if is_denied(&error) || has(&["PLS-00201"]) => error.with_hint(GRANTS),
-        // A file is missing, or cannot be opened.
-        _ if has(&["ORA-01291", "ORA-01284", "ORA-01292"]) => lost(error.to_string()),
-        // An online file was used again while it was read.
-        _ if has(&["ORA-00310", "ORA-00334", "ORA-01289"]) => error.passing(),
+        _ if has(&["ORA-65040"]) => {
+            error.with_hint("a pluggable database can be mined from Oracle 19c on, with a recent release update")
+        }
+        // A file cannot be opened: it is locked, or was deleted behind the catalogue's back.
+        _ if has(&["ORA-01284"]) => lost(error.to_string()).passing(),
+        // The log was switched after its files were listed. `gap` finds the files that are really gone.
+        _ if has(&["ORA-01291", "ORA-01292", "ORA-00310", "ORA-00334", "ORA-01289"]) => error.passing(),
         _ => error,
     }
 }
@@ -90,6 +95,19 @@ impl LogMiner {
 
     fn current(&mut self) -> Result<u64> {
         scn(self.ask("SELECT TO_CHAR(current_scn) FROM v$database")?.text(0))
+    }
+
+    /// The SCN up to which every open thread's redo is on disk. It waits a while for that to reach `wanted`.
+    fn flushed(&mut self, wanted: u64) -> Result<u64> {
+        let began = Instant::now();
+        loop {
+            let flushed =
+                scn(self.ask("SELECT TO_CHAR(min(last_redo_change#)) FROM v$thread WHERE status = 'OPEN'")?.text(0))?;
+            if flushed >= wanted || began.elapsed() > FLUSH {
+                return Ok(flushed);
+            }
+            std::thread::sleep(FLUSH / 20);
+        }
     }
 
     fn columns(&mut self, table: &Listed, plan: &Plan) -> Result<Vec<DbColumn>> {
@@ -187,7 +205,8 @@ impl Log for LogMiner {
             format!("{:?}", columns.iter().map(|column| (&column.source.name, &column.declared)).collect_vec());
         let (_, all) = self.miner.describe(Relation::Table(table), &plan)?;
         let names = all.into_iter().map(|column| column.source.name).collect();
-        Ok(Watched { definition, blind_spot, ..Watched::new(table, plan, names) })
+        let clock_offset = (&mut self.miner as &mut dyn Database).unnamed_offset(CLOCKS, &plan)?;
+        Ok(Watched { definition, blind_spot, clock_offset, ..Watched::new(table, plan, names) })
     }
 
     fn gap(&mut self, place: Place, _reached: Time) -> Result<Option<Error>> {
@@ -234,6 +253,13 @@ impl Log for LogMiner {
 
     fn read(&mut self, (from, horizon): (Place, &Horizon), tables: &[Watched], take: &mut Taker) -> Result<Place> {
         let (Place::Scn(first, begun), Place::Scn(end, _)) = (from, horizon.end) else { return Ok(from) };
+        // LogMiner says nothing of redo that is still in memory. A commit in there may have begun before the horizon's
+        // oldest open transaction, so the start of mining moves on only if all is on disk.
+        let end = end.min(self.flushed(end - 1)? + 1);
+        let reached = if end == horizon.end.number() { horizon.end } else { Place::Scn(end, begun).max(from) };
+        if end <= first {
+            return Ok(reached);
+        }
         let (offset, mut rows) = ((&mut self.miner as &mut dyn Database).offset_by(CLOCKS)?, Vec::new());
         for Watched { table, plan, .. } in tables {
             let columns = self.columns(table, plan)?.into_iter().map(|column| column.source).collect();
@@ -243,11 +269,13 @@ impl Log for LogMiner {
         let is_watched = tables.iter().map(|Watched { table, .. }| {
             format!("(seg_owner = {} AND table_name = {})", Oracle.literal(&table.schema), Oracle.literal(&table.name))
         });
+        // DDL commits itself, and may have no COMMIT_SCN.
+        let committed = format!("COALESCE(commit_scn, CASE operation_code WHEN {} THEN scn END)", redo::DDL);
         let sql = format!(
-            "SELECT TO_CHAR(commit_scn), TO_CHAR(commit_timestamp), RAWTOHEX(xid), seg_owner, table_name,
+            "SELECT TO_CHAR({committed}), TO_CHAR(COALESCE(commit_timestamp, timestamp)), RAWTOHEX(xid), seg_owner, table_name,
                     operation_code, row_id, rollback, csf, status, sql_redo
              FROM v$logmnr_contents
-             WHERE operation_code = {} OR (commit_scn >= {first} AND commit_scn < {end} AND operation_code IN ({}) AND ({}))",
+             WHERE operation_code = {} OR ({committed} >= {first} AND {committed} < {end} AND operation_code IN ({}) AND ({}))",
             redo::MISSING_SCN,
             redo::MINED.iter().join(", "),
             is_watched.format(" OR ")
@@ -268,7 +296,7 @@ impl Log for LogMiner {
                 return Err(lost(format!("LogMiner lacks a part of the redo log from SCN {begun} on")));
             }
             let scn = scn(row.text(0))?;
-            if open.0 != row.text(2) {
+            if open.0 != row.text(2) || commit.as_ref().is_some_and(|commit| commit.start.number() != scn) {
                 settle(&mut commit, std::mem::replace(&mut open, (row.text(2).into(), Transaction::default())).1);
             }
             if let Some(whole) = commit.take_if(|commit| commit.start.number() != scn) {
@@ -290,7 +318,7 @@ impl Log for LogMiner {
         self.ask(&block("SYS.DBMS_LOGMNR.END_LOGMNR()"))?;
         settle(&mut commit, open.1);
         commit.map(take).transpose()?;
-        Ok(stopped_at.unwrap_or(horizon.end))
+        Ok(stopped_at.unwrap_or(reached))
     }
 
     fn backlog(&mut self, _: Place) -> Result<(Option<u64>, Option<u64>)> {

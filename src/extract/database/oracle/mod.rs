@@ -7,7 +7,7 @@ use chrono::{NaiveDateTime, TimeDelta};
 use itertools::Itertools;
 
 use super::catalogue::Listed;
-use super::dialect::{Dialect, Triggers, View, Zone};
+use super::dialect::{Dialect, Triggers, View, ViewFlaw, Zone};
 use super::history_log::Collector;
 use super::identity::{Identity, Incarnation};
 use super::watermark::Activity;
@@ -50,7 +50,7 @@ impl Dialect for Oracle {
         &sqlparser::dialect::OracleDialect {}
     }
 
-    fn prepare(&self, database: &mut dyn Database, _: &Server, _: Access) -> Result<Option<&'static str>> {
+    fn prepare(&self, database: &mut dyn Database, _: &Server, _: Access) -> Result<Option<ViewFlaw>> {
         database.texts(SESSION).map(|_| None)
     }
 
@@ -124,6 +124,17 @@ impl Dialect for Oracle {
         ))
     }
 
+    /// Oracle has no ON UPDATE.
+    fn cascades_sql(&self, table: &Listed) -> Option<String> {
+        Some(format!(
+            "SELECT p.owner, p.table_name FROM all_constraints k
+             JOIN all_constraints p ON p.owner = k.r_owner AND p.constraint_name = k.r_constraint_name
+             WHERE k.owner = {} AND k.table_name = {} AND k.delete_rule IN ('CASCADE', 'SET NULL')",
+            self.literal(&table.schema),
+            self.literal(&table.name)
+        ))
+    }
+
     fn retype(
         &self,
         database: &mut dyn Database,
@@ -170,12 +181,20 @@ impl Dialect for Oracle {
         Some(&Self)
     }
 
-    fn statement_log(&self, name: &str) -> Option<Vec<String>> {
+    fn statement_log(&self, name: &str, schemas: &[&str]) -> Option<Vec<String>> {
         let collector = Collector::new(name, |part| self.ident(&folded(part)));
         let Collector { log, seen, procedure } = &collector;
-        let cache = "(SELECT sql_id || '/' || RAWTOHEX(child_address) AS statement_id, executions, last_active_time AS exec_time, sql_fulltext,
+        // The cache is the whole database's. Another schema's statement is wanted only if it names one of these.
+        let own = schemas
+            .iter()
+            .map(|schema| self.literal(&folded(schema)))
+            .chain(["SYS_CONTEXT('USERENV', 'CURRENT_SCHEMA')".into()]);
+        let is_wanted = own.map(|own| {
+            format!("parsing_schema_name = {own} OR INSTR(UPPER(REPLACE(sql_text, '\"')), UPPER({own}) || '.') > 0")
+        });
+        let cache = &format!("(SELECT sql_id || '/' || RAWTOHEX(child_address) AS statement_id, executions, last_active_time AS exec_time, sql_fulltext,
           CASE command_type WHEN 2 THEN 'INSERT' WHEN 6 THEN 'UPDATE' WHEN 7 THEN 'DELETE' WHEN 189 THEN 'MERGE' ELSE 'TRUNCATE' END AS command_type
-   FROM v$sql WHERE command_type IN (2, 6, 7, 85, 189) AND parsing_schema_id <> 0)";
+   FROM v$sql WHERE command_type IN (2, 6, 7, 85, 189) AND parsing_schema_id <> 0 AND ({}))", is_wanted.format(" OR "));
         let body = collector.steps(cache, &self.literal(&name.to_uppercase())).join(";\n  ");
         Some(vec![
             format!(

@@ -122,6 +122,19 @@ impl Dialect for PostgresSql {
         }))
     }
 
+    /// A partition's rows, and an heir's, are written under either name.
+    fn cascades_sql(&self, table: &Listed) -> Option<String> {
+        Some(format!(
+            "SELECT nspname, relname, on_update::int, on_insert::int
+             FROM (SELECT confrelid, confupdtype NOT IN ('a', 'r'), false FROM pg_constraint
+                   WHERE conrelid = {id} AND contype = 'f' AND (confupdtype NOT IN ('a', 'r') OR confdeltype NOT IN ('a', 'r'))
+                   UNION SELECT inhrelid, true, true FROM pg_inherits WHERE inhparent = {id}
+                   UNION SELECT inhparent, true, true FROM pg_inherits WHERE inhrelid = {id}) related(id, on_update, on_insert)
+             JOIN pg_class c ON c.oid = id JOIN pg_namespace n ON n.oid = relnamespace",
+            id = self.regclass(table)
+        ))
+    }
+
     fn clock(&self, database: &mut dyn Database) -> Result<Time> {
         database.time_of(&format!("SELECT {}", self.now_micros()))
     }

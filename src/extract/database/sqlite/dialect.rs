@@ -96,6 +96,15 @@ impl Dialect for SqliteSql {
         ))
     }
 
+    fn cascades_sql(&self, table: &Listed) -> Option<String> {
+        Some(format!(
+            "SELECT {}, \"table\", on_update NOT IN ('NO ACTION', 'RESTRICT') FROM pragma_foreign_key_list({})
+             WHERE on_update NOT IN ('NO ACTION', 'RESTRICT') OR on_delete NOT IN ('NO ACTION', 'RESTRICT')",
+            self.literal(&table.schema),
+            self.literal(&table.name)
+        ))
+    }
+
     fn retype(
         &self,
         database: &mut dyn Database,

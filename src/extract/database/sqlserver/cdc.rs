@@ -20,6 +20,7 @@ use crate::time::Time;
 use crate::value::ColumnType;
 
 const INSTALL: &str = "`annals capture sql` prints the statements that turn it on";
+const GRANT: &str = "run GRANT VIEW SERVER STATE TO <login>. From 2022 on, VIEW SERVER PERFORMANCE STATE is enough";
 const COMMITS_A_ROUND: usize = 1000;
 /// The job scans every 5 s.
 const SCAN: Duration = Duration::from_secs(6);
@@ -47,9 +48,7 @@ pub(in crate::extract::database) fn installation(tables: &[(&str, &str)]) -> Vec
 }
 
 fn lsn(text: &str) -> Result<Lsn> {
-    Lsn::parse(text).ok_or_else(|| {
-        Error::failed("the source did not tell where its log ends").with_hint("run GRANT VIEW DATABASE STATE TO <user>")
-    })
+    Lsn::parse(text).ok_or_else(|| Error::failed("the source did not tell where its log ends").with_hint(GRANT))
 }
 
 fn as_text(lsn: &str) -> String {
@@ -72,12 +71,12 @@ impl Cdc {
     pub(in crate::extract::database) fn connect(mut viewer: Odbc, reader: Odbc) -> Result<Self> {
         let database: &mut dyn Database = &mut viewer;
         let facts = database
-            .one("SELECT is_cdc_enabled, name, service_broker_guid FROM sys.databases WHERE database_id = DB_ID()")?;
+            .one("SELECT is_cdc_enabled, name, service_broker_guid FROM sys.databases WHERE name = DB_NAME()")?;
         if !facts.is_true(0) {
             return Err(Error::failed("change data capture is off in the database").with_hint(INSTALL));
         }
         if let Some(flaw) = database.view_flaw() {
-            return Err(Error::failed(flaw));
+            return Err(Error::failed(flaw.why));
         }
         Ok(Self { name: format!("{} {}", facts.text(1), facts.text(2)), viewer, reader, viewed: false })
     }
@@ -159,7 +158,8 @@ impl Log for Cdc {
     }
 
     fn head(&mut self) -> Result<Place> {
-        let end = self.ask("SELECT log_end_lsn FROM sys.dm_db_log_stats(DB_ID())")?;
+        let end = self.ask("SELECT log_end_lsn FROM sys.dm_db_log_stats(DB_ID())");
+        let end = end.map_err(|error| if error.is_outage() { error } else { error.with_hint(GRANT) })?;
         Ok(Place::Change(lsn(end.text(0))?.next()))
     }
 
@@ -177,9 +177,11 @@ impl Log for Cdc {
         let (plan, blind_spot) = catalogue::keyed(&mut self.reader, table, plan)?;
         let definition =
             format!("{id} {:?}", columns.iter().map(|column| (&column.source.name, &column.declared)).collect_vec());
-        let (_, all) = self.reader.describe(Relation::Table(table), &plan)?;
+        let (from, all) = self.reader.describe(Relation::Table(table), &plan)?;
         let names = all.into_iter().map(|column| column.source.name).collect();
-        Ok(Watched { definition, blind_spot, first, ..Watched::new(table, plan, names) })
+        let storage_version = SqlServer.storage(&mut self.reader, Some(table), &from)?.version;
+        let clock_offset = (&mut self.reader as &mut dyn Database).unnamed_offset(CLOCKS, &plan)?;
+        Ok(Watched { definition, blind_spot, storage_version, first, clock_offset, ..Watched::new(table, plan, names) })
     }
 
     /// Each table has a beginning of its own, which `watch` tells.

@@ -7,7 +7,7 @@ use chrono::NaiveDateTime;
 use itertools::Itertools;
 
 use super::catalogue::Listed;
-use super::dialect::{Dialect, Triggers, View, Zone};
+use super::dialect::{Dialect, Triggers, View, ViewFlaw, Zone};
 use super::history_log::Collector;
 use super::identity::{Identity, Incarnation, Storage};
 use super::watermark::Activity;
@@ -19,8 +19,8 @@ use crate::value::ColumnType::{self, *};
 use crate::warehouse::Access;
 
 const CLOCKS: &str = "SELECT SYSUTCDATETIME(), SYSDATETIME()";
-const NO_SNAPSHOTS: &str = "the database does not allow snapshot isolation, so a read may miss or repeat a row that is \
-                            being written. Allow it with: ALTER DATABASE CURRENT SET ALLOW_SNAPSHOT_ISOLATION ON";
+const NO_SNAPSHOTS: &str = "the database does not allow snapshot isolation, so two reads may not agree. Allow it with: \
+                            ALTER DATABASE CURRENT SET ALLOW_SNAPSHOT_ISOLATION ON";
 const HIDDEN: &str = "this login cannot see open transactions, so each run looks at every row for late commits. \
                       Let it with: GRANT VIEW SERVER STATE TO <login>";
 /// What a `rowversion` is in every copy of its table.
@@ -51,12 +51,21 @@ impl Dialect for SqlServer {
         format!("N'{}'", text.replace('\'', "''"))
     }
 
-    fn prepare(&self, database: &mut dyn Database, _: &Server, access: Access) -> Result<Option<&'static str>> {
-        let allowed = database.one("SELECT snapshot_isolation_state FROM sys.databases WHERE database_id = DB_ID()")?;
-        if allowed.is_true(0) && access == Access::Read {
-            database.texts("SET TRANSACTION ISOLATION LEVEL SNAPSHOT")?;
+    /// On Azure, `DB_ID()` may not be the id that `sys.databases` has.
+    fn prepare(&self, database: &mut dyn Database, server: &Server, access: Access) -> Result<Option<ViewFlaw>> {
+        let facts = database.one(
+            "SELECT snapshot_isolation_state, is_read_committed_snapshot_on, is_read_only FROM sys.databases WHERE name = DB_NAME()",
+        )?;
+        let (has_snapshots, stands_still) = (facts.is_true(0), facts.is_true(1) || facts.is_true(2));
+        let level = if has_snapshots {
+            Some("SNAPSHOT")
+        } else {
+            (server.lock_tables && !stands_still).then_some("SERIALIZABLE")
+        };
+        if let Some(level) = level.filter(|_| access == Access::Read) {
+            database.texts(&format!("SET TRANSACTION ISOLATION LEVEL {level}"))?;
         }
-        Ok((!allowed.is_true(0)).then_some(NO_SNAPSHOTS))
+        Ok((!has_snapshots).then_some(ViewFlaw { why: NO_SNAPSHOTS, tears_reads: level.is_none() && !stands_still }))
     }
 
     fn view(&self) -> View {
@@ -76,9 +85,24 @@ impl Dialect for SqlServer {
         Ok(Incarnation { identity, timeline: fork.text(0).into(), ..Incarnation::default() })
     }
 
+    /// A partition switch leaves no changes and fires no trigger, but gives the table other partitions.
     fn storage(&self, database: &mut dyn Database, table: Option<&Listed>, from: &str) -> Result<Storage> {
-        let id = table.map(|_| database.one(&format!("SELECT {}", self.object_id(from)))).transpose()?;
-        Ok(Storage { version: id.map(|id| id.text(0).into()).unwrap_or_default(), ..Storage::default() })
+        let partitions = format!(
+            "SELECT object_id, hobt_id FROM sys.partitions WHERE object_id = {} AND index_id IN (0, 1) ORDER BY partition_number",
+            self.object_id(from)
+        );
+        let partitions = table.map(|_| database.texts(&partitions)).transpose()?.unwrap_or_default();
+        let version = partitions.iter().map(|row| format!("{} {}", row.text(0), row.text(1))).join(",");
+        Ok(Storage { version, ..Storage::default() })
+    }
+
+    fn cascades_sql(&self, table: &Listed) -> Option<String> {
+        Some(format!(
+            "SELECT s.name, o.name, CASE WHEN k.update_referential_action <> 0 THEN 1 ELSE 0 END
+             FROM sys.foreign_keys k JOIN sys.objects o ON o.object_id = k.referenced_object_id JOIN sys.schemas s ON s.schema_id = o.schema_id
+             WHERE k.parent_object_id = {} AND k.delete_referential_action + k.update_referential_action <> 0",
+            self.object_id(&self.qualified(&table.schema, &table.name))
+        ))
     }
 
     fn clock(&self, database: &mut dyn Database) -> Result<Time> {
@@ -180,9 +204,10 @@ impl Dialect for SqlServer {
         Some(&Self)
     }
 
-    fn statement_log(&self, name: &str) -> Option<Vec<String>> {
+    fn statement_log(&self, name: &str, _schemas: &[&str]) -> Option<Vec<String>> {
         let collector = Collector::new(name, |part| self.ident(part));
         let Collector { log, seen, procedure } = &collector;
+        // The cache is the whole server's. Another database's statement is wanted only if it names this one.
         let cache = "(SELECT CONCAT(CONVERT(varchar(130), q.plan_handle, 1), '/', q.statement_start_offset, '/', q.plan_generation_num) AS statement_id,
           q.execution_count AS executions, q.last_execution_time AS exec_time, one.sql_fulltext,
           CASE WHEN UPPER(one.sql_fulltext) LIKE 'INSERT%' THEN 'INSERT' WHEN UPPER(one.sql_fulltext) LIKE 'UPDATE%' THEN 'UPDATE'
@@ -192,7 +217,9 @@ impl Dialect for SqlServer {
    CROSS APPLY (SELECT SUBSTRING(batch.text, q.statement_start_offset / 2 + 1,
                        (CASE q.statement_end_offset WHEN -1 THEN DATALENGTH(batch.text) ELSE q.statement_end_offset END
                         - q.statement_start_offset) / 2 + 1) AS sql_fulltext) one
-   WHERE UPPER(LEFT(one.sql_fulltext, 4)) IN ('INSE', 'UPDA', 'DELE', 'MERG', 'WITH'))";
+   CROSS APPLY sys.dm_exec_plan_attributes(q.plan_handle) context
+   WHERE UPPER(LEFT(one.sql_fulltext, 4)) IN ('INSE', 'UPDA', 'DELE', 'MERG', 'WITH') AND context.attribute = 'dbid'
+     AND (CAST(context.value AS int) = DB_ID() OR CHARINDEX(CONCAT(DB_NAME(), '.'), REPLACE(one.sql_fulltext, ']', '')) > 0))";
         let body = collector.steps(cache, &self.literal(&name.to_uppercase())).join(";\n  ");
         let job = format!("@job_name = {}", self.literal(&format!("fill {name}")));
         Some(vec![

@@ -20,8 +20,22 @@ impl Triggers for SqlServer {
         });
         // As bytes, since a collation may take two keys for one.
         let key_of = |row: &str| key.iter().map(|column| format!("CAST({row}.{column} AS varbinary(900))")).join(", ");
-        let (insert, now, columns, ids) =
-            (change_log.insert(), self.now_micros(), columns.join(", "), change_log.sibling("ids"));
+        // `inserted` and `deleted` cannot give these types. A written row has them in the table.
+        let is_legacy = |declared: &String| ["text", "ntext", "image"].contains(&declared.as_str());
+        let values = |row: &str, legacy: fn(&String) -> String| {
+            let each = columns.iter().zip(declared);
+            each.map(|(column, declared)| if is_legacy(declared) { legacy(column) } else { format!("{row}.{column}") })
+                .join(", ")
+        };
+        let (old, new) = (values("d", |_| "NULL".into()), values("i", |column| format!("written.{column}")));
+        let same_key = key.iter().map(|column| {
+            format!("(written.{column} = i.{column} OR (written.{column} IS NULL AND i.{column} IS NULL))")
+        });
+        let join = match declared.iter().any(is_legacy) {
+            true => format!(" JOIN {source} written ON {}", same_key.format(" AND ")),
+            false => String::new(),
+        };
+        let (insert, now, ids) = (change_log.insert(), self.now_micros(), change_log.sibling("ids"));
         vec![
             format!("CREATE SEQUENCE {ids} AS bigint START WITH 1"),
             format!(
@@ -33,8 +47,8 @@ impl Triggers for SqlServer {
             format!("ALTER TABLE {log} ADD {at} bigint NULL"),
             format!(
                 "CREATE TRIGGER {} ON {source} AFTER INSERT, UPDATE, DELETE AS BEGIN\n  SET NOCOUNT ON;\n  \
-                 {insert} SELECT 'd', {now}, {columns} FROM deleted d WHERE NOT EXISTS (SELECT {} INTERSECT SELECT {} FROM inserted i);\n  \
-                 {insert} SELECT 'w', {now}, {columns} FROM inserted;\nEND",
+                 {insert} SELECT 'd', {now}, {old} FROM deleted d WHERE NOT EXISTS (SELECT {} INTERSECT SELECT {} FROM inserted i);\n  \
+                 {insert} SELECT 'w', {now}, {new} FROM inserted i{join};\nEND",
                 change_log.sibling("rows"),
                 key_of("d"),
                 key_of("i")

@@ -6,9 +6,8 @@ use itertools::Itertools;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use crate::extract::DEEPEST_JSON;
 use crate::extract::file::cells::Cell;
-
-const DEEPEST: usize = 100;
 
 /// Which of a column's strings keep their quotes. They must, where it is stored as JSON.
 #[derive(Clone, Copy, PartialEq)]
@@ -50,7 +49,9 @@ fn unreadable(_: serde_json::Error) -> String {
 fn canonical(raw: &RawValue, depth: usize) -> Result<String, String> {
     let written = raw.get();
     Ok(match written.as_bytes().first() {
-        Some(b'{' | b'[') if depth == DEEPEST => return Err(format!("is nested deeper than the limit of {DEEPEST}")),
+        Some(b'{' | b'[') if depth == DEEPEST_JSON => {
+            return Err(format!("is nested deeper than the limit of {DEEPEST_JSON}"));
+        }
         Some(b'{') => {
             let members: BTreeMap<String, &RawValue> = serde_json::from_str(written).map_err(unreadable)?;
             let member = |(name, value)| Ok(format!("{}:{}", Value::String(name), canonical(value, depth + 1)?));

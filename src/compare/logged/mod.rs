@@ -1,5 +1,7 @@
 //! Completes a log's entries in `incoming`, so that each is a key's whole state at a commit.
 
+mod premises;
+
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, Int64Array};
@@ -12,11 +14,14 @@ use super::stage::{self, Pass};
 use crate::config::{OnBadRow, Plan};
 use crate::error::{Error, Result};
 use crate::extract::Description;
-use crate::extract::log::Links;
+use crate::extract::log::{Lateness, Links};
 use crate::sql::Literal;
 use crate::time::{self, Time};
 use crate::warehouse::append::batch_of;
 use crate::warehouse::{Table, Warehouse};
+
+const UNCARRIED: &str = "load a snapshot first (`annals run --full`), or have the source log whole rows, as Postgres does with \
+                         REPLICA IDENTITY FULL. If its key has changed, load it in one input with the old key's delete";
 
 pub(super) struct Logged<'a> {
     pub(super) warehouse: &'a Warehouse,
@@ -27,25 +32,30 @@ pub(super) struct Logged<'a> {
 }
 
 impl Logged<'_> {
-    pub(super) fn complete(&self, binding: &Binding, pass: &mut Pass) -> Result<()> {
+    /// Returns warnings.
+    pub(super) fn complete(&self, binding: &Binding, pass: &mut Pass) -> Result<Vec<String>> {
         if !self.links.carried.is_empty() {
             self.carry(binding, pass)?;
         }
+        self.stage_premises()?;
+        self.spare_shared_keys()?;
         for (line, at) in &self.links.truncates {
             pass.staged += self.truncate(*line, *at, pass.staged)?;
         }
-        if let Some(unit) = self.links.late_by_unit {
-            self.refuse_tie(unit)?;
+        let warnings = self.check_keys(pass)?;
+        if let Some(lateness) = self.links.lateness {
+            self.refuse_tie(lateness)?;
         }
         if pass.staged < 2 {
-            return Ok(());
+            return Ok(warnings);
         }
         // Of what a transaction did to a key, only the outcome was ever committed.
         self.warehouse.execute(&format!(
             "DELETE FROM incoming WHERE seq IN (
                  SELECT seq FROM incoming i QUALIFY row_number() OVER (PARTITION BY {}, observed_at ORDER BY line DESC) > 1)",
             self.table.keys("i")
-        ))
+        ))?;
+        Ok(warnings)
     }
 
     /// Fills in the values that were left out as unchanged.
@@ -87,37 +97,34 @@ impl Logged<'_> {
                 column.id
             ))?;
         }
-        self.reject_uncarried(pass)
+        let names =
+            table.columns.iter().map(|column| format!("WHEN {} THEN {}", column.id, column.name.sql())).join(" ");
+        let uncarried = format!(
+            "(SELECT line, CASE min(column_id) {names} END || ' is left out as unchanged, and no earlier value of it is stored' AS reason
+              FROM carried ANTI JOIN origins USING (origin, stored) SEMI JOIN (FROM incoming WHERE NOT gone) USING (line) GROUP BY line)"
+        );
+        self.reject(pass, &uncarried, UNCARRIED)
     }
 
-    fn reject_uncarried(&self, pass: &mut Pass) -> Result<()> {
+    /// `faults` is a relation of each bad entry's `line` and `reason`.
+    fn reject(&self, pass: &mut Pass, faults: &str, hint: &str) -> Result<()> {
         let Self { warehouse, table, input, .. } = *self;
-        let unknown = "(SELECT line, min(column_id) AS column_id FROM carried ANTI JOIN origins USING (origin, stored) GROUP BY line)";
         let record = table.columns.iter().map(|column| format!("{}, {}", column.name.sql(), column.text_of("i")));
         let sql = format!(
-            "SELECT line, column_id, {}, json_object({}) FROM incoming i JOIN {unknown} USING (line) WHERE NOT gone ORDER BY line",
+            "SELECT line, 'key ' || {} || ': ' || reason, json_object({}) FROM incoming i JOIN {faults} USING (line) ORDER BY line",
             table.key_text("i"),
             record.format(", ")
         );
-        let found: Vec<(i64, i64, String, String)> = warehouse.rows(&sql, |row| row.try_into())?;
-        let mut rejects = Vec::new();
-        for (line, id, key, record) in found {
-            let name = table.columns.iter().filter(|column| column.id == id).map(|column| &column.name).join("");
-            let reason = format!("key {key}: {name} is left out as unchanged, and no earlier value of it is stored");
-            if self.plan.settings.on_bad_row != Some(OnBadRow::Quarantine) {
-                return Err(Error::refused(format!("{}, {}: {reason}", input.label, input.place(line))).with_hint(
-                    "load a snapshot first (`annals run --full`), or have the source log whole rows, as Postgres does \
-                     with REPLICA IDENTITY FULL",
-                ));
-            }
-            rejects.push(Reject::new(input, line, &reason, Some(record)));
+        let found: Vec<(i64, String, String)> = warehouse.rows(&sql, |row| row.try_into())?;
+        let Some((line, reason, _)) = found.first() else { return Ok(()) };
+        if self.plan.settings.on_bad_row != Some(OnBadRow::Quarantine) {
+            return Err(Error::refused(format!("{}, {}: {reason}", input.label, input.place(*line))).with_hint(hint));
         }
-        if rejects.is_empty() {
-            return Ok(());
-        }
+        let rejects = found.into_iter().map(|(line, reason, record)| Reject::new(input, line, &reason, Some(record)));
+        let rejects = rejects.collect_vec();
         pass.rejected.count += rejects.len() as u64;
         stage::add_rejects(warehouse, &rejects)?;
-        warehouse.execute(&format!("DELETE FROM incoming WHERE NOT gone AND line IN (SELECT line FROM {unknown})"))
+        warehouse.execute(&format!("DELETE FROM incoming WHERE line IN (SELECT line FROM {faults})"))
     }
 
     /// Ends every key that is live before `line`, and returns how many there were.
@@ -133,7 +140,7 @@ impl Logged<'_> {
     }
 
     /// Late events are placed by their times, which cannot order two events of a key within one `unit`.
-    fn refuse_tie(&self, unit: &str) -> Result<()> {
+    fn refuse_tie(&self, Lateness { unit, first_run }: Lateness) -> Result<()> {
         let Self { warehouse, table, input, .. } = *self;
         let ([open, closed, notes], keys) = (table.storage(), table.keys("b"));
         let sql = format!(
@@ -142,7 +149,7 @@ impl Logged<'_> {
                    UNION ALL SELECT {keys}, observed_at, run FROM {closed} b
                    UNION ALL SELECT {keys}, observed_at, run FROM {notes} b WHERE kind IN ('seen', 'gone')) b
              JOIN incoming i ON {same_key} AND date_trunc('{unit}', i.observed_at) = date_trunc('{unit}', b.observed_at)
-             WHERE b.observed_at >= date_trunc('{unit}', {since}::TIMESTAMPTZ) AND b.run IN (SELECT run FROM _annals.runs WHERE kind = 'log')
+             WHERE b.observed_at >= date_trunc('{unit}', {since}::TIMESTAMPTZ) AND b.run IN (SELECT run FROM _annals.runs WHERE kind = 'log' AND run < {first_run})
              ORDER BY line LIMIT 1",
             key = table.key_text("i"),
             same_key = table.same_key("i", "b"),

@@ -1,0 +1,166 @@
+//! Puts events back into the order of their log. A file that is printed from a topic has one partition after another.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+
+use super::Keys;
+use crate::extract::events::{Event, Rank};
+use crate::extract::log::Change;
+use crate::time::Time;
+
+type Order = (u64, u64);
+
+/// Events that are in order already stay as they are.
+pub(super) fn as_logged(events: Vec<Event>, keys: &Keys) -> Vec<Event> {
+    let commits = commits(&events);
+    if !commits.iter().tuple_windows().any(|(earlier, later)| later.goes_back_from(earlier)) {
+        return events;
+    }
+    let is_exact = commits.iter().all(|commit| commit.rank.is_some_and(|rank| rank.exact));
+    let places = if is_exact { by_position(&commits) } else { by_time(&commits, keys) };
+    let mut sorted = Vec::with_capacity(events.len());
+    for (commit, place) in commits.iter().zip(places) {
+        // An event without a time stays behind the one before it.
+        let mut within = Order::default();
+        for event in commit.events {
+            within = event.rank.filter(|rank| rank.orders_rows).map_or(within, |rank| rank.order);
+            sorted.push((place, within));
+        }
+    }
+    sorted.into_iter().zip(events).sorted_by_key(|(place, _)| *place).map(|(_, event)| event).collect()
+}
+
+/// Neighbours that were committed together, and the events without a time that are among them.
+struct Commit<'a> {
+    events: &'a [Event],
+    transaction: Option<u64>,
+    at: Time,
+    /// Its highest.
+    rank: Option<Rank>,
+}
+
+impl Commit<'_> {
+    fn order(&self) -> Order {
+        self.rank.filter(|rank| rank.orders_rows).map(|rank| rank.order).unwrap_or_default()
+    }
+
+    /// A stamp alone may run backwards in a log, and so may a place, once the log has been reset.
+    fn goes_back_from(&self, earlier: &Self) -> bool {
+        match self.rank.zip(earlier.rank) {
+            Some((own, other)) if own.orders_rows && other.orders_rows => {
+                own.order < other.order && self.at <= earlier.at
+            }
+            _ => self.at < earlier.at,
+        }
+    }
+}
+
+fn commits(events: &[Event]) -> Vec<Commit<'_>> {
+    let (mut commits, mut start) = (Vec::<Commit>::new(), 0);
+    for (index, event) in events.iter().enumerate() {
+        let goes_on = |commit: &Commit| {
+            let falls =
+                event.rank.zip(commit.rank).is_some_and(|(own, highest)| own.orders_rows && own.order < highest.order);
+            event.transaction.is_some() && event.transaction == commit.transaction && !falls
+        };
+        match (commits.last_mut(), event.at) {
+            (Some(commit), at) if at.is_none() || goes_on(commit) => {
+                let rank = if event.rank > commit.rank { event.rank } else { commit.rank };
+                *commit = Commit {
+                    events: &events[start..=index],
+                    at: at.unwrap_or_default().max(commit.at),
+                    rank,
+                    ..*commit
+                };
+            }
+            (None, None) => {}
+            (last, at) => {
+                start = if last.is_some() { index } else { 0 };
+                let (transaction, rank) = (event.transaction, event.rank);
+                commits.push(Commit { events: &events[start..=index], transaction, at: at.unwrap_or_default(), rank });
+            }
+        }
+    }
+    commits
+}
+
+/// Where a commit goes. The last part keeps the events of commits that tie together.
+type Place = (Time, Order, usize);
+
+/// A position that falls while time goes on is in a new log, which comes after the old one.
+fn by_position(commits: &[Commit]) -> Vec<Place> {
+    let (mut resets, mut newest) = (vec![Time::MIN_UTC], Time::MIN_UTC);
+    for (earlier, later) in commits.iter().tuple_windows() {
+        newest = newest.max(earlier.at);
+        if later.order() < earlier.order() && later.at > newest {
+            resets.push(later.at);
+        }
+    }
+    let log_start = |at: Time| resets[resets.partition_point(|reset| *reset <= at) - 1];
+    commits.iter().map(|commit| (log_start(commit.at), commit.order(), 0)).collect()
+}
+
+/// The events of one key keep their order, unless both their times and their ranks say otherwise.
+fn by_time(commits: &[Commit], keys: &Keys) -> Vec<Place> {
+    let mut whole = HashMap::<(u64, Time), (Order, usize)>::new();
+    for (index, commit) in commits.iter().enumerate() {
+        if let Some(transaction) = commit.transaction {
+            let (order, _) = whole.entry((transaction, commit.at)).or_insert((commit.order(), index));
+            *order = commit.order().max(*order);
+        }
+    }
+    // The last commit of each key, of any key, and with a truncate: its place and its index.
+    let (mut of_key, mut of_any, mut of_truncate) = (HashMap::<u64, (Place, usize)>::new(), None, None);
+    let mut places = Vec::with_capacity(commits.len());
+    for (index, commit) in commits.iter().enumerate() {
+        let (order, first) =
+            commit.transaction.map_or((commit.order(), index), |transaction| whole[&(transaction, commit.at)]);
+        let (subjects, truncates) = (
+            commit.events.iter().flat_map(|event| keys.of(event)).collect_vec(),
+            commit.events.iter().any(Event::is_truncate),
+        );
+        let before = subjects.iter().filter_map(|key| of_key.get(key).copied()).chain(if truncates {
+            of_any
+        } else {
+            of_truncate
+        });
+        let is_ranked = |commit: &Commit| commit.rank.is_some_and(|rank| rank.orders_rows);
+        let binding = before.filter(|(_, other)| {
+            let other = &commits[*other];
+            !(is_ranked(commit) && is_ranked(other) && commit.goes_back_from(other))
+        });
+        let own = (commit.at, order, first);
+        let place = binding
+            .map(|(place, _)| place)
+            .max()
+            .filter(|place| *place > own)
+            .map_or(own, |(at, order, _)| (at, order, index));
+        for key in subjects {
+            of_key.entry(key).and_modify(|last| *last = (place, index).max(*last)).or_insert((place, index));
+        }
+        of_any = of_any.max(Some((place, index)));
+        of_truncate = of_truncate.max(Some((place, index)).filter(|_| truncates));
+        places.push(place);
+    }
+    places
+}
+
+/// Debezium tells of a new key by a delete and an insert with one rank, which may come from different partitions.
+pub(super) fn put_old_keys_first(events: &mut [Event], keys: &Keys) {
+    let is_other_half = |insert: &Event, other: &Event| {
+        other.is_delete()
+            && other.rank.is_some()
+            && (other.transaction, other.rank) == (insert.transaction, insert.rank)
+            && keys.of(other) != keys.of(insert)
+    };
+    for index in 0..events.len().saturating_sub(1) {
+        let insert = &events[index];
+        if matches!(&insert.changes[..], [change @ Change::Insert(..)] if change.relies_on_the_past())
+            && is_other_half(insert, &events[index + 1])
+            && !index.checked_sub(1).is_some_and(|before| is_other_half(insert, &events[before]))
+        {
+            events.swap(index, index + 1);
+        }
+    }
+}
