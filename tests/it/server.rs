@@ -66,8 +66,10 @@ impl Server {
         Self::mysql_from("MYSQLD_5_7", "")
     }
 
+    /// It has no GTIDs, and logs each statement's rows as one event.
     pub(crate) fn mysql() -> Option<Self> {
-        Self::mysql_from("MYSQLD", "--mysqlx=OFF --sync-binlog=0 --binlog-row-metadata=FULL --default-time-zone=+00:00")
+        let options = "--mysqlx=OFF --sync-binlog=0 --binlog-row-metadata=FULL --binlog-row-event-max-size=1048576";
+        Self::mysql_from("MYSQLD", options)
     }
 
     /// `variable` names its program.

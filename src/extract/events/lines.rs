@@ -4,19 +4,29 @@ use std::io::{BufRead, Read};
 
 use serde::de::IgnoredAny;
 
+use super::connect::key_names;
 use super::{Decoder, Event, Found, Known};
 use crate::config::Format;
 use crate::error::{Error, Result};
 use crate::extract::file::{LONGEST_ROW, Plain};
 use crate::extract::log::{Change, Place};
 
+/// So much of a file shows whether it has keys.
+const START_BYTES: u64 = 1 << 20;
 const WITH_KEYS: &str = r"read the topic itself, or print each message's key too, as `kcat -K '\t'` does";
 
 pub(super) fn read(file: &Plain, format: Format, known: &Known) -> Result<Found> {
     let (mut lines, mut decoder) = (file.text(known.plan.encoding)?, Decoder::new(format, known));
     let (mut events, mut deleted, mut unexplained_void) = (Vec::<Event>::new(), None, None);
-    let start = lines.fill_buf().map_err(|error| file.unreadable(&error))?;
-    let mut has_keys = start.split(|byte| *byte == b'\n').any(|line| message(line, false).0.is_some());
+    let mut start = Vec::new();
+    lines.by_ref().take(START_BYTES).read_to_end(&mut start).map_err(|error| file.unreadable(&error))?;
+    let is_tombstone = |line: &[u8]| {
+        let names = key_names(message(line, true).0);
+        !names.is_empty() && names.iter().all(|name| known.plan.is_key(name))
+    };
+    let mut has_keys =
+        start.split(|byte| *byte == b'\n').any(|line| message(line, false).0.is_some() || is_tombstone(line));
+    let mut lines = start.as_slice().chain(lines);
     for number in 1.. {
         let mut line = Vec::new();
         let mut limited = lines.by_ref().take(LONGEST_ROW as u64 + 1);

@@ -88,10 +88,12 @@ impl Field {
     fn of_value(&self, known: ColumnType, vendor: Vendor) -> (ColumnType, Wire) {
         let integer = |bits| (Integer { bits, signed: true }, Wire::Plain);
         let clock = |unit| {
-            // MySQL's TIME is a span of up to 838 hours.
-            let is_span = known == Text || (known == Unknown && vendor == Vendor::MySql);
+            // MySQL's TIME is a span of up to 838 hours, which a poll stores as text.
             let digits = self.parameter("__debezium.source.column.length").filter(|_| vendor == Vendor::MySql);
-            (if is_span { Text } else { Time }, Wire::Clock { unit: Some(unit), digits: digits.unwrap_or(0) as u8 })
+            (
+                if known == Text { Text } else { Time },
+                Wire::Clock { unit: Some(unit), digits: digits.unwrap_or(0) as u8 },
+            )
         };
         match (self.logical(), &*self.kind) {
             ("Decimal", "bytes") => {

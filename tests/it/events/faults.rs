@@ -155,13 +155,9 @@ fn a_stamp_that_runs_backwards_does_not_reorder_a_keys_events() {
         "1:AB"
     );
     // The binlog was reset.
-    let events = [
-        event("u", 1, "A", 10, 900),
-        event("u", 1, "B", 30, 4),
-        event("u", 2, "A", 20, 950),
-        event("u", 2, "B", 40, 5),
-    ];
-    assert_eq!(timeline(&loaded(&lines(&events), DEBEZIUM, "")), "1A[10-30) 1B[30-) 2A[20-40) 2B[40-)");
+    let events = [(1, "A", 10, 900), (1, "B", 300_000, 4), (2, "A", 5, 800), (2, "B", 400_000, 5)];
+    let events = events.map(|(id, v, second, position)| event("u", id, v, second, position));
+    assert_eq!(timeline(&loaded(&lines(&events), DEBEZIUM, "")), "1A[10-300000) 1B[300000-) 2A[5-400000) 2B[400000-)");
 }
 
 #[test]

@@ -48,7 +48,7 @@ fn offsets_are_not_used_in_a_topic_that_was_made_anew_or_in_another_cluster() {
     project.run("run").expect(1, "are of the cluster").expect(1, "run --full");
 
     // The mock cannot drop a topic, so the stored position is made to say that the other cluster is its own.
-    let forget_cluster = "import duckdb; duckdb.connect('annals.duckdb').execute(\"UPDATE _annals.positions SET cursor = json_merge_patch(cursor, '{\\\"cluster\\\": null}')\")";
+    let forget_cluster = "import duckdb; duckdb.connect('warehouse.duckdb').execute(\"UPDATE _annals.positions SET cursor = json_merge_patch(cursor, '{\\\"cluster\\\": null}')\")";
     if project.python(forget_cluster).is_some() {
         project.run("run").expect(1, "the topic was made anew");
     }

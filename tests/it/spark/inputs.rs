@@ -74,8 +74,9 @@ fn exports_get_the_same_verdicts() {
     twins
         .write("2024-01-10/1.csv", "~id~zip~n\n--~--~--~--\n\u{feff}~id~zip~n\n1~2~010~12~\n")
         .write("2024-01-10/2.csv", "");
-    [&twins.duckdb, &twins.spark]
-        .map(|project| project.run("load t 2024-01-10").expect(0, "NULL in the column n was read as NULL"));
+    for project in [&twins.duckdb, &twins.spark] {
+        project.run("load t 2024-01-10").expect(0, "NULL in the column n was read as NULL");
+    }
     for (rows, code, said) in [
         ("1~7~NULL\n2~10~12\n", 3, "lost leading zeros"),
         ("1~007~\n2~010~1", 3, "does not end in a line break"),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 
-use super::Keys;
+use super::{Keys, LONGEST_TRANSACTION};
 use crate::extract::events::{Event, Rank};
 use crate::extract::log::Change;
 use crate::time::Time;
@@ -49,7 +49,7 @@ impl Commit<'_> {
     fn goes_back_from(&self, earlier: &Self) -> bool {
         match self.rank.zip(earlier.rank) {
             Some((own, other)) if own.orders_rows && other.orders_rows => {
-                own.order < other.order && self.at <= earlier.at
+                (own.order < other.order && self.at <= earlier.at) || earlier.at - self.at > LONGEST_TRANSACTION
             }
             _ => self.at < earlier.at,
         }

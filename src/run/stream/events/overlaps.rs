@@ -122,7 +122,7 @@ impl Holders {
             Change::Update(..) => self.written.push((index, was_inserted)),
             _ => {
                 self.balance -= 1;
-                if self.balance > 0 || was_inserted {
+                if self.balance > 0 || (self.balance == 0 && was_inserted) {
                     event.changes.clear();
                 } else if self.balance == 0 {
                     event.premise = Some(Premise::KeyWasVacant);

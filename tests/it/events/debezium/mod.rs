@@ -98,7 +98,7 @@ fn compare(jars: &str, source: &Source, more: &[(&str, &str)], lost: [&str; 2]) 
         let (garbled, warnings) = garbled(source, &engine.messages("schemas", "typed"), &types);
         assert_eq!(garbled.iter().filter(|example| !is_lost(example)).join("\n"), "");
         assert!(
-            lost.split(", ").all(|lost| garbled.iter().any(|example| example.contains(lost))),
+            lost.split(", ").all(|lost| lost.is_empty() || garbled.iter().any(|example| example.contains(lost))),
             "{lost}: {garbled:#?}"
         );
         assert!(warnings.contains("replace.null.with.default"), "{warnings}");
