@@ -43,7 +43,10 @@ fn is_formula(text: &str) -> bool {
         digits.chars().all(|c| c.is_ascii_digit() || " ().,/-".contains(c))
             || (digits.starts_with(|c: char| c.is_ascii_digit()) && digits.parse::<f64>().is_ok())
     };
-    text.starts_with(['=', '@', '＝']) || text.strip_prefix(['+', '-']).is_some_and(|rest| !is_number(rest))
+    // What reads a changelog goes by these, and they name no function.
+    const FLAGS: [&str; 4] = ["+I", "-U", "+U", "-D"];
+    text.starts_with(['=', '@', '＝'])
+        || !FLAGS.contains(&text) && text.strip_prefix(['+', '-']).is_some_and(|rest| !is_number(rest))
 }
 
 /// The same for what follows a separator within a text, where a dash or an `@` is mostly just prose.

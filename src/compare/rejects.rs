@@ -148,10 +148,14 @@ impl Sifter<'_> {
                 .key
                 .iter()
                 .map(|slot| Ok((pick(&batch.columns[*slot], &rows)?, pick(&values[*slot], &rows)?)));
-            let (keys, is_readable) = readable_keys(pairs.collect::<Result<_>>()?)?;
+            let pairs: Vec<(ArrayRef, ArrayRef)> = pairs.collect::<Result<_>>()?;
+            // An empty key was read well, and is no stored row's.
+            let is_garbled =
+                |row: &usize| pairs.iter().any(|(before, after)| before.is_valid(*row) && after.is_null(*row));
+            let garbled = (0..rows.len()).filter(is_garbled).map(|row| batch.lines[rows[row]]).min();
+            let (keys, _) = readable_keys(pairs)?;
             let (possible, unkeyed) = self.possible_keys(&batch.malformed)?;
-            let unreadable = rows.iter().zip(is_readable.values()).filter(|(_, is_readable)| !is_readable);
-            rejected.unkeyed = unreadable.map(|(row, _)| batch.lines[*row]).chain(unkeyed).min();
+            rejected.unkeyed = garbled.into_iter().chain(unkeyed).min();
             rejected.keys = vec![keys, possible];
         }
         rejected.first = found.into_iter().map(|(line, why, _)| (line, why)).min_by_key(|(line, _)| *line);

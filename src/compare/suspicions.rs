@@ -1,5 +1,7 @@
 //! The guards against a file that reads well and is likely wrong all the same. `--as-is` overrules each.
 
+use std::collections::HashMap;
+
 use itertools::Itertools;
 
 use super::binding::Binding;
@@ -26,8 +28,8 @@ pub(crate) struct Findings {
     pub(super) ends_no_key: bool,
     /// Rows that were not the first of their key.
     pub(super) surplus_rows: u64,
-    /// The columns that this file has widened to text.
-    pub(super) now_text: Vec<i64>,
+    /// The columns that this file has widened to text, each with the type that it had.
+    pub(super) now_text: Vec<(i64, ColumnType)>,
     /// The columns in which `1.200` was taken to have a decimal point, with nothing to bear that out.
     pub(super) assumed_point: Vec<i64>,
     /// The columns whose values arrived as text, or as cells.
@@ -43,13 +45,15 @@ impl Findings {
                 binding.fields.iter().enumerate().filter_map(|(slot, it)| Some((slot, &table.columns[it.column?])));
             stored.filter(|(slot, column)| holds(*slot, column)).map(|(_, column)| column.id).collect()
         };
-        let is_now_text = |slot: usize, column: &Column| {
-            let was_typed = typing.before[slot].is_some_and(|before| before != ColumnType::Text);
-            was_typed && column.column_type == ColumnType::Text && typing.plan.pinned_type(&column.name).is_none()
-        };
+        let now_text = binding.fields.iter().zip(&typing.before).filter_map(|(field, before)| {
+            let (column, before) =
+                (&table.columns[field.column?], before.filter(|before| *before != ColumnType::Text)?);
+            let is_widened = column.column_type == ColumnType::Text && typing.plan.pinned_type(&column.name).is_none();
+            is_widened.then_some((column.id, before))
+        });
         Self {
             evidence: typing.evidence,
-            now_text: columns(&is_now_text),
+            now_text: now_text.collect(),
             assumed_point: columns(&|slot, _| shown[slot].parsed && shown[slot].profile.rests_on_assumed_point()),
             parsed: columns(&|slot, _| binding.fields[slot].source.loose),
             null_markers: shown.iter().filter_map(|it| Some(it.profile.null_marker.as_ref()?.1.clone())).collect(),
@@ -143,14 +147,25 @@ impl Suspect<'_> {
 
     /// Values that no longer fit their type, in most rows, have more likely been written in another way than changed.
     fn refuse_respelling(&self) -> Result<()> {
-        let mut columns = self.columns(&self.findings.now_text);
+        let before: HashMap<_, _> = self.findings.now_text.iter().copied().collect();
+        let mut columns = self.columns(&before.keys().copied().collect_vec());
         columns.retain(|column| matches!(column.role, Role::Key | Role::Tracked));
+        // Another value of the old type would have made a version anyway.
+        let is_respelt = |column: &&Column| {
+            let [new, old] =
+                ["i", "p"].map(|row| format!("TRY_CAST({} AS {})", column.of(row), before[&column.id].sql()));
+            format!(
+                "({} AND {} IS NOT NULL AND ({new} IS NULL OR {new} = {old}))",
+                column.differs("i", "p"),
+                column.of("i")
+            )
+        };
         let Some(first) = columns.first() else { return Ok(()) };
         let (changed, live): (u64, u64) = self.warehouse.first_here(
             &format!(
                 "SELECT count(*), (SELECT count(*) FROM {}) FROM prior p JOIN incoming i USING (seq) WHERE NOT i.gone AND {}",
                 self.table.open(),
-                sql::any(columns.iter().map(|column| column.differs("i", "p")))
+                sql::any(columns.iter().map(is_respelt))
             ),
             |row| row.try_into(),
         )?.unwrap_or_default();

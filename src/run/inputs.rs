@@ -1,5 +1,6 @@
 //! From paths to inputs: which files are the parts of one snapshot, and when each snapshot was taken.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
@@ -226,11 +227,14 @@ impl<'a> Gathering<'a> {
     /// Oldest first, and the undated ones last.
     pub(super) fn inputs(&mut self) -> Vec<FileInput> {
         let mut groups = IndexMap::<Bond, Vec<Found>>::new();
-        let found = std::mem::take(&mut self.found).into_iter().unique_by(|found| absolute(&found.part.file.path));
+        // A pattern may match both a folder and a file in it.
+        let (found, mut matched) = (std::mem::take(&mut self.found).into_iter(), HashSet::new());
+        let found = found.filter(|found| self.source.is_none() || matched.insert(absolute(&found.part.file.path)));
         for (index, found) in found.enumerate() {
             groups.entry(self.bond(index, &found)).or_default().push(found);
         }
-        let inputs = groups.into_iter().map(|(bond, group)| self.input(&bond, group));
+        let once = |group: Vec<Found>| group.into_iter().unique_by(|found| absolute(&found.part.file.path)).collect();
+        let inputs = groups.into_iter().map(|(bond, group)| self.input(&bond, once(group)));
         inputs.sorted_by_key(|input| input.time.unwrap_or(Time::MAX_UTC)).collect()
     }
 
@@ -293,7 +297,10 @@ fn partition(folder: &str) -> Option<(String, Option<String>)> {
 pub(super) fn refuse_several_undated(inputs: &mut [FileInput], settings: &Settings) {
     let are_snapshots = settings.delta != Some(true) && !settings.format.is_some_and(Format::is_events);
     let mut undated = inputs.iter_mut().filter(|input| input.time.is_none() && input.fault.is_none()).collect_vec();
-    let [first, second, ..] = &undated[..] else { return };
+    let Some((first, second)) = undated.iter().unique_by(|input| absolute(&input.parts[0].file.path)).next_tuple()
+    else {
+        return;
+    };
     let error = Error::refused(format!(
         "{} and {} are snapshots without a time, so their order is unknown",
         first.label, second.label

@@ -48,11 +48,11 @@ fn every_encoding_gives_the_same_fingerprints_and_changes() {
             let today = |row: usize, id: usize| day == 3 && row == id;
             let town = |row: usize| [None, Some(""), Some("Å"), Some("a town with a long name")][row % 4];
             let columns = [
-                ("id", texts(|row| Some(format!("key-{row}")))),
+                ("id", texts(|row| (!today(row, 8)).then(|| format!("key-{row}")))),
                 ("town", texts(|row| town(row + usize::from(today(row, 4) || today(row, 5))).map(Into::into))),
                 ("note", texts(|row| (row % 7 > 0).then(|| format!("{row}{}", "é".repeat(row % 11))))),
                 ("never", texts(|_| None)),
-                ("gone", texts(|row| Some(if today(row, 8) { "maybe".into() } else { today(row, 6).to_string() }))),
+                ("gone", texts(|row| Some(today(row, 6).to_string()))),
             ];
             write(
                 &project,
@@ -67,7 +67,7 @@ fn every_encoding_gives_the_same_fingerprints_and_changes() {
         assert_eq!(load(1), json!([ROWS, 0, 0]), "{layout}");
         let before = fingerprints();
         assert_eq!((load(2), fingerprints()), (json!([0, 0, 0]), before), "{layout}");
-        assert_eq!(load(3), json!([0, 2, 1]), "{layout}");
+        assert_eq!(load(3), json!([0, 2, 2]), "{layout}");
         let changed = "SELECT id, '<' || town || '>', note FROM t WHERE valid_from > '2024-01-02' ORDER BY id";
         assert_eq!(project.query(changed), "key-4,<>,4éééé\nkey-5,<Å>,5ééééé", "{layout}");
         let rejected = "SELECT record ->> 'note' FROM _annals.rejects";

@@ -87,10 +87,17 @@ fn a_first_read_of_several_batches_is_in_order() {
         event["source"]["ts_ms"] = json!(START + number / 100_000 * 1000);
         (id, 0, Some(event.to_string()))
     }));
-    let project = reading(&kafka);
-    project.ok("run");
-    let stories = "SELECT story, count(*) FROM (SELECT string_agg(v || big, ' ' ORDER BY valid_from) AS story FROM t GROUP BY id) GROUP BY ALL";
-    assert_eq!(project.query(stories), format!("0BIG 1BIG 2BIG 3BIG,{KEYS}"));
+    let (fresh, ahead) = (reading(&kafka), reading(&kafka));
+    // With a later event stored, every batch is late.
+    let later = from_postgres("c", json!({"id": -1, "v": 0, "big": ""}), 1_000_000, 1_000_000);
+    ahead.write("later.json", later.to_string()).ok("load t later.json --key id");
+    for project in [fresh, ahead] {
+        project.ok("run");
+        let stories = "SELECT string_agg(v || big, ' ' ORDER BY valid_from) AS story, max(valid_from) AS last FROM t WHERE id >= 0 GROUP BY id";
+        let summary =
+            project.query(&format!("SELECT story, count(*), second(max(last)) FROM ({stories}) GROUP BY ALL"));
+        assert_eq!(summary, format!("0BIG 1BIG 2BIG 3BIG,{KEYS},2"));
+    }
 }
 
 fn change_of_key() -> [(i64, Value); 3] {

@@ -79,7 +79,7 @@ impl Trial {
 
     fn submit(&self, load: &Load, replace: bool) -> RunReport {
         let mut options = LoadOptions::default();
-        (options.replace, options.allow_mass_delete) = (replace, true);
+        (options.replace, options.allow_mass_delete, options.as_is) = (replace, true, true);
         let settings = &mut options.settings;
         (settings.key, settings.on_bad_row) = (vec!["id".into()], Some(OnBadRow::Quarantine));
         (settings.strategy, settings.layout, settings.max_values) =

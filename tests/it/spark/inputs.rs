@@ -85,8 +85,8 @@ fn exports_get_the_same_verdicts() {
     ] {
         twins.write("2024-01-20.csv", format!("id~zip~n\n{rows}")).run("load t 2024-01-20.csv").expect(code, said);
     }
-    twins.write("2024-01-20.csv", "id~zip~n\n1~007~\n~010~12\n");
-    twins.run("load t 2024-01-20.csv --on-bad-row quarantine").expect(0, "ends no key");
+    twins.write("2024-01-20.csv", "id~zip~n\n1~007~\n?~010~12\n");
+    twins.run("load t 2024-01-20.csv --on-bad-row quarantine --types id=bigint").expect(0, "ends no key");
     twins.write("2024-01-15.csv", "id~zip~n\n1~007~\n2~010~12\n3~011~\n").run("load t 2024-01-15.csv").expect(0, "");
     assert_eq!(twins.spark.query("SELECT count(*) FROM t_current"), "3");
 }
