@@ -3,6 +3,7 @@
 import sys
 
 import databases
+import erasing
 import logs
 import nights
 import snapshots
@@ -21,6 +22,7 @@ BENCHMARKS = {
         databases.small,
         logs.logs,
         nights.nights,
+        erasing.forget,
     )
 }
 

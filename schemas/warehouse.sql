@@ -2,7 +2,9 @@
 CREATE SCHEMA _annals;
 
 -- `id` tells this warehouse's published files from another's. `salt` is for the digests of forgotten keys.
-CREATE TABLE _annals.format AS SELECT 2 AS version, CAST(uuid() AS VARCHAR) AS id, CAST(uuid() AS VARCHAR) AS salt;
+-- `purge_due` says that erased values may still be among the file's bytes.
+CREATE TABLE _annals.format AS
+SELECT 2 AS version, CAST(uuid() AS VARCHAR) AS id, CAST(uuid() AS VARCHAR) AS salt, false AS purge_due;
 
 CREATE TABLE _annals.tables (
     table_id        BIGINT NOT NULL,
@@ -17,7 +19,8 @@ CREATE TABLE _annals.tables (
     pruned_to       TIMESTAMPTZ,       -- the versions that had ended by then are dropped
     forgets         BOOLEAN NOT NULL,  -- it has had a key in _annals.forgotten
     imported        BOOLEAN NOT NULL,  -- another tool may have respelt its columns' names
-    generation      VARCHAR            -- on the Spark engine, the folder of its files
+    generation      VARCHAR,           -- on the Spark engine, the folder of its files
+    left_out        VARCHAR DEFAULT '{}' -- JSON: the columns that were erased, and the ignored ones that the source has dropped
 );
 
 CREATE TABLE _annals.stored_columns (
@@ -26,7 +29,7 @@ CREATE TABLE _annals.stored_columns (
     position    BIGINT NOT NULL,
     column_name VARCHAR NOT NULL,
     type        VARCHAR NOT NULL,
-    role        VARCHAR NOT NULL,      -- key, tracked, overwrite, punch_through or stamp
+    role        VARCHAR NOT NULL,      -- key, tracked, overwrite, punch_through, stamp or ignored
     in_scope    BOOLEAN NOT NULL,
     filled_at   TIMESTAMPTZ            -- up to this time, a value in place of NULL makes no version
 );
@@ -34,7 +37,7 @@ CREATE TABLE _annals.stored_columns (
 CREATE TABLE _annals.runs (
     run         BIGINT NOT NULL,
     table_name  VARCHAR NOT NULL,
-    kind        VARCHAR NOT NULL,      -- snapshot, delta, poll or log, which observe; undo, forget or prune
+    kind        VARCHAR NOT NULL,      -- snapshot, delta, poll or log, which observe; undo, forget, prune or alter
     status      VARCHAR NOT NULL,      -- loaded, undone, refused or failed
     input       VARCHAR NOT NULL,
     as_of       TIMESTAMPTZ,
@@ -114,7 +117,7 @@ CREATE TABLE _annals.rejects (
     input      VARCHAR NOT NULL,
     line       BIGINT,
     reason     VARCHAR NOT NULL,
-    record     VARCHAR                 -- JSON
+    record     VARCHAR                 -- JSON; NULL if it may hold an ignored or an erased value
 );
 
 CREATE TABLE _annals.retired (

@@ -3,30 +3,34 @@
 use std::fs::{self, File};
 use std::path::Path;
 
-use tempfile::TempDir;
-
 use crate::error::{Error, OrFail, Result};
+use crate::readers::Readers;
+use crate::scratch::{self, Scratch};
 
-/// A folder that is gone when it is dropped, and from which a file can be renamed to `path`.
-pub(crate) fn folder_beside(path: &Path) -> Result<TempDir> {
-    let folder = folder_of(path);
-    fs::create_dir_all(folder)
-        .and_then(|()| tempfile::Builder::new().prefix(".annals-").tempdir_in(folder))
-        .or_fail(format_args!("cannot write in {}", folder.display()))
+/// `write` is given another path. What it leaves there takes the place of `path`, and is no more readable than that was.
+pub(crate) fn replace<T>(path: &Path, write: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+    export(path, Path::new(""), write)
 }
 
-/// `write` is given another path. What it leaves there takes the place of `path`.
-pub(crate) fn replace<T>(path: &Path, write: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+/// The same for a file that is made from a warehouse, which nobody may read who cannot read that.
+pub(crate) fn export<T>(path: &Path, warehouse: &Path, write: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
     let path = &path.canonicalize().unwrap_or_else(|_| path.to_owned());
     if path.exists() && !path.is_file() {
         return Err(Error::usage(format!("{} is not a file", path.display())).with_hint("name a file to write"));
     }
-    let aside = folder_beside(path)?;
-    let fresh = aside.path().join("fresh");
-    let written = write(&fresh)?;
-    sync(&fresh)?;
-    fs::rename(fresh, path).or_fail(format_args!("cannot write {}", path.display()))?;
-    sync(folder_of(path)).map(|()| written)
+    scratch::sweep(folder_of(path));
+    let scratch = Scratch::beside(path)?.known_to(warehouse);
+    let written = write(&scratch.file())?;
+    crate::failpoint::at("written-aside");
+    [warehouse, path].into_iter().try_for_each(|model| Readers::of(model).confine(&scratch.file()))?;
+    rename(&scratch.file(), path).map(|()| written)
+}
+
+/// Returns once the file is on the disk under its new name.
+pub(crate) fn rename(file: &Path, to: &Path) -> Result<()> {
+    sync(file)?;
+    fs::rename(file, to).or_fail(format_args!("cannot write {}", to.display()))?;
+    sync(folder_of(to))
 }
 
 /// Waits until a file, or a folder's list of entries, is on the disk.

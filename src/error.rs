@@ -37,6 +37,7 @@ pub struct Error {
     may_pass: bool,
     has_had_tries: bool,
     is_answer: bool,
+    is_damage: bool,
 }
 
 /// The result of every operation.
@@ -54,7 +55,15 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
-        Self { kind, cause: cause.into(), hint: None, may_pass: false, has_had_tries: false, is_answer: false }
+        Self {
+            kind,
+            cause: cause.into(),
+            hint: None,
+            may_pass: false,
+            has_had_tries: false,
+            is_answer: false,
+            is_damage: false,
+        }
     }
 
     pub(crate) fn failed(cause: impl Into<String>) -> Self {
@@ -92,6 +101,15 @@ impl Error {
     /// Marks a database's refusal of one statement, after which its connection still serves.
     pub(crate) fn answered(self) -> Self {
         Self { is_answer: true, ..self }
+    }
+
+    /// Marks damage to the warehouse's file, for which no statement is to blame.
+    pub(crate) fn damage(self) -> Self {
+        Self { is_damage: true, ..self }
+    }
+
+    pub(crate) fn is_damage(&self) -> bool {
+        self.is_damage
     }
 
     pub(crate) fn is_answer(&self) -> bool {

@@ -31,13 +31,16 @@ mod failpoint;
 pub mod fuzz;
 mod kafka;
 mod load;
+mod panics;
 mod progress;
 mod publish;
 mod query;
+mod readers;
 mod report;
 mod run;
 #[cfg(test)]
 mod schemas;
+mod scratch;
 mod spark;
 mod sql;
 mod time;

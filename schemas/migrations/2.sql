@@ -5,3 +5,6 @@ ALTER TABLE _annals.runs ADD repaired BIGINT DEFAULT 0;
 ALTER TABLE _annals.runs ADD file_traits VARCHAR;
 CREATE TABLE _annals.sources (table_name VARCHAR NOT NULL, run BIGINT NOT NULL, identity VARCHAR NOT NULL);
 ALTER TABLE _annals.delivered ADD relies_on UBIGINT;
+ALTER TABLE _annals.tables ADD left_out VARCHAR DEFAULT '{}';
+ALTER TABLE _annals.format ADD purge_due BOOLEAN;
+UPDATE _annals.format SET purge_due = EXISTS (FROM _annals.runs WHERE kind IN ('forget', 'prune'));

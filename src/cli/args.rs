@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use chrono::TimeDelta;
-use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+use clap::{ArgAction, ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
 use super::table_flags::{AdoptingFlags, ReadingFlags, StoringFlags};
 use crate::config::{ChangeMode, duration};
@@ -169,7 +169,7 @@ pub(super) enum Command {
         /// Only this table's
         table: Option<String>,
     },
-    /// Verify that every history is sound; exit 3 if one is not
+    /// Read every block, and verify that every history is sound; exit 1 for damage, and 3 for an unsound one
     Check {
         /// The tables to verify [default: all]
         tables: Vec<String>,
@@ -190,14 +190,16 @@ pub(super) enum Command {
     },
     /// Adopt the history that dbt, dlt, SQLMesh or your own SQL has kept
     Import(Box<Import>),
-    /// Erase a key for good, and keep it from being loaded again
-    Forget {
+    /// Erase keys for good, and keep them from being loaded again
+    Forget(Forget),
+    /// Erase a column for good, and keep it from being loaded again
+    Alter {
         /// The table
         table: String,
-        /// One value for each column of the key
-        #[arg(required = true, allow_negative_numbers = true)]
-        key: Vec<String>,
-        /// Let a forgotten key be loaded again
+        /// The column. It may be given more than once
+        #[arg(long, value_name = "COLUMN", required = true)]
+        drop_column: Vec<String>,
+        /// Let a dropped column be loaded again
         #[arg(long)]
         lift: bool,
         #[command(flatten)]
@@ -217,6 +219,13 @@ pub(super) enum Command {
     Backup {
         /// A new file
         file: PathBuf,
+    },
+    /// Verify a backup, and put it in the warehouse's place
+    Restore {
+        /// A file from `annals backup`
+        file: PathBuf,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// Print a script that completes commands and flags in a shell
     Completions {
@@ -253,6 +262,28 @@ pub(super) struct Load {
     pub(super) reading: ReadingFlags,
     #[command(flatten)]
     pub(super) storing: StoringFlags,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("keys").required(true).args(["key", "condition", "keys_from"]))]
+#[command(override_usage = "annals forget [OPTIONS] <TABLE> <KEY...|--where <CONDITION>|--keys-from <FILE>>")]
+pub(super) struct Forget {
+    /// The table
+    pub(super) table: String,
+    /// One value for each column of the key
+    #[arg(allow_negative_numbers = true)]
+    pub(super) key: Vec<String>,
+    /// Each key of which any version meets this condition, in DuckDB's SQL. is_current tells the present version
+    #[arg(long = "where", value_name = "CONDITION", allow_hyphen_values = true)]
+    pub(super) condition: Option<String>,
+    /// Each key in this file: one a line, or rows under a header that names the key. - is stdin
+    #[arg(long, value_name = "FILE")]
+    pub(super) keys_from: Option<PathBuf>,
+    /// Let forgotten keys be loaded again
+    #[arg(long, conflicts_with = "condition")]
+    pub(super) lift: bool,
+    #[command(flatten)]
+    pub(super) consent: Consent,
 }
 
 #[derive(Args)]

@@ -13,6 +13,7 @@ mod table_flags;
 mod terminal;
 mod workbook;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -24,9 +25,11 @@ use crate::config::DEFAULT_FILE;
 use crate::demo::{self, Step};
 use crate::error::{Error, ErrorKind, OrFail, Result, counted};
 use crate::extract::adopted::{Layout, Origin};
+use crate::progress::Silent;
 use crate::publish::TableFiles;
 use crate::query::changes::{Period, changes};
 use crate::query::{Rows, check, diff, ledger, overview, versions};
+use crate::readers::Readers;
 use crate::report::RunReport;
 use crate::run::{Annals, LoadOptions, Options, RunOptions, init, pair};
 use crate::warehouse::{Table, Warehouse};
@@ -35,7 +38,8 @@ use crate::warehouse::{Table, Warehouse};
 pub fn main() -> ExitCode {
     let Cli { command, global } =
         Cli::from_arg_matches(&help::command().get_matches()).unwrap_or_else(|error| error.exit());
-    let outcome = execute(command, &global, true).unwrap_or_else(|error| {
+    let outcome = catch_unwind(AssertUnwindSafe(|| execute(command, &global, true)));
+    let outcome = outcome.unwrap_or_else(|payload| Err(crate::panics::bug(payload))).unwrap_or_else(|error| {
         terminal::complain(&error);
         Some(error.kind())
     });
@@ -48,13 +52,17 @@ fn execute(command: Command, global: &Global, is_last: bool) -> Result<Option<Er
         ipc::refuse_terminal()?;
     }
     let options = Options { config: global.config.clone(), warehouse: global.warehouse.clone(), wait: global.wait };
-    let open = || Ok::<_, Error>(Annals::open(&options)?.with_progress(terminal::Bar::default()));
+    let open = || {
+        let annals = Annals::open(&options)?.with_progress(terminal::Bar::default());
+        Readers::of(&annals.path).confine_process();
+        Ok::<_, Error>(annals)
+    };
     let save = |rows: Rows, saving: Saving| output::rows(&rows, global, saving.to_file.as_deref());
     let print = |(rows, fault): (Rows, Option<Error>)| {
         output::rows(&rows, global, None).and_then(|_| fault.map_or(Ok(()), Err))
     };
-    let at_once = || {
-        let (warehouse, warning) = open()?.readable_at_once()?;
+    let at_once = |changes_of: Option<&str>| {
+        let (warehouse, warning) = open()?.readable_at_once(changes_of)?;
         warning.inspect(|warning| terminal::note(&format!("warning: {warning}")));
         Ok::<_, Error>(warehouse)
     };
@@ -80,13 +88,16 @@ fn execute(command: Command, global: &Global, is_last: bool) -> Result<Option<Er
         Command::Load(arguments) => return finish(&load(&open()?.with_last_call(is_last), *arguments)?, global),
         Command::Import(arguments) => return finish(&import(&open()?, *arguments)?, global),
         Command::Undo { run, consent } => output::reports(&amend::undo(&open()?, run, consent)?, global),
-        Command::Forget { table, key, lift, consent } => {
-            output::reports(&amend::forget(&open()?, &table, &key, lift, consent)?, global)
+        Command::Forget(arguments) => output::reports(&amend::forget(&open()?, &arguments)?, global),
+        Command::Alter { table, drop_column, lift, consent } => {
+            output::reports(&amend::drop_columns(&open()?, &table, &drop_column, lift, consent)?, global)
         }
+        Command::Restore { file, consent } => output::reports(&amend::restore(&open()?, &file, consent)?, global),
         Command::Prune { tables, before, consent } => {
             output::reports(&amend::prune(&open()?, &tables, before, consent)?, global)
         }
         Command::Diff { old, new, reading, saving } => {
+            crate::scratch::sweep(&std::env::temp_dir());
             let (warehouse, report) = pair::load_pair([&old, &new], &reading.settings())?;
             terminal::warn_of(&report);
             let RunReport { inserted, updated, deleted, unchanged, .. } = report;
@@ -95,10 +106,10 @@ fn execute(command: Command, global: &Global, is_last: bool) -> Result<Option<Er
             })
         }
         Command::Show { table, as_of, condition, saving } => {
-            save(versions::show(at_once()?, &table, as_of, condition.as_deref())?, saving).map(drop)
+            save(versions::show(at_once(None)?, &table, as_of, condition.as_deref())?, saving).map(drop)
         }
         Command::History { table, key, saving } => {
-            save(versions::history(at_once()?, &table, &key)?, saving).map(|count| {
+            save(versions::history(at_once(None)?, &table, &key)?, saving).map(|count| {
                 if count == 0 {
                     terminal::note(&format!("warning: {table} has no version of the key {}", key.join(", ")));
                 }
@@ -106,9 +117,9 @@ fn execute(command: Command, global: &Global, is_last: bool) -> Result<Option<Er
         }
         Command::Changes { table, run, from, to, mode, saving } => {
             let period = if from.or(to).is_some() { Period::Between { from, to } } else { Period::Run(run) };
-            save(changes(at_once()?, &table, period, mode)?, saving).map(drop)
+            save(changes(at_once(Some(&table))?, &table, period, mode)?, saving).map(drop)
         }
-        Command::Sql { query, saving } => save(Rows::of_sql(at_once()?, &query), saving).map(drop),
+        Command::Sql { query, saving } => save(Rows::of_sql(at_once(None)?, &query), saving).map(drop),
         Command::Status { tables, max_age } => {
             let annals = open()?;
             let backlogs =
@@ -118,15 +129,19 @@ fn execute(command: Command, global: &Global, is_last: bool) -> Result<Option<Er
         }
         Command::Runs { table } => print((ledger::runs(open()?.readable()?, table.as_deref())?, None)),
         Command::Check { tables, source } => {
-            let annals = Annals::open(&options)?;
+            let annals = open()?.with_progress(Silent);
             let drift = if source { annals.drift(&tables)? } else { vec![] };
             print(check::check(annals.readable()?, &tables, drift)?)
         }
         Command::Publish { dir } => publish(&open()?, dir, global),
         Command::Report { file } => {
             let annals = open()?;
-            report::write(&file, &overview::overview(&annals.readable()?, &annals.config.tables.keys().collect_vec())?)
-                .map(|()| terminal::note(&format!("Wrote {}", file.display())))
+            report::write(
+                &file,
+                &annals.path,
+                &overview::overview(&annals.readable()?, &annals.config.tables.keys().collect_vec())?,
+            )
+            .map(|()| terminal::note(&format!("Wrote {}", file.display())))
         }
         Command::Backup { file } => back_up(&open()?.readable()?, &file),
         Command::Demo { dir } => show_demo(&dir),

@@ -35,12 +35,12 @@ pub(super) fn rows(rows: &Rows, global: &Global, file: Option<&Path>) -> Result<
         write(Writer { format, ..Writer::new(global, File::create(fresh).or_fail("cannot write the result")?) })
     };
     let count = match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
-        "csv" => aside::replace(path, |fresh| as_text(Output::Csv, fresh)),
-        "json" => aside::replace(path, |fresh| as_text(Output::Json, fresh)),
-        "jsonl" | "ndjson" => aside::replace(path, |fresh| as_text(Output::Jsonl, fresh)),
-        "parquet" => aside::replace(path, |fresh| rows.write_parquet(fresh)),
-        "arrow" | "feather" => aside::replace(path, |fresh| ipc::to_file(rows, fresh)),
-        "xlsx" => aside::replace(path, |fresh| workbook::write(rows, fresh)),
+        "csv" => aside::export(path, rows.origin(), |fresh| as_text(Output::Csv, fresh)),
+        "json" => aside::export(path, rows.origin(), |fresh| as_text(Output::Json, fresh)),
+        "jsonl" | "ndjson" => aside::export(path, rows.origin(), |fresh| as_text(Output::Jsonl, fresh)),
+        "parquet" => aside::export(path, rows.origin(), |fresh| rows.write_parquet(fresh)),
+        "arrow" | "feather" => aside::export(path, rows.origin(), |fresh| ipc::to_file(rows, fresh)),
+        "xlsx" => aside::export(path, rows.origin(), |fresh| workbook::write(rows, fresh)),
         _ => Err(Error::usage(format!("the name {} does not show a format that annals writes", path.display()))
             .with_hint("end it with .csv, .json, .jsonl, .parquet, .arrow or .xlsx")),
     }?;

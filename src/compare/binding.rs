@@ -87,7 +87,7 @@ impl Binding {
         if scope.iter().any(|position| column_at(position).is_none()) {
             return Err(Error::usage("a scope column is not stored").with_hint("take it out of ignore or deleted"));
         }
-        set_roles(table, plan, &key_columns);
+        set_roles(table, plan, &key_columns, &fields);
         set_scope(warehouse, table, &scope_columns)?;
         if history.is_empty() {
             schema::create_storage(warehouse, table)?;
@@ -122,10 +122,14 @@ impl Binding {
     }
 }
 
-fn set_roles(table: &mut Table, plan: &Plan, key: &[usize]) {
+fn set_roles(table: &mut Table, plan: &Plan, key: &[usize], fields: &[Field]) {
     for (index, column) in table.columns.iter_mut().enumerate() {
+        // An ignored column's past comes back only together with its present.
+        let is_hidden = column.role == Role::Ignored || plan.ignores_stored(&column.name);
         column.role = if key.contains(&index) {
             Role::Key
+        } else if is_hidden && !fields.iter().any(|field| field.column == Some(index)) {
+            Role::Ignored
         } else if plan.lists(&plan.settings.overwrite, &column.name) {
             Role::Overwrite
         } else if plan.lists(&plan.settings.punch_through, &column.name) {
@@ -136,6 +140,7 @@ fn set_roles(table: &mut Table, plan: &Plan, key: &[usize]) {
     }
     let key = key.iter().map(|index| table.columns[*index].name.clone()).collect();
     table.settings = Settings { key, ..plan.settings.remembered() };
+    table.settings.ignore.retain(|name| !table.left_out.erased.contains(name));
 }
 
 /// The scoped snapshots in force must share their scope columns, since their values are stored in one place.
@@ -173,7 +178,12 @@ impl Names<'_> {
     }
 
     fn listed(&self) -> String {
-        self.input.columns.iter().map(|column| &column.name).join(", ")
+        let names = || self.input.columns.iter().map(|column| &column.name);
+        // What was taken for a header may be a row.
+        if self.plan.has_erased && !names().any(|name| self.plan.expects(name)) {
+            return "withheld".into();
+        }
+        names().join(", ")
     }
 
     fn unknown(&self, setting: &str, given: &str) -> Error {
@@ -243,7 +253,7 @@ impl Names<'_> {
         let named = [
             ("overwrite", overwrite.iter().collect_vec()),
             ("punch_through", punch_through.iter().collect()),
-            ("ignore", ignore.iter().collect()),
+            ("ignore", ignore.iter().filter(|name| !table.left_out.erased.contains(name)).collect()),
             ("types", types.keys().collect()),
             ("latest_by", latest_by.iter().collect()),
             ("rename", rename.keys().collect()),

@@ -87,7 +87,7 @@ pub(crate) fn classify(
              FROM {wanted} s JOIN incoming i ON {same_key}
              WHERE s.observed_at <= i.observed_at AND {unended}",
             differs = table.differs("i", "s", |_| true),
-            matters = table.differs("i", "s", |role| role != Role::Stamp),
+            matters = table.differs("i", "s", Role::is_reported),
             versions = table.starts_version("i", "s"),
             same_key = table.same_key("i", "s")
         ),
@@ -164,7 +164,7 @@ fn recount(warehouse: &Warehouse, table: &Table, changes: &mut Changes) -> Resul
              JOIN incoming i ON i.seq = l.seq
              LEFT JOIN incoming b ON b.seq = l.before
              LEFT JOIN prior p ON p.seq = l.seq",
-            matters = table.differs("i", "b", |role| role != Role::Stamp),
+            matters = table.differs("i", "b", Role::is_reported),
             differs = table.differs("i", "b", |_| true),
             versions = table.starts_version("i", "b")
         ),

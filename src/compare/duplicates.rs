@@ -110,8 +110,7 @@ pub(super) fn resolve(
         .with_hint(format!("{apart}{pick}, or use --on-bad-row quarantine")));
     }
     if rejected > 0 {
-        let record =
-            table.columns.iter().map(|column| format!("{}, {}", column.name.sql(), column.text_of("d"))).join(", ");
+        let record = table.shown().map(|column| format!("{}, {}", column.name.sql(), column.text_of("d"))).join(", ");
         warehouse.execute(&format!(
             "INSERT INTO rejected
              SELECT line, 'key ' || {key} || ' occurs more than once with different values', json_object({record})

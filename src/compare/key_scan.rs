@@ -23,6 +23,8 @@ const MOST_KEYS_TO_FETCH: usize = 1000;
 pub(super) struct KeyScan {
     pub(super) live: u64,
     pub(super) missed: u64,
+    /// Forgotten keys outside the window, which are not fetched.
+    pub(super) forgotten: u64,
     keys: Vec<Vec<String>>,
 }
 
@@ -30,6 +32,7 @@ impl KeyScan {
     /// Adds the scan for another share of the index.
     pub(super) fn absorb(&mut self, other: &Self) {
         (self.live, self.missed) = (self.live.max(other.live), self.missed + other.missed);
+        self.forgotten += other.forgotten;
     }
 }
 
@@ -47,6 +50,7 @@ impl Sifter<'_> {
             |found| {
                 scan.live += found.live;
                 scan.missed += found.missed;
+                scan.forgotten += found.forgotten;
                 scan.keys.extend(found.keys.into_iter().take(MOST_KEYS_TO_FETCH - scan.keys.len()));
                 Ok(())
             },
@@ -102,6 +106,9 @@ impl Sifter<'_> {
             }
         }
         drop(marks);
+        let forgotten = self.forgotten_among(&keys, &missed)?;
+        missed.retain(|row| forgotten.binary_search(row).is_err());
+        scan.forgotten = forgotten.len() as u64;
         scan.missed += missed.len() as u64;
         let plain =
             |column_type| matches!(column_type, ColumnType::Integer { .. } | ColumnType::Text | ColumnType::Uuid);

@@ -11,12 +11,15 @@ mod dating;
 mod duplicates;
 mod file_typing;
 mod fingerprint;
+mod forgetting;
 pub(crate) mod guards;
+mod ignored;
 mod index;
 mod key_range;
 mod key_scan;
 mod logged;
 mod on_spark;
+pub(crate) mod owner;
 mod parallel;
 pub(crate) mod polled;
 mod reading;
@@ -40,7 +43,7 @@ use crate::error::{Result, counted};
 use crate::extract::{Description, Input};
 use crate::progress::Progress;
 use crate::time::{self, Time};
-use crate::warehouse::forgotten::is_forgotten;
+use crate::warehouse::forgotten::Forgotten;
 use crate::warehouse::memory::longest_texts;
 use crate::warehouse::schema::{Collected, History};
 use crate::warehouse::{Table, Warehouse};
@@ -92,6 +95,7 @@ pub(crate) struct Comparison<'a> {
     pub(crate) warehouse: &'a Warehouse,
     pub(crate) plan: &'a Plan,
     pub(crate) history: &'a History,
+    pub(crate) forgotten: &'a Forgotten,
     pub(crate) observing: Observing,
     pub(crate) run: i64,
     /// The columns of the command's other files.
@@ -149,9 +153,12 @@ impl Comparison<'_> {
     fn stage_alone(&self, table: &mut Table, input: &mut dyn Input) -> Result<Staged> {
         let Self { warehouse, plan, history, observing, .. } = *self;
         let description = input.description().clone();
+        if !history.is_empty() {
+            ignored::refuse_renamed(table, plan, &description, Some(observing.time()) >= table.newest)?;
+        }
         let binding = Binding::new(warehouse, table, history, plan, &description, self.elsewhere)?;
         let mut typing = Typing::new(warehouse, table, &binding, (plan, history, &description))?;
-        let Reading { mut pass, mut key_scan, spared, covered, stored, met, digest } = match input.for_spark() {
+        let Reading { mut pass, key_scan, spared, covered, stored, met, digest } = match input.for_spark() {
             Some(export) => self.read_on_spark(table, export, &binding, &mut typing)?,
             None => self.read(table, input, &binding, &mut typing)?,
         };
@@ -176,11 +183,6 @@ impl Comparison<'_> {
             let scopes = std::mem::take(&mut pass.scopes);
             stage::scratch_of(warehouse, "scope", &binding.columns(table, &binding.scope), scopes)?;
         }
-        let forgotten = match table.forgets {
-            true => warehouse.count(&format!("DELETE FROM incoming v WHERE {}", is_forgotten(table)))?,
-            false => 0,
-        };
-        key_scan.missed = key_scan.missed.saturating_sub(forgotten);
         if let Some(links) = input.links() {
             warnings
                 .extend(Logged { warehouse, table, plan, input: &description, links }.complete(&binding, &mut pass)?);
@@ -215,6 +217,7 @@ impl Comparison<'_> {
                 ..Findings::of_columns(table, &binding, &typing, &pass.shown)
             }
         });
+        let forgotten = pass.forgotten + key_scan.forgotten;
         if forgotten > 0 && !observing.is_verification() {
             warnings.push(format!(
                 "{}: left out {} whose key is forgotten",

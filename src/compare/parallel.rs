@@ -6,8 +6,9 @@ use std::thread;
 
 use itertools::Itertools;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::extract::{Batch, Parts};
+use crate::{failpoint, panics};
 
 /// Results come in no fixed order. The first error stops the rest.
 pub(super) fn each_batch<T: Send>(
@@ -22,6 +23,7 @@ pub(super) fn each_batch<T: Send>(
     let worker = |sender: mpsc::SyncSender<T>| -> Result<()> {
         let next_part = || parts.lock().ok().filter(|_| !stopped.load(Relaxed))?.next();
         while let Some(part) = next_part() {
+            failpoint::at("in-worker");
             for batch in part? {
                 if sender.send(work(batch?)?).is_err() {
                     return Ok(());
@@ -34,8 +36,6 @@ pub(super) fn each_batch<T: Send>(
         let spawn = |sender| scope.spawn(|| worker(sender).inspect_err(|_| stopped.store(true, Relaxed)));
         let workers: Vec<_> = std::iter::repeat_n(sender, threads).map(spawn).collect();
         let collected = receiver.into_iter().try_for_each(&mut collect);
-        let crashed =
-            || Err(Error::failed("the input could not be decoded").with_hint("it may be damaged; export it again"));
-        workers.into_iter().map(|worker| worker.join().unwrap_or_else(|_| crashed())).fold(collected, Result::and)
+        workers.into_iter().map(|worker| worker.join().map_err(panics::bug)?).fold(collected, Result::and)
     })
 }

@@ -37,7 +37,7 @@ impl Comparison<'_> {
         binding: &Binding,
         typing: &mut Typing,
     ) -> Result<Reading> {
-        let is_plain = self.observing.has_one_row_a_key() && !table.forgets;
+        let is_plain = self.observing.has_one_row_a_key();
         let mut done = None;
         if is_plain && self.history.is_empty() {
             done = self.read_into_storage(table, input, binding, typing)?;
@@ -64,7 +64,7 @@ impl Comparison<'_> {
         typing: &'a Typing,
         index: Option<&'a Index>,
     ) -> Sifter<'a> {
-        let Self { plan, observing, .. } = *self;
+        let Self { plan, forgotten, observing, .. } = *self;
         Sifter {
             table,
             plan,
@@ -72,6 +72,7 @@ impl Comparison<'_> {
             binding,
             typing,
             index,
+            forgotten,
             observing,
             is_first_load: false,
             unsettled: false.into(),

@@ -8,6 +8,7 @@ use arrow::compute::filter;
 use itertools::Itertools;
 use serde_json::{Map, Value};
 
+use super::owner::WITHHELD;
 use super::sift::{Sifter, pick};
 use crate::config::OnBadRow;
 use crate::error::{Error, OrFail, Result, counted};
@@ -112,16 +113,31 @@ impl Rejected {
 }
 
 impl Sifter<'_> {
-    /// `values` are the batch's fields in their stored types.
-    pub(super) fn reject(&self, batch: &Batch, values: &[ArrayRef], bad: BTreeMap<usize, BadRow>) -> Result<Rejected> {
+    /// `values` are the batch's fields in their stored types. The malformed rows on the `doubtful` lines may be a
+    /// forgotten key's, as may a row whose key is garbled, so nothing of their text is kept.
+    pub(super) fn reject(
+        &self,
+        batch: &Batch,
+        values: &[ArrayRef],
+        bad: BTreeMap<usize, BadRow>,
+        doubtful: &HashSet<i64>,
+    ) -> Result<Rejected> {
         let mut rejected = Rejected { count: (bad.len() + batch.malformed.len()) as u64, ..Rejected::default() };
         if rejected.count == 0 {
             return Ok(rejected);
         }
         let rows = bad.keys().copied().collect_vec();
         let texts: Vec<StringArray> = batch.columns.iter().map(|array| to_text(&pick(array, &rows)?)).try_collect()?;
+        let pair = |slot: &usize| Ok((pick(&batch.columns[*slot], &rows)?, pick(&values[*slot], &rows)?));
+        let pairs: Vec<(ArrayRef, ArrayRef)> = self.binding.key.iter().map(pair).collect::<Result<_>>()?;
+        // An empty key was read well, and is no stored row's.
+        let is_garbled = |at: &usize| pairs.iter().any(|(before, after)| before.is_valid(*at) && after.is_null(*at));
         let mut found = Vec::new();
         for (at, (row, mut why)) in bad.into_iter().enumerate() {
+            if !self.forgotten.is_empty() && is_garbled(&at) {
+                found.push((batch.lines[row], BadRow { reason: WITHHELD.into(), ..why }, None));
+                continue;
+            }
             let text = |slot: usize| texts[slot].is_valid(at).then(|| texts[slot].value(at));
             let named = |slot: usize| Some(format!("{}={}", self.binding.fields[slot].source.name, text(slot)?));
             let key = self.binding.key.iter().filter_map(|slot| named(*slot)).join(", ");
@@ -135,28 +151,25 @@ impl Sifter<'_> {
         }
         for Malformed { line, reason, hint, fields, .. } in &batch.malformed {
             // With its fields out of place, nobody can tell which of them must never be stored.
-            let record = self.plan.settings.ignore.is_empty().then(|| Value::from(fields.clone()));
-            found.push((*line, BadRow { reason: reason.clone(), hint: (*hint).into() }, record));
+            let is_shown = self.plan.settings.ignore.is_empty() && !doubtful.contains(line);
+            let reason = if doubtful.contains(line) { WITHHELD } else { reason }.into();
+            found.push((*line, BadRow { reason, hint: (*hint).into() }, is_shown.then(|| Value::from(fields.clone()))));
         }
         if self.plan.settings.on_bad_row == Some(OnBadRow::Quarantine) {
             let keep = |(line, why, record): &(i64, BadRow, Option<Value>)| {
                 Reject::new(self.input, *line, &why.reason, record.as_ref().map(Value::to_string))
             };
             rejected.rows = found.iter().map(keep).collect();
-            let pairs = self
-                .binding
-                .key
-                .iter()
-                .map(|slot| Ok((pick(&batch.columns[*slot], &rows)?, pick(&values[*slot], &rows)?)));
-            let pairs: Vec<(ArrayRef, ArrayRef)> = pairs.collect::<Result<_>>()?;
-            // An empty key was read well, and is no stored row's.
-            let is_garbled =
-                |row: &usize| pairs.iter().any(|(before, after)| before.is_valid(*row) && after.is_null(*row));
             let garbled = (0..rows.len()).filter(is_garbled).map(|row| batch.lines[rows[row]]).min();
             let (keys, _) = readable_keys(pairs)?;
-            let (possible, unkeyed) = self.possible_keys(&batch.malformed)?;
-            rejected.unkeyed = garbled.into_iter().chain(unkeyed).min();
-            rejected.keys = vec![keys, possible];
+            let has_erased = |row: &&Malformed| doubtful.contains(&row.line) || !self.table.left_out.erased.is_empty();
+            let (guarded, plain): (Vec<_>, Vec<_>) = batch.malformed.iter().partition(has_erased);
+            let ((possible, unkeyed), (guarded, also_unkeyed)) =
+                (self.possible_keys(&plain)?, self.possible_keys(&guarded)?);
+            // Of the fields that may be the key of such a row, one that is no stored key may be an erased value.
+            let stored = self.are_stored(&guarded)?.into_iter().positions(|is_stored| is_stored).collect_vec();
+            rejected.unkeyed = garbled.into_iter().chain(unkeyed).chain(also_unkeyed).min();
+            rejected.keys = vec![keys, possible, guarded.iter().map(|column| pick(column, &stored)).try_collect()?];
         }
         rejected.first = found.into_iter().map(|(line, why, _)| (line, why)).min_by_key(|(line, _)| *line);
         Ok(rejected)
@@ -164,7 +177,7 @@ impl Sifter<'_> {
 
     /// The keys that malformed rows may have had, and the line of the first that has none which can be read. A stray
     /// delimiter shifts the fields after it, and it may stand before, within, between or after the key's columns.
-    fn possible_keys(&self, malformed: &[Malformed]) -> Result<(Vec<ArrayRef>, Option<i64>)> {
+    pub(super) fn possible_keys(&self, malformed: &[&Malformed]) -> Result<(Vec<ArrayRef>, Option<i64>)> {
         let positions = self.binding.positions(self.binding.key.iter().copied());
         let delimiter = self.input.delimiter().map(String::from);
         let (mut candidates, mut lines): (Vec<Vec<Option<String>>>, _) = (Vec::new(), Vec::new());

@@ -21,6 +21,7 @@ use crate::error::{OrFail, Result};
 use crate::extract::{Batch, Description};
 use crate::value::{ColumnType, Conversion, Converted, Profile, is_packed, normalize, to_text};
 use crate::warehouse::Table;
+use crate::warehouse::forgotten::Forgotten;
 
 /// What the values of one field have shown.
 #[derive(Clone, Default)]
@@ -70,6 +71,8 @@ pub(super) struct Sifted {
     pub(super) matched: u64,
     /// Rows that matched a key which another row had matched already.
     pub(super) repeats: u64,
+    /// Rows that were left out because their key is forgotten.
+    pub(super) forgotten: u64,
     /// The columns of `incoming`, all but `seq`.
     pub(super) staged: Option<Vec<ArrayRef>>,
     /// The batch's distinct scope values, and a hash of each.
@@ -84,6 +87,7 @@ pub(super) struct Sifter<'a> {
     pub(super) binding: &'a Binding,
     pub(super) typing: &'a Typing<'a>,
     pub(super) index: Option<&'a Index>,
+    pub(super) forgotten: &'a Forgotten,
     pub(super) observing: Observing,
     /// The rows go straight into storage.
     pub(super) is_first_load: bool,
@@ -92,7 +96,7 @@ pub(super) struct Sifter<'a> {
 }
 
 impl Sifter<'_> {
-    pub(super) fn sift(&self, batch: Batch) -> Result<Sifted> {
+    pub(super) fn sift(&self, mut batch: Batch) -> Result<Sifted> {
         let rows = batch.lines.len();
         let mut sifted = Sifted {
             read: (rows + batch.malformed.len()) as u64,
@@ -100,7 +104,9 @@ impl Sifter<'_> {
             padded: batch.padded.clone(),
             ..Sifted::default()
         };
-        let mut bad = BTreeMap::new();
+        let (screened, mut bad) = (self.screen(&mut batch)?, BTreeMap::new());
+        let is_kept = |row: &usize| screened.rows.binary_search(row).is_err();
+        sifted.forgotten = (screened.rows.len() + screened.malformed) as u64;
         let values = self.convert(&batch, &mut sifted.shown, &mut bad)?;
         if self.unsettled.load(Relaxed) {
             return Ok(sifted);
@@ -117,6 +123,7 @@ impl Sifter<'_> {
             .iter()
             .for_each(|events| gone.iter_mut().zip(&events.gone).for_each(|(gone, logged)| *gone |= logged));
         let observed_at = self.observed_at(&batch, &mut bad)?;
+        bad.retain(|row, _| is_kept(row));
         let mut good = (0..rows).collect_vec();
         if !bad.is_empty() {
             good.retain(|row| !bad.contains_key(row));
@@ -129,13 +136,16 @@ impl Sifter<'_> {
         let stored = self.binding.fields.iter().positions(|field| field.column.is_some()).collect_vec();
         let hashes = fingerprints(&cells(&stored), rows);
         sifted.live = good.iter().filter(|row| !gone[**row]).count() as u64;
-        let kept = self.unmatched(&good, (&key, &hashes, &gone), &mut sifted)?;
         if !self.binding.scope.is_empty() {
             let hashes = fingerprints(&cells(&self.binding.scope), rows);
             let distinct = good.iter().copied().unique_by(|row| hashes[*row]).collect_vec();
             let columns = self.binding.scope.iter().map(|slot| pick(&values[*slot], &distinct)).try_collect()?;
             sifted.scopes = Some((distinct.iter().map(|row| hashes[*row]).collect(), columns));
         }
+        if !screened.rows.is_empty() {
+            good.retain(is_kept);
+        }
+        let kept = self.unmatched(&good, (&key, &hashes, &gone), &mut sifted)?;
         if !kept.is_empty() {
             let mut columns = self.in_table_order(&values, &kept)?;
             columns.extend([
@@ -149,7 +159,7 @@ impl Sifter<'_> {
             ]);
             sifted.staged = Some(columns);
         }
-        sifted.rejected = self.reject(&batch, &values, bad)?;
+        sifted.rejected = self.reject(&batch, &values, bad, &screened.doubtful)?;
         Ok(sifted)
     }
 

@@ -35,6 +35,7 @@ pub(super) struct Pass {
     pub(super) live: u64,
     pub(super) matched: u64,
     pub(super) repeats: u64,
+    pub(super) forgotten: u64,
     pub(super) staged: u64,
     pub(super) keys: StagedKeys,
     /// Of the staged rows' times.
@@ -138,6 +139,7 @@ impl Pass {
             self.live += sifted.live;
             self.matched += sifted.matched;
             self.repeats += sifted.repeats;
+            self.forgotten += sifted.forgotten;
             self.padded += sifted.padded.len() as u64;
             self.first_padded = sifted.padded.into_iter().chain(self.first_padded).min();
             self.rejected.merge(sifted.rejected);

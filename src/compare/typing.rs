@@ -8,7 +8,7 @@ use crate::extract::Description;
 use crate::value::{Ambiguity, ColumnType, Conversion, Evidence, MAX_DIGITS, Profile, Spelling};
 use crate::warehouse::retype::{parse_numbers, retype};
 use crate::warehouse::schema::{Collected, History};
-use crate::warehouse::{Column, Table, Warehouse};
+use crate::warehouse::{Column, Role, Table, Warehouse};
 
 /// Each vector has one entry a field.
 pub(super) struct Typing<'a> {
@@ -196,11 +196,12 @@ impl<'a> Typing<'a> {
         let label = &self.input.label;
         for (index, column) in table.columns.iter().enumerate().filter(|_| !self.history.is_empty()) {
             let slot = binding.fields.iter().position(|field| field.column == Some(index));
-            let stamp = self.history.of(column).is_some_and(|past| past.stamp)
+            let is_expected = column.role == Role::Ignored
+                || self.history.of(column).is_some_and(|past| past.stamp)
                 || self.plan.lists(&self.plan.settings.time, &column.name);
             match (slot, self.history.neighbour_had(column)) {
-                (Some(_), false) if !stamp => changes.push(format!("{label} adds the column {}", column.name)),
-                (None, true) if !stamp => {
+                (Some(_), false) if !is_expected => changes.push(format!("{label} adds the column {}", column.name)),
+                (None, true) if !is_expected => {
                     changes.push(format!("{label} lacks the column {}, which counts as NULL", column.name));
                 }
                 _ => {}

@@ -58,6 +58,8 @@ pub(crate) struct Plan {
     pub(crate) stored_columns: Vec<(String, ColumnType)>,
     /// What the table's earlier files have shown of their numbers and dates, and the delimiter that they had.
     pub(crate) earlier_files: (Evidence, Option<char>),
+    /// Something has been erased from the table, so no message may quote a row whose key is not known.
+    pub(crate) has_erased: bool,
 }
 
 impl Plan {
@@ -87,10 +89,26 @@ impl Plan {
             json_texts: vec![],
             stored_columns: vec![],
             earlier_files: Default::default(),
+            has_erased: false,
             settings,
         };
         plan.check_roles()?;
         Ok(plan)
+    }
+
+    /// Ignores the columns that were erased, whatever role the settings give them.
+    pub(crate) fn leave_out(&mut self, erased: &[String]) {
+        for name in erased {
+            if !self.is_key(name) && !self.lists(&self.settings.ignore, self.stored_name(name)) {
+                self.settings.ignore.push(name.clone());
+            }
+        }
+        self.has_erased |= !erased.is_empty();
+    }
+
+    /// Whether `ignore` names a stored column, which a `rename` may have yet to reach.
+    pub(crate) fn ignores_stored(&self, stored: &str) -> bool {
+        self.settings.ignore.iter().any(|given| self.means(given, stored) || same_name(given, stored))
     }
 
     pub(crate) fn engine(&self) -> Engine {

@@ -51,6 +51,8 @@ pub(crate) struct Description {
     pub(crate) has_lines: bool,
     /// For a log, where each entry is in it. A line is then an index here.
     pub(crate) places: Arc<[Place]>,
+    /// For a log, the positions of the columns of each shape that its rows have.
+    pub(crate) layouts: Arc<[Vec<usize>]>,
     pub(crate) decimal: DecimalMark,
     /// The sum of all batches' `weight`, where it is known beforehand.
     pub(crate) weight: Option<u64>,

@@ -1,19 +1,36 @@
-//! Taking rows out of storage for good: one key's, or those of the distant past.
+//! Taking values out of storage for good: those of some keys, of a column, or of the distant past.
 
+use super::notes::is_in_scope_of;
 use crate::error::Result;
 use crate::sql::Literal;
 use crate::time::Time;
-use crate::warehouse::{Table, Warehouse, forgotten, ledger};
+use crate::warehouse::{Table, Warehouse, ledger, schema};
 
-/// Erases the table's forgotten key, which meets the condition `is_key` on `v`. Returns its versions and rejects.
-pub(crate) fn erase_key(warehouse: &Warehouse, table: &Table, is_key: &str, run: i64) -> Result<(u64, u64)> {
-    let versions = drop_versions(warehouse, table, &format!("{} v WHERE {is_key}", table.segments(None)))?;
-    // A refusal quotes the values of a row, and does not always say whose.
-    warehouse.execute(&format!(
-        "UPDATE _annals.runs SET error = 'erased by run {run}' WHERE lower(table_name) = lower({}) AND status = 'refused'",
-        table.name.sql()
-    ))?;
-    Ok((versions, forgotten::sweep(warehouse, table, 0)?))
+/// Erases the keys in the temporary table `erased_keys`, and returns how many versions they had.
+pub(crate) fn erase_keys(warehouse: &Warehouse, table: &Table) -> Result<u64> {
+    let (segments, notes) = (table.segments(None), table.notes());
+    let is_erased = format!("EXISTS (FROM erased_keys e WHERE {})", table.same_key("e", "v"));
+    if table.scope().next().is_some() {
+        let rows = format!(
+            "(SELECT {all} FROM {segments} v UNION ALL SELECT {all} FROM {notes} v WHERE kind = 'seen')",
+            all = table.all("v")
+        );
+        let [theirs, others] =
+            ["", "NOT"].map(|not| is_in_scope_of(table, &format!("(FROM {rows} v WHERE {not} {is_erased})")));
+        warehouse.execute(&format!("DELETE FROM {notes} v WHERE kind = 'scope' AND {theirs} AND NOT {others}"))?;
+    }
+    warehouse.execute(&format!("DELETE FROM {notes} v WHERE kind <> 'scope' AND {is_erased}"))?;
+    drop_versions(warehouse, table, &format!("{segments} v WHERE {is_erased}"))
+}
+
+/// Erases a column's values. A row's fingerprint has a hash of each, so it goes too, until the next snapshot.
+pub(crate) fn erase_column(warehouse: &Warehouse, table: &mut Table, index: usize) -> Result<()> {
+    let id = table.columns[index].id;
+    schema::drop_column(warehouse, table, index)?;
+    for segments in [table.open(), table.closed()] {
+        warehouse.execute(&format!("ALTER TABLE {segments} ALTER fingerprint TYPE UBIGINT USING NULL"))?;
+    }
+    warehouse.execute(&format!("DELETE FROM _annals.run_columns WHERE table_id = {} AND column_id = {id}", table.id))
 }
 
 /// Drops the versions that had ended by `horizon`, and returns how many.

@@ -5,6 +5,7 @@
 pub(crate) mod append;
 pub(crate) mod chain;
 pub(crate) mod erase;
+pub(crate) mod erase_rejects;
 pub(crate) mod notes;
 pub(crate) mod overwrite;
 mod rewrite;

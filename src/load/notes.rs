@@ -6,7 +6,7 @@ use crate::compare::Observing;
 use crate::error::Result;
 use crate::extract::{Description, PART_SHIFT};
 use crate::report::RunReport;
-use crate::sql::Literal;
+use crate::sql::{self, Literal};
 use crate::warehouse::{Role, Table, Warehouse, ledger};
 
 /// `rows` is a query with the stored columns, `gone`, `observed_at` and `run`.
@@ -22,13 +22,23 @@ pub(super) fn keep_observations(warehouse: &Warehouse, table: &Table, rows: &str
     ))
 }
 
-/// Keeps the scope of a partial snapshot.
+/// Keeps the scope of a partial snapshot, but for the values that only a forgotten key may have had.
 pub(crate) fn keep_scope(warehouse: &Warehouse, table: &Table, run: i64, observing: Observing) -> Result<()> {
+    let is_kept = match table.forgets {
+        true => [table.segments(None), "incoming".into()].map(|rows| is_in_scope_of(table, &rows)).join(" OR "),
+        false => "true".into(),
+    };
     warehouse.execute(&format!(
-        "INSERT INTO {} BY NAME SELECT 'scope' AS kind, {} AS observed_at, {run} AS run, * FROM scope",
+        "INSERT INTO {} BY NAME SELECT 'scope' AS kind, {} AS observed_at, {run} AS run, * FROM scope v WHERE {is_kept}",
         table.notes(),
         observing.time().sql()
     ))
+}
+
+/// A condition: one of `rows` has the scope values of `v`.
+pub(super) fn is_in_scope_of(table: &Table, rows: &str) -> String {
+    let same = table.scope().map(|column| format!("({} IS NOT DISTINCT FROM {})", column.of("r"), column.of("v")));
+    format!("EXISTS (SELECT 1 FROM {rows} r WHERE {})", sql::all(same))
 }
 
 /// A key with a good row beside its bad one was read after all.

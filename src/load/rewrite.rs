@@ -12,6 +12,13 @@ pub(crate) struct Rewritten {
     pub(crate) removed: u64,
 }
 
+impl Rewritten {
+    /// If not, the splice may have left no temporary tables.
+    pub(crate) fn has_changes(&self) -> bool {
+        self.added + self.altered + self.removed > 0
+    }
+}
+
 pub(super) fn rewrite(warehouse: &Warehouse, table: &mut Table, run: i64) -> Result<Rewritten> {
     trace_lineage(warehouse, table)?;
     let first_id = table.next_version_id;

@@ -18,8 +18,9 @@ pub(crate) enum Edit {
     Add { snapshot: bool },
     /// Leaves out a run that the ledger shows as undone. `snapshot` is its time, if it was one.
     Withdraw { run: i64, snapshot: Option<Time> },
-    /// Changes no observation, and draws every key's versions anew after a column's role has changed.
-    Regroup,
+    /// Changes no observation, and draws the keys' versions anew after a column's role has changed. If it `only_merges`,
+    /// no column has come to be tracked, so a key with one version stays as it is.
+    Regroup { only_merges: bool },
 }
 
 /// `run` is the run that makes the edit.
@@ -44,7 +45,10 @@ fn edits(table: &Table, edit: Edit) -> String {
     let (keys, notes) = (table.keys("e"), table.notes());
     match edit {
         Edit::Add { .. } => format!("SELECT {keys}, observed_at FROM incoming e"),
-        Edit::Regroup => format!("SELECT DISTINCT {keys}, TIMESTAMPTZ '-infinity' AS observed_at FROM {} e", table.segments(None)),
+        Edit::Regroup { only_merges } => format!(
+            "SELECT DISTINCT {keys}, TIMESTAMPTZ '-infinity' AS observed_at FROM {} e WHERE NOT (superseded AND {only_merges})",
+            table.closed()
+        ),
         Edit::Withdraw { run, snapshot } => format!(
             "SELECT {keys}, observed_at FROM {segments} e WHERE run = {run}
              UNION SELECT {keys}, valid_to FROM {closed} e WHERE valid_to = {at}
@@ -102,7 +106,7 @@ fn recover(warehouse: &Warehouse, table: &Table, snapshots: &Snapshots, run: i64
     let (withdrawn, unstored) = match edit {
         Edit::Withdraw { run, .. } => (run, 0),
         Edit::Add { .. } => (0, run),
-        Edit::Regroup => (0, 0),
+        Edit::Regroup { .. } => (0, 0),
     };
     warehouse.scratch(
         "observations",

@@ -10,8 +10,9 @@ use super::manifest::{Listing, Part};
 use crate::aside;
 use crate::config::{Engine, Strategy};
 use crate::error::{OrFail, Result};
+use crate::load::views;
 use crate::sql::{Literal, ident};
-use crate::warehouse::{Table, Warehouse};
+use crate::warehouse::{Column, Role, Table, Warehouse};
 
 /// The partition of the rows that have no time to go by.
 pub(crate) const CURRENT: &str = "current";
@@ -31,7 +32,11 @@ pub(super) struct Dataset {
 pub(super) fn all(warehouse: &Warehouse) -> Result<(Vec<Dataset>, Vec<Dataset>)> {
     let whole = |name: &str| Dataset {
         name: name.into(),
-        relation: format!("_annals.{name}"),
+        // A refusal quotes rows that were never stored.
+        relation: match name {
+            "runs" => "(SELECT * REPLACE (if(error IS NULL, NULL, 'not published') AS error) FROM _annals.runs)".into(),
+            _ => format!("_annals.{name}"),
+        },
         time: None,
         state: String::new(),
     };
@@ -39,33 +44,54 @@ pub(super) fn all(warehouse: &Warehouse) -> Result<(Vec<Dataset>, Vec<Dataset>)>
     // A table on Spark is in this layout already, in its own storage.
     for table in Table::every(warehouse)?.into_iter().filter(|table| table.engine() == Engine::Duckdb) {
         // The time tells this run from one of its number that a restored backup has replaced, and from its own
-        // earlier batches.
+        // earlier batches. The first number tells these files from format 1's, which had every stored value.
         let last_run = format!(
-            "SELECT concat(max(run), '@', epoch_us(max(finished_at))) FROM _annals.runs WHERE table_name = {} AND status = 'loaded'",
+            "SELECT concat('2 ', max(run), '@', epoch_us(max(finished_at))) FROM _annals.runs WHERE table_name = {} AND status = 'loaded'",
             table.name.sql()
         );
         let state: String = warehouse.one(&last_run, |row| row.get(0))?;
-        let views: &[_] = match table.strategy() {
+        let shapes: &[_] = match table.strategy() {
             Strategy::NewRow => &[("", Some("valid_to"))],
             Strategy::HistoryTable => &[("", None), ("_history", Some("valid_to"))],
             Strategy::ChangeTable => &[("", None), ("_changes", Some("changed_at"))],
             Strategy::Overwrite | Strategy::NewColumn => &[("", None)],
         };
-        for &(suffix, time) in views {
+        for &(suffix, time) in shapes {
             let name = format!("{}{suffix}", table.name);
             let relation = warehouse.portable(&format!("main.{}", ident(&name)))?;
             public.push(Dataset { name, relation, time, state: state.clone() });
         }
-        for (name, time) in [(table.open(), None), (table.closed(), Some("valid_to"))] {
-            private.push(Dataset {
-                relation: format!("(SELECT * EXCLUDE (fingerprint) FROM {name})"),
-                name,
-                time,
-                state: state.clone(),
-            });
+        let [open, closed] = visible_timeline(&table);
+        for (name, relation, time) in [(table.open(), open, None), (table.closed(), closed, Some("valid_to"))] {
+            private.push(Dataset { name, relation, time, state: state.clone() });
         }
     }
     Ok((public, private))
+}
+
+/// The open and the closed segments, with only the values that a view or a macro can show.
+fn visible_timeline(table: &Table) -> [String; 2] {
+    let values = |punched: &str| {
+        let value = |column: &Column| match column.role {
+            Role::Ignored => format!("CAST(NULL AS {}) AS {}", column.column_type.sql(), column.stored()),
+            Role::PunchThrough => column.of(punched),
+            _ => column.of("s"),
+        };
+        format!("s.observed_at, s.valid_from, s.version_id, s.run, {}", table.columns.iter().map(value).format(", "))
+    };
+    let closed = match table.punches_through() {
+        true => format!("{} s JOIN {} v USING (version_id)", table.closed(), views::versions(table)),
+        false => format!("{} s", table.closed()),
+    };
+    let is_shown = match table.strategy() {
+        Strategy::Overwrite => "false",
+        _ if table.has_replaced_values() => "NOT superseded",
+        _ => "true",
+    };
+    [
+        format!("(SELECT {} FROM {} s)", values("s"), table.open()),
+        format!("(SELECT {}, s.valid_to, end_run, superseded FROM {closed} WHERE {is_shown})", values("v")),
+    ]
 }
 
 impl Dataset {

@@ -13,6 +13,7 @@ use itertools::Itertools;
 use super::manifest::{self, Manifest};
 use crate::aside;
 use crate::error::{Error, OrFail, Result};
+use crate::readers::Readers;
 
 pub(super) const PRIVATE: &str = "_annals";
 
@@ -45,6 +46,32 @@ impl<'a> Folder<'a> {
         require_ours(root, &entry_name(table))
     }
 
+    /// Makes a generation's folder, which keeps others from its files while they are written.
+    pub(super) fn begin(&self, generation: u64, readers: Readers) -> Result<()> {
+        let folder = self.root.join(Self::generation(generation));
+        fs::create_dir(&folder).or_fail(format_args!("cannot write in {}", self.root.display()))?;
+        readers.confine(&folder)
+    }
+
+    /// Shuts all others out of every generation, since the warehouse may have been more readable when one was written.
+    pub(super) fn confine(&self, readers: Readers) -> Result<()> {
+        let mut paths = if matches!(readers, Readers::Everyone) { vec![] } else { Self::generations(self.root) };
+        while let Some(path) = paths.pop() {
+            readers.confine(&path)?;
+            paths.extend(path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
+        }
+        Ok(())
+    }
+
+    /// The folder of each, finished or not.
+    pub(super) fn generations(root: &Path) -> Vec<PathBuf> {
+        let entries = root.join(PRIVATE).read_dir().into_iter().flatten().flatten();
+        entries
+            .filter(|entry| entry.file_name().to_string_lossy().parse::<u64>().is_ok())
+            .map(|entry| entry.path())
+            .collect()
+    }
+
     /// The generation's files must be on the disk.
     pub(super) fn switch_to(&self, next: &Manifest) -> Result<()> {
         let (generation, link) =
@@ -64,7 +91,7 @@ impl<'a> Folder<'a> {
     /// Removes every generation but this one and the one before, which readers may still be using.
     pub(super) fn keep_only(&self, current: &Manifest) -> Result<()> {
         let is_clean =
-            |path: &Path| Manifest::read(path).ok().flatten().is_some_and(|old| old.last_forget == current.last_forget);
+            |path: &Path| Manifest::read(path).ok().flatten().is_some_and(|old| old.withheld == current.withheld);
         let remove = || -> io::Result<()> {
             for entry in self.root.join(PRIVATE).read_dir()? {
                 let entry = entry?;

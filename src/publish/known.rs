@@ -5,9 +5,11 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use super::manifest::Manifest;
+use super::folder::Folder;
+use super::manifest::{self, Manifest};
 use crate::aside;
 use crate::error::{OrFail, Result};
+use crate::warehouse::Warehouse;
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 struct Known {
@@ -39,19 +41,44 @@ pub(super) fn remember(warehouse: &Path, id: &str, root: &Path) -> Result<()> {
         return Ok(());
     }
     let doing = format!("cannot write {}", path.display());
-    aside::replace(&path, |fresh| fs::write(fresh, serde_json::to_vec(&after).or_fail(&doing)?).or_fail(&doing))
+    aside::export(&path, warehouse, |fresh| {
+        fs::write(fresh, serde_json::to_vec(&after).or_fail(&doing)?).or_fail(&doing)
+    })
 }
 
-/// The folders that still hold a copy of the warehouse, the latest first.
+/// The folders that hold a copy of the warehouse, or the start of one, the latest first.
 pub(crate) fn folders(warehouse: &Path) -> Result<Vec<PathBuf>> {
-    let path = path_beside(warehouse);
-    let (known, mut folders) = (read(&path)?, Vec::new());
-    for root in known.folders.iter().map(|root| aside::folder_of(&path).join(root)) {
-        if Manifest::current(&root)?.is_some_and(|manifest| manifest.warehouse == known.warehouse) {
-            folders.push(root);
-        }
+    listed(warehouse, true)
+}
+
+/// Those that were published to, and have since been deleted, moved or unmounted.
+pub(crate) fn missing(warehouse: &Path) -> Result<Vec<PathBuf>> {
+    listed(warehouse, false)
+}
+
+/// The folders that have something that has since been erased or ignored.
+pub(crate) fn outdated(warehouse: &Warehouse) -> Result<Vec<PathBuf>> {
+    let mut folders = folders(&warehouse.path)?;
+    if !folders.is_empty() {
+        let withheld = manifest::withheld(warehouse)?;
+        // A generation that a killed publish has left has no manifest.
+        let has_more =
+            |generation: &PathBuf| Manifest::read(generation).ok().flatten().unwrap_or_default().withheld != withheld;
+        folders.retain(|root| Folder::generations(root).iter().any(has_more));
     }
     Ok(folders)
+}
+
+fn listed(warehouse: &Path, has_copy: bool) -> Result<Vec<PathBuf>> {
+    let path = path_beside(warehouse);
+    let known = read(&path)?;
+    // One whose manifest is damaged is tried, so that its fault is told.
+    let holds_one = |root: &PathBuf| match Manifest::current(root) {
+        Ok(Some(manifest)) => manifest.warehouse == known.warehouse,
+        _ => !Folder::generations(root).is_empty(),
+    };
+    let roots = known.folders.iter().map(|root| aside::folder_of(&path).join(root));
+    Ok(roots.filter(|root| holds_one(root) == has_copy).collect())
 }
 
 /// For a warehouse that is about to be made anew.

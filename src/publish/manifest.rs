@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::folder::Folder;
 use crate::error::{Error, OrFail, Result};
 use crate::time::Time;
+use crate::warehouse::Warehouse;
 
 pub(super) const FORMAT: u64 = 1;
 pub(super) const NAME: &str = "manifest.json";
@@ -23,8 +24,9 @@ pub(super) struct Manifest {
     pub(super) published_at: Time,
     /// The ledger's last run.
     pub(super) run: i64,
-    /// A generation from before this run holds a forgotten key, and must not be kept.
-    pub(super) last_forget: i64,
+    /// Stands for all that has been erased or ignored. A generation with another has some of that, and must not be kept.
+    #[serde(default)]
+    pub(super) withheld: String,
     pub(super) tables: BTreeMap<String, Listing>,
     /// What the commands need in order to read this copy in place of the warehouse.
     pub(super) private: BTreeMap<String, Listing>,
@@ -49,6 +51,14 @@ pub(super) struct Part {
     pub(super) digest: String,
 }
 
+/// `Manifest::withheld` as the warehouse is now.
+pub(super) fn withheld(warehouse: &Warehouse) -> Result<String> {
+    let sql = "SELECT concat((SELECT epoch_us(max(finished_at)) FROM _annals.runs WHERE kind IN ('forget', 'prune', 'alter')),
+                             (SELECT string_agg(concat(' ', table_id, '.', column_id), '' ORDER BY table_id, column_id)
+                              FROM _annals.stored_columns WHERE role = 'ignored'))";
+    warehouse.one(sql, |row| row.get(0))
+}
+
 impl Manifest {
     pub(super) fn current(root: &Path) -> Result<Option<Self>> {
         Self::read(&root.join(Folder::current()))
@@ -70,7 +80,9 @@ impl Manifest {
     /// Whether `previous` lists the same rows, and none of its files is lost.
     pub(super) fn holds_the_same_as(&self, previous: &Self, root: &Path) -> bool {
         let mut files = previous.tables.values().chain(previous.private.values()).flat_map(|listing| &listing.files);
-        self.contents().eq(previous.contents()) && files.all(|file| file.is_whole(root))
+        self.withheld == previous.withheld
+            && self.contents().eq(previous.contents())
+            && files.all(|file| file.is_whole(root))
     }
 
     fn contents(&self) -> impl Iterator<Item = (&String, &String, &String)> {

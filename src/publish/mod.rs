@@ -15,6 +15,7 @@ use self::folder::Folder;
 pub(crate) use self::folder::entry_name;
 use self::manifest::{Listing, Manifest};
 use crate::error::{Error, Result};
+use crate::readers::Readers;
 use crate::time;
 use crate::warehouse::Warehouse;
 
@@ -31,11 +32,9 @@ pub(crate) struct TableFiles {
     pub(crate) written: u64,
 }
 
-/// `file` is the warehouse's path.
-pub(crate) fn publish(warehouse: &Warehouse, file: &Path, root: &Path) -> Result<Published> {
-    let facts = "SELECT id, (SELECT coalesce(max(run), 0) FROM _annals.runs),
-                        (SELECT coalesce(max(run), 0) FROM _annals.runs WHERE kind = 'forget') FROM _annals.format";
-    let (id, run, last_forget): (String, i64, i64) = warehouse.one(facts, |row| row.try_into())?;
+pub(crate) fn publish(warehouse: &Warehouse, root: &Path) -> Result<Published> {
+    let (id, file) = (warehouse.id.clone(), &warehouse.path);
+    let run = warehouse.one("SELECT coalesce(max(run), 0) FROM _annals.runs", |row| row.get(0))?;
     let folder = Folder::lock(root)?;
     let previous = Manifest::current(root)?;
     if previous.as_ref().is_some_and(|previous| previous.warehouse != id) {
@@ -51,10 +50,11 @@ pub(crate) fn publish(warehouse: &Warehouse, file: &Path, root: &Path) -> Result
         generation: previous.generation + 1,
         published_at: time::now(),
         run,
-        last_forget,
+        withheld: manifest::withheld(warehouse)?,
         ..Manifest::default()
     };
     folder.keep_only(&previous)?;
+    folder.begin(next.generation, Readers::of(file))?;
     let filled = fill(warehouse, root, &previous, &mut next);
     let changed = filled.is_ok() && !next.holds_the_same_as(&previous, root);
     let current = if changed { &next } else { &previous };
@@ -64,6 +64,7 @@ pub(crate) fn publish(warehouse: &Warehouse, file: &Path, root: &Path) -> Result
         crate::failpoint::at("generation-switched");
     }
     let tidied = folder.keep_only(current).and_then(|()| folder.link_tables(current));
+    let tidied = tidied.and_then(|()| folder.confine(Readers::of(file)));
     Ok(Published { generation: current.generation, tables: filled.and_then(|tables| tidied.map(|()| tables))? })
 }
 

@@ -41,10 +41,10 @@ pub(crate) fn changes(warehouse: Warehouse, name: &str, period: Period, mode: Op
 pub(crate) fn changelog(table: &Table, (starts, ends): (&str, &str), mode: Option<Mode>) -> String {
     let (segments, closed, same_key, all) =
         (table.segments(None), table.closed(), table.same_key("v", "p"), table.all("v"));
-    let matters = table.differs("v", "p", |role| role != Role::Stamp);
+    let matters = table.differs("v", "p", Role::is_reported);
     let marks = |mark: char| {
         let of = |column: &Column| format!("if({}, '{mark}', ' ')", column.differs("v", "p"));
-        format!("concat('{mark}', {})", table.columns.iter().map(of).join(", "))
+        format!("concat('{mark}', {})", table.shown().map(of).join(", "))
     };
     let [new, changed, deleted] = if mode.is_some() { ["+I", "+U", "-D"] } else { ["new", "changed", "deleted"] };
     let mut parts = vec![format!(

@@ -39,7 +39,9 @@ impl Finding {
 /// One row a table and invariant, and an error if any is broken. No names means every table.
 pub(crate) fn check(warehouse: Warehouse, names: &[String], drift: Vec<Finding>) -> Result<(Rows, Option<Error>)> {
     let mut findings = Vec::new();
+    warehouse.read_every_block()?;
     for table in Table::chosen(&warehouse, names)? {
+        warehouse.read_files_of(&table)?;
         for (invariant, offenders) in invariants(&table) {
             findings.push(Finding::of(&warehouse, &table, invariant, &offenders)?);
         }
@@ -63,7 +65,9 @@ pub(crate) fn check(warehouse: Warehouse, names: &[String], drift: Vec<Finding>)
         ))
     });
     let hint = match damaged {
-        true => "annals never writes this. If something else wrote to the warehouse, restore a backup",
+        true => {
+            "annals never writes this. If something else wrote to the warehouse, `annals restore` puts a backup in its place"
+        }
         false => "`annals run --full` repairs the drift now. Unless verify = \"off\", runs do so within seven days",
     };
     let error = Some(broken.format("; ").to_string())

@@ -114,7 +114,9 @@ fn activity(warehouse: &Warehouse, table: &Table) -> Result<Activity> {
         "FROM _annals.rejects WHERE table_name = {} AND run IN (SELECT run FROM _annals.runs WHERE status = 'loaded')",
         table.name.sql()
     );
-    let listed = format!("SELECT input, line, reason, record {rejects} ORDER BY run DESC, line LIMIT {MOST_LISTED}");
+    // A bad row from before a column was ignored has that column's value.
+    let texts = if table.shown().count() < table.columns.len() { "'withheld', NULL" } else { "reason, record" };
+    let listed = format!("SELECT input, line, {texts} {rejects} ORDER BY run DESC, line LIMIT {MOST_LISTED}");
     Ok(Activity {
         runs: warehouse.rows(&runs, |row| {
             Ok(Counts {
@@ -142,13 +144,13 @@ fn pairs(table: &Table, runs: &str) -> String {
         segments = table.segments(None),
         closed = table.closed(),
         same_key = table.same_key("v", "p"),
-        matters = table.differs("v", "p", |role| role != Role::Stamp),
+        matters = table.differs("v", "p", Role::is_reported),
         horizon = table.pruned_to.sql()
     )
 }
 
 fn compared(table: &Table) -> Vec<&Column> {
-    table.columns.iter().filter(|column| !matches!(column.role, Role::Key | Role::Stamp)).collect()
+    table.columns.iter().filter(|column| column.role != Role::Key && column.role.is_reported()).collect()
 }
 
 fn busiest_columns(warehouse: &Warehouse, table: &Table, pairs: &str) -> Result<Vec<(String, u64)>> {

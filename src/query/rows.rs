@@ -84,6 +84,11 @@ impl Rows {
         Self::by_user(warehouse, sql.into(), "the query is in DuckDB's SQL, and can only read")
     }
 
+    /// The path of the warehouse that they are from.
+    pub(crate) fn origin(&self) -> &Path {
+        &self.warehouse.path
+    }
+
     /// Hands the rows over one by one, and returns the headings, which an empty result has too.
     pub(crate) fn each(&self, mut write: impl FnMut(Row) -> Result<()>) -> Result<Vec<Heading>> {
         let mut writing_failed = false;
@@ -116,7 +121,10 @@ impl Rows {
     }
 
     fn blamed(&self, error: Error) -> Error {
-        self.users_hint.map_or_else(|| error.clone(), |hint| Error::usage(error.cause_in_duckdb()).with_hint(hint))
+        match self.users_hint {
+            Some(hint) if !error.is_damage() => Error::usage(error.cause_in_duckdb()).with_hint(hint),
+            _ => error,
+        }
     }
 }
 

@@ -63,7 +63,7 @@ pub(crate) fn history(warehouse: Warehouse, name: &str, values: &[String]) -> Re
         all = table.all_named("v"),
         what = what.format(", "),
         steps = steps(&table),
-        marks = table.columns.iter().map(mark).join(", "),
+        marks = table.shown().map(mark).join(", "),
         is_key = key.condition()
     );
     Ok(Rows::marked(warehouse, sql))

@@ -44,14 +44,19 @@ impl Annals {
                 continue;
             }
             if settings.capture == Some(Capture::Log) {
-                logged.push((server, Plan::new(name, settings)?));
+                logged.push((server, self.plan_for_capture(name, settings)?));
                 continue;
             }
             // A named table's log can be dropped after its capture has been set to something else.
             let is_consuming = matches!(settings.capture, Some(Capture::Trigger | Capture::Flag));
             if is_consuming || (action == Action::Uninstall && !names.is_empty()) {
-                say(&act(action, name, settings, &Server { row_security: true, ..server })
-                    .map_err(|error| error.about(name))?)?;
+                say(&act(
+                    action,
+                    name,
+                    &self.plan_for_capture(name, settings)?,
+                    &Server { row_security: true, ..server },
+                )
+                .map_err(|error| error.about(name))?)?;
                 any = true;
             }
         }
@@ -72,12 +77,19 @@ impl Annals {
                 .with_hint("set it in the config. The other modes need nothing installed"))
         }
     }
+
+    /// A run reads no erased column, so nothing is to capture one.
+    fn plan_for_capture(&self, name: &str, settings: Settings) -> Result<Plan> {
+        let mut plan = Plan::new(name, settings)?;
+        // Whoever has the rights in the source may have none to the warehouse.
+        plan.leave_out(&self.erased_from(name).unwrap_or_default().0.left_out.erased);
+        Ok(plan)
+    }
 }
 
-fn act(action: Action, name: &str, settings: Settings, server: &Server) -> Result<String> {
-    let plan = Plan::new(name, settings)?;
+fn act(action: Action, name: &str, plan: &Plan, server: &Server) -> Result<String> {
     let Connection { mut database, tables, .. } = Connection::open(server, Access::Read)?;
-    let mut read = TableRead::begin(&mut *database, &tables, &plan)?;
+    let mut read = TableRead::begin(&mut *database, &tables, plan)?;
     let receipts = read.receipt_table(&tables)?;
     let is_flag = plan.capture() == Capture::Flag;
     let (what, log) = if is_flag { ("receipt table", None) } else { ("change log", Some(read.change_log()?)) };

@@ -1,35 +1,120 @@
-//! `forget` and `prune`: the two jobs that cannot be undone.
+//! `forget` and `prune`: the jobs that erase rows for good.
 
+use std::path::Path;
+
+use super::erased_keys::{self, Keys};
 use super::ingest::finish;
 use super::verify::Progress;
 use super::{Annals, engine};
-use crate::config::{Engine, Sibling, Strategy, not_on_spark};
-use crate::error::{Error, Result};
-use crate::load::erase::{erase_key, erase_past};
+use crate::compare::owner::Owners;
+use crate::config::{Engine, Plan, Sibling, Strategy, not_on_spark};
+use crate::error::{Error, Result, counted};
+use crate::load::erase::{erase_keys, erase_past};
+use crate::load::erase_rejects;
+use crate::publish::known;
 use crate::report::RunReport;
+use crate::spark::storage::Home;
 use crate::time::{self, Time};
+use crate::warehouse::forgotten::Forgotten;
 use crate::warehouse::ledger::{self, Entry, Kind};
-use crate::warehouse::typed_key::TypedKey;
-use crate::warehouse::{Table, Warehouse, forgotten, position, statements};
+use crate::warehouse::{Table, Warehouse, position, statements};
+use crate::{aside, scratch};
 
 impl Annals {
-    /// Erases a key, and keeps it from being loaded again. With `lift`, lets it be loaded again.
-    /// The report counts its versions as `deleted`, and its bad rows as `rejected`.
-    pub(crate) fn forget(&self, name: &str, values: &[String], lift: bool, dry_run: bool) -> Result<RunReport> {
-        let warehouse = self.existing(dry_run)?;
-        let report = warehouse.amend(dry_run, || {
-            if !lift {
-                let table = Sibling::new(name, &self.config.table(name)?.unwrap_or_default());
-                statements::withhold(&warehouse, &table.name, &table.in_source)?;
+    /// Erases keys, and keeps them from being loaded again. With `lift`, lets them be loaded again.
+    /// The report counts the keys as `read`, their versions as `deleted`, and their bad rows as `rejected`.
+    pub(crate) fn forget(&self, name: &str, keys: &Keys, lift: bool, dry_run: bool) -> Result<RunReport> {
+        self.erase_from(name, "forget", dry_run, |warehouse, before, report| {
+            let table = &mut Table { forgets: true, ..before.clone() };
+            let mut forgotten = Forgotten::of(warehouse, table)?;
+            report.warnings = erased_keys::select(warehouse, table, keys, &self.plan_of(table)?)?;
+            let digests = erased_keys::digests(warehouse, table, &forgotten)?;
+            let known = digests.iter().filter(|(digest, _)| forgotten.digests.contains(digest)).count() as u64;
+            // The ledger must not name the keys, or the condition that they meet.
+            report.read = digests.len() as u64;
+            report.input = counted(report.read, if lift { "lifted key" } else { "key" });
+            if lift {
+                if known == 0 {
+                    return Err(Error::usage(format!("{}: {} is not forgotten", table.name, keys.in_words())));
+                }
+                digests.iter().for_each(|(digest, _)| _ = forgotten.digests.remove(digest));
+                forgotten.save(warehouse, table)?;
+                position::forget(warehouse, &table.name)?;
+            } else if !digests.is_empty() {
+                let is_unknown =
+                    |(digest, is_stored): &&(String, bool)| !is_stored && !forgotten.digests.contains(digest);
+                let unknown = digests.iter().filter(is_unknown).count() as u64;
+                forgotten.digests.extend(digests.into_iter().map(|(digest, _)| digest));
+                self.erase_forgotten(warehouse, table, &forgotten, report)?;
+                report.warnings.extend(never_had(unknown, report));
             }
-            forget(&warehouse, name, values, lift)
-        })?;
-        if !dry_run {
-            // The write-ahead log may hold the key's rows too.
-            warehouse.execute("CHECKPOINT warehouse")?;
-            self.publish_everywhere(&warehouse)?;
-        }
-        Ok(report.rehearsed_if(dry_run))
+            record(warehouse, Kind::Forget, (table, before), report)
+        })
+    }
+
+    /// Erases the keys in `erased_keys` and the bad rows of all `forgotten` ones, and saves those.
+    pub(super) fn erase_forgotten(
+        &self,
+        warehouse: &Warehouse,
+        table: &Table,
+        forgotten: &Forgotten,
+        report: &mut RunReport,
+    ) -> Result<()> {
+        let plan = self.plan_of(table)?;
+        let owners = Owners::new(table, forgotten, &plan)?;
+        forgotten.save(warehouse, table)?;
+        Progress::forget_keys(warehouse, &table.name, &owners)?;
+        report.deleted = erase_keys(warehouse, table)?;
+        report.rejected = erase_rejects::of_keys(warehouse, table, &owners)?;
+        self.erase_traces(warehouse, table, report)
+    }
+
+    /// Erases the texts that may quote any of the table's values, has the file purged, and warns of what is out of reach.
+    pub(super) fn erase_traces(&self, warehouse: &Warehouse, table: &Table, report: &mut RunReport) -> Result<()> {
+        let in_source = Sibling::new(&table.name, &self.config.table(&table.name)?.unwrap_or_default()).in_source;
+        statements::withhold(warehouse, &table.name, &in_source)?;
+        ledger::erase_errors(warehouse, &table.name, report.run)?;
+        report.warnings.push(out_of_reach(&warehouse.path, table)?);
+        warehouse.require_purge()
+    }
+
+    /// The transaction around a job that erases from one table, and all that must follow it.
+    pub(super) fn erase_from(
+        &self,
+        name: &str,
+        job: &str,
+        dry_run: bool,
+        work: impl FnOnce(&Warehouse, &Table, &mut RunReport) -> Result<()>,
+    ) -> Result<RunReport> {
+        let warehouse = self.existing(dry_run)?;
+        let erased = warehouse.amend(dry_run, || {
+            let table = Table::named(&warehouse, name)?;
+            if table.engine() == Engine::Spark {
+                return Err(not_on_spark(job).about(&table.name));
+            }
+            let mut report = start(&warehouse, &table, String::new())?;
+            work(&warehouse, &table, &mut report)?;
+            if !dry_run {
+                // A move from Spark that was killed has left its files.
+                Home::of(&warehouse, &table)?.remove()?;
+                let resisting = scratch::sweep(aside::folder_of(&warehouse.path)).into_iter();
+                report.warnings.extend(resisting.map(|folder| {
+                    format!(
+                        "a killed command may have left a copy in {}, which this user cannot delete",
+                        folder.display()
+                    )
+                }));
+            }
+            Ok(report.rehearsed_if(dry_run))
+        });
+        // Even after a failure, since the same command may have been killed before.
+        let concluded = self.conclude_amendment(warehouse, dry_run);
+        erased.and_then(|report| concluded.map(|()| report))
+    }
+
+    /// How the table's inputs are read, as far as that is known without one.
+    pub(super) fn plan_of(&self, table: &Table) -> Result<Plan> {
+        Plan::new(&table.name, self.config.table(&table.name)?.unwrap_or_else(|| table.settings.clone()))
     }
 
     /// Drops the versions that had ended by `before`. No names means every table that can be pruned.
@@ -49,54 +134,55 @@ impl Annals {
         let each = |table| prune(&warehouse, table, before).map(|report| report.rehearsed_if(dry_run));
         let reports = warehouse.amend(dry_run, || tables.iter().map(each).collect())?;
         tables.iter().try_for_each(|table| engine::tidy(&warehouse, &table.name))?;
-        self.publish_amendment(&warehouse, dry_run).map(|()| reports)
+        self.conclude_amendment(warehouse, dry_run).map(|()| reports)
     }
 }
 
-fn forget(warehouse: &Warehouse, name: &str, values: &[String], lift: bool) -> Result<RunReport> {
-    let before = Table::named(warehouse, name)?;
-    if before.engine() == Engine::Spark {
-        return Err(not_on_spark("forget").about(&before.name));
+fn never_had(unknown: u64, report: &RunReport) -> Option<String> {
+    match report.read {
+        1 if unknown > report.rejected => Some("it has never had that key, and will not load it".into()),
+        2.. if unknown > 0 => Some(format!("it has no version of {unknown} of those keys, and will not load them")),
+        _ => None,
     }
-    let (entry, key) = (Entry::new(Kind::Forget), TypedKey::new(&before, values)?);
-    let typed = format!("SELECT {} FROM {}", forgotten::digest(&before), key.row());
-    let digest: String = warehouse.first(&typed, |row| row.get(0))?.ok_or_else(|| {
-        Error::usage(format!("{}: {} cannot be a key of it", before.name, values.join(", ")))
-            .with_hint("write each value as `annals show` does")
-    })?;
-    // The ledger must not name the key.
-    let mut report = start(warehouse, &before, if lift { "a lifted key" } else { "a key" }.into())?;
-    let listed = format!("DELETE FROM _annals.forgotten WHERE table_id = {} AND digest = '{digest}'", before.id);
-    match (lift, warehouse.count(&listed)? > 0) {
-        (true, false) => {
-            return Err(Error::usage(format!("{}: the key {} is not forgotten", before.name, values.join(", "))));
-        }
-        (true, true) => position::forget(warehouse, &before.name)?,
-        (false, again) => {
-            warehouse.execute(&format!("INSERT INTO _annals.forgotten VALUES ({}, '{digest}')", before.id))?;
-            Progress::forget_key(warehouse, &before.name, values)?;
-            (report.deleted, report.rejected) = erase_key(warehouse, &before, &key.condition(), report.run)?;
-            if report.deleted + report.rejected == 0 && !again {
-                report.warnings.push("it has never had that key, and will not load it".into());
-            }
-        }
-    }
-    finish(warehouse, &mut Table { forgets: true, ..before.clone() }, Some(&before), &mut report)?;
-    ledger::record(warehouse, &entry, &report).map(|()| report)
+}
+
+fn out_of_reach(warehouse: &Path, table: &Table) -> Result<String> {
+    let mut places =
+        vec!["the source and its exports".into(), "earlier backups, reports and files from --to-file".into()];
+    let topic = table.settings.sink.as_ref().map(|_| table.settings.topic.as_ref().unwrap_or(&table.name));
+    places.extend(topic.map(|topic| format!("what was sent to the topic {topic}")));
+    places.extend(
+        known::missing(warehouse)?.iter().map(|root| format!("the copy that was published to {}", root.display())),
+    );
+    Ok(format!("annals cannot erase from {}; other tables; or the disk's free blocks", places.join("; ")))
 }
 
 fn prune(warehouse: &Warehouse, before: &Table, time: Time) -> Result<RunReport> {
-    let (entry, mut table) = (Entry::new(Kind::Prune), before.clone());
+    let mut table = before.clone();
     let mut report = start(warehouse, before, format!("before {}", time::display(time)))?;
     engine::enter(warehouse, before)?;
     // Nothing ends after the newest observation, and a later horizon would turn away the next load.
     table.pruned_to = table.pruned_to.max(table.newest.min(Some(time)));
     report.as_of = table.pruned_to;
     report.deleted = table.pruned_to.map_or(Ok(0), |horizon| erase_past(warehouse, before, horizon))?;
-    finish(warehouse, &mut table, Some(before), &mut report)?;
-    ledger::record(warehouse, &entry, &report).map(|()| report)
+    if report.deleted > 0 && table.engine() == Engine::Duckdb {
+        warehouse.require_purge()?;
+    }
+    record(warehouse, Kind::Prune, (&mut table, before), &mut report).map(|()| report)
 }
 
-fn start(warehouse: &Warehouse, table: &Table, input: String) -> Result<RunReport> {
+/// The report of a run that reads no input.
+pub(super) fn start(warehouse: &Warehouse, table: &Table, input: String) -> Result<RunReport> {
     Ok(RunReport { run: ledger::next_run(warehouse)?, table: table.name.clone(), input, ..RunReport::default() })
+}
+
+/// Ends such a run, which has made `table` of `before`.
+pub(super) fn record(
+    warehouse: &Warehouse,
+    kind: Kind,
+    (table, before): (&mut Table, &Table),
+    report: &mut RunReport,
+) -> Result<()> {
+    finish(warehouse, table, Some(before), report)?;
+    ledger::record(warehouse, &Entry::new(kind), report)
 }

@@ -7,6 +7,7 @@ use super::ingest::{Ingest, Target};
 use super::inputs::ledger_name;
 use super::session::{Attempt, Permits, Session};
 use crate::compare::Observing;
+use crate::compare::owner::{Owner, Owners};
 use crate::config::{Plan, Settings, same_name};
 use crate::error::Result;
 use crate::extract::adopted::{Adopted, Dropped, Origin, spelt_like};
@@ -15,7 +16,7 @@ use crate::report::{RunReport, Status};
 use crate::sql::Literal;
 use crate::time::TICK;
 use crate::warehouse::ledger::{Digest, FileMark, Kind};
-use crate::warehouse::{Table, Warehouse, forgotten};
+use crate::warehouse::{Table, Warehouse};
 
 impl Annals {
     pub(crate) fn import(
@@ -26,8 +27,15 @@ impl Annals {
         dry_run: bool,
     ) -> Result<Vec<RunReport>> {
         let configured = self.config.table(table)?;
-        let plan = Plan::new(table, configured.as_ref().map_or_else(|| flags.clone(), |config| flags.or(config)))?;
-        let mut adopted = Adopted::read(origin, &plan, self.limits).map_err(|error| error.about(table))?;
+        let mut plan = Plan::new(table, configured.as_ref().map_or_else(|| flags.clone(), |config| flags.or(config)))?;
+        let (stored, forgotten) = self.erased_from(table)?;
+        plan.leave_out(&stored.left_out.erased);
+        let owners = Owners::new(&stored, &forgotten, &plan)?;
+        // The other tool's faults are told by their keys, so the forgotten ones must be gone before that.
+        let is_forgotten = |key: &[String]| owners.of_key(key) == Owner::Forgotten;
+        let is_forgotten = (!forgotten.is_empty()).then_some(&is_forgotten as _);
+        let mut adopted =
+            Adopted::read(origin, &plan, is_forgotten, self.limits).map_err(|error| error.about(table))?;
         let (label, settings) = (adopted.description().label.clone(), as_delta(&plan, adopted.description()));
         let Settings { ignore, overwrite, punch_through, types, rename, latest_by, .. } = &settings;
         // A setting may name a column that the other tool never had.
@@ -67,7 +75,7 @@ impl Annals {
                 }
             },
         );
-        Ok(self.publish_runs(&warehouse, dry_run, reports))
+        Ok(self.conclude(warehouse, dry_run, reports))
     }
 }
 
@@ -101,9 +109,7 @@ fn record(warehouse: &Warehouse, adopted: &Adopted, report: &mut RunReport) -> R
     warehouse.execute(&format!(
         "UPDATE _annals.runs SET read = {read}, rejected = {rejected} WHERE run = {run};
          UPDATE _annals.tables SET imported = true WHERE table_name = {name}"
-    ))?;
-    let table = Table::named(warehouse, &report.table)?;
-    if table.forgets { forgotten::sweep(warehouse, &table, run).map(drop) } else { Ok(()) }
+    ))
 }
 
 /// The plan with a rename for each of the input's columns that an imported table has in another style.

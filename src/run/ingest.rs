@@ -10,7 +10,7 @@ use super::session::{Attempt, Session};
 use crate::compare::classify::{self, Changes, Span};
 use crate::compare::suspicions::Suspect;
 use crate::compare::{Comparison, Observing, Staged, guards, polled, unkeyed};
-use crate::config::{Engine, Plan, Settings, Strategy, not_on_spark};
+use crate::config::{Engine, Plan, Settings, Strategy, not_on_spark, same_name};
 use crate::error::{Error, Result, counted};
 use crate::extract::{Description, Input};
 use crate::load::splice::{Edit, splice};
@@ -19,8 +19,9 @@ use crate::report::RunReport;
 use crate::spark::storage;
 use crate::sql::Literal;
 use crate::time::{self, TICK, Time};
+use crate::warehouse::forgotten::Forgotten;
 use crate::warehouse::schema::History;
-use crate::warehouse::{Table, Warehouse, forgotten, ledger};
+use crate::warehouse::{Role, Table, Warehouse, ledger};
 
 /// The table that a run loads into, and the settings that hold for it.
 pub(super) struct Target {
@@ -51,8 +52,14 @@ impl Target {
             }
             false => table.settings.clone(),
         };
-        let inherited = Settings { engine: Some(table.engine()), ..inherited };
-        Ok(Self { plan: Plan::new(&table.name, given.or(&inherited))?, stored, history: None })
+        let mut inherited = Settings { engine: Some(table.engine()), ..inherited };
+        for names in [&mut inherited.overwrite, &mut inherited.punch_through] {
+            names.retain(|name| !given.ignore.iter().any(|ignored| same_name(ignored, name)));
+        }
+        let mut plan = Plan::new(&table.name, given.or(&inherited))?;
+        plan.has_erased = table.forgets;
+        plan.leave_out(&table.left_out.erased);
+        Ok(Self { plan, stored, history: None })
     }
 
     /// Two runs within one tick of the source's clock, or a clock set back, must still follow each other.
@@ -105,6 +112,7 @@ impl Ingest<'_> {
             warehouse,
             plan,
             history: &history,
+            forgotten: &Forgotten::of(warehouse, &table)?,
             observing,
             run: report.run,
             elsewhere,
@@ -285,17 +293,18 @@ impl Ingest<'_> {
             match (span.in_order, changes.several_a_key) {
                 (true, false) => append(warehouse, &mut table, run, observing, (staged, changes))?,
                 (true, true) if matches!(observing, Observing::Delta(_)) => chain(warehouse, &mut table, run, staged)?,
-                _ => _ = splice(warehouse, &mut table, run, Edit::Add { snapshot: observing.is_snapshot() })?,
+                _ => {
+                    let spliced = splice(warehouse, &mut table, run, Edit::Add { snapshot: observing.is_snapshot() })?;
+                    effect = if spliced.has_changes() { Effect::Spliced } else { Effect::None };
+                }
             }
-            effect =
-                if span.in_order { Effect::InOrder(table.newest.filter(|_| entry.continues)) } else { Effect::Spliced };
+            if span.in_order {
+                effect = Effect::InOrder(table.newest.filter(|_| entry.continues));
+            }
             warehouse.plan_upkeep(&table, staged.rows)?;
         }
         let effect = if staged.stored > 0 { Effect::InOrder(None) } else { effect };
         outbox::queue(warehouse, &table, stored.as_ref(), run, effect)?;
-        if table.forgets && (staged.rejected > 0 || entry.scoped) {
-            forgotten::sweep(warehouse, &table, run)?;
-        }
         crate::failpoint::at("stored");
         table.newest = table.newest.max(Some(span.last));
         table.undoable_run = Some(run);
@@ -328,8 +337,17 @@ pub(super) fn finish(
     before: Option<&Table>,
     report: &mut RunReport,
 ) -> Result<()> {
-    if before.is_some_and(|before| before.newest.is_some() && table.versions_differently_from(before)) {
-        let redrawn = splice(warehouse, table, report.run, Edit::Regroup)?;
+    let was_shown = |id| before.is_some_and(|before| before.shown().any(|was| was.id == id));
+    for column in table.columns.iter().filter(|column| column.role == Role::Ignored && was_shown(column.id)) {
+        let [table, name] = [&table.name, &column.name].map(|name| shlex::try_quote(name).unwrap_or_default());
+        report.warnings.push(format!(
+            "the column {name} is ignored, so no view or published file has it. Its earlier values are still stored: \
+             `annals alter {table} --drop-column {name}` erases them"
+        ));
+    }
+    if let Some(before) = before.filter(|before| before.newest.is_some() && table.versions_differently_from(before)) {
+        let edit = Edit::Regroup { only_merges: table.only_tracks_less_than(before) };
+        let redrawn = splice(warehouse, table, report.run, edit)?;
         if redrawn.added + redrawn.removed > 0 {
             report.warnings.push(format!(
                 "which columns are tracked, or how they are compared, has changed, so the past gained {} and lost {}",

@@ -2,12 +2,14 @@
 
 mod admission;
 mod ahead;
+mod alter;
 mod audit;
 pub(crate) mod capture;
 mod continuity;
 mod drift;
 mod engine;
 mod erase;
+pub(crate) mod erased_keys;
 mod files;
 mod folder;
 pub(crate) mod import;
@@ -19,6 +21,7 @@ mod outbox;
 pub(crate) mod pair;
 mod poll;
 mod publishing;
+pub(crate) mod restore;
 mod session;
 mod source;
 mod stream;
@@ -41,12 +44,14 @@ use stream::{Desk, Hold};
 use self::files::Files;
 use self::folder::Folder;
 use crate::config::{Config, Location, Settings, same_name};
-use crate::error::{Error, Result, nearest};
+use crate::error::{Error, ErrorKind, Result, nearest};
 use crate::progress::{Progress, Silent};
 use crate::publish::known;
 use crate::report::RunReport;
 use crate::spark::Spark;
-use crate::warehouse::{Access, Limits, Warehouse};
+use crate::warehouse::forgotten::Forgotten;
+use crate::warehouse::{Access, Limits, Table, Warehouse};
+use crate::{aside, scratch};
 
 /// A configured table: its name, its settings and its source.
 type Sourced<'a> = (&'a str, Settings, Location);
@@ -55,7 +60,7 @@ type Sourced<'a> = (&'a str, Settings, Location);
 ///
 /// A call fails as a whole only if it cannot start. After that, each table or file has its own [`RunReport`],
 /// with its own error. If the config has `publish` and that fails, one more report says so, for the table `(publish)`.
-/// A sink that fails gives one for the table `(send)`.
+/// A sink that fails gives one for the table `(send)`, and the rest of an interrupted erasure one for `(purge)`.
 pub struct Annals {
     pub(crate) config: Config,
     pub(crate) path: PathBuf,
@@ -72,6 +77,8 @@ impl Annals {
     pub fn open(options: &Options) -> Result<Self> {
         let config = Config::read(options.config.as_deref())?;
         let path = options.warehouse.clone().map_or_else(|| config.warehouse(), Ok)?;
+        scratch::sweep(aside::folder_of(&path.canonicalize().unwrap_or_else(|_| path.clone())));
+        scratch::sweep(&std::env::temp_dir());
         let limits = Limits { threads: config.threads, memory: config.memory_limit()? };
         let (publish_to, wait) = (config.publish()?, options.wait);
         Ok(Self { publish_to, config, path, limits, wait, progress: Box::new(Silent), is_last_call: false })
@@ -89,14 +96,20 @@ impl Annals {
         let (connections, warehouse) = Connections::opened_during(first, || self.writable(options.dry_run));
         let warehouse = warehouse?;
         let desk = Desk::new(self, options, Hold::Throughout(&warehouse));
-        feeds.into_iter().try_for_each(|mut feed| desk.drain(&mut *feed))?;
+        feeds.into_iter().for_each(|mut feed| desk.drain(&mut *feed));
         let mut reports = desk.reports.take();
         let reading = match options {
             RunOptions { full: true, .. } => Reading::Everything,
             RunOptions { checks_source: true, .. } => Reading::Checking,
             _ => Reading::WhatIsNew,
         };
-        reports.extend(desk.session(|session| self.read_each(session, &others, connections, reading))?);
+        match desk.session(|session| self.read_each(session, &others, connections, reading)) {
+            Ok(own) => reports.extend(own),
+            Err(error) => reports.extend(others.iter().map(|(name, ..)| self.failure(name, name, error.clone()))),
+        }
+        for (name, settings, _) in tables.iter().filter(|_| !options.dry_run) {
+            self.apply_ignore(&warehouse, (name, settings, true), &mut reports);
+        }
         Ok(self.conclude(warehouse, options.dry_run, reports))
     }
 
@@ -108,6 +121,7 @@ impl Annals {
         mut connections: Connections,
         reading: Reading,
     ) -> Result<Vec<RunReport>> {
+        crate::failpoint::fail("reading-ahead")?;
         let mut ahead = ahead::Ahead::read(session.warehouse)?;
         let reports = (1..).zip(tables).flat_map(|(place, (name, settings, location))| {
             let source = location.label();
@@ -154,23 +168,18 @@ impl Annals {
             source: None,
         };
         let table = (table, &settings, configured.is_some());
-        let reports = engine::around(&session, table, || files.load(&session, table));
+        let mut reports = engine::around(&session, table, || files.load(&session, table));
+        if !options.dry_run {
+            self.apply_ignore(&warehouse, table, &mut reports);
+        }
         Ok(self.conclude(warehouse, options.dry_run, reports))
     }
 
-    fn conclude(&self, warehouse: Warehouse, dry_run: bool, reports: Vec<RunReport>) -> Vec<RunReport> {
-        let reports = self.publish_runs(&warehouse, dry_run, reports);
-        if self.is_last_call {
-            warehouse.close_for_exit(&self.path);
-        }
-        reports
-    }
-
-    /// Withdraws one run: history becomes what the other runs alone would have made it.
-    pub fn undo(&self, run: i64, options: &UndoOptions) -> Result<RunReport> {
-        let warehouse = self.existing(options.dry_run)?;
-        let report = undo::undo(&warehouse, run, options.dry_run)?;
-        self.publish_amendment(&warehouse, options.dry_run).map(|()| report)
+    /// The report of a table or a step that has failed outside any run.
+    fn failure(&self, table: &str, input: &str, error: Error) -> RunReport {
+        let report = RunReport { table: table.into(), input: input.into(), ..RunReport::default() }.stopped(error);
+        self.progress.finished(&report);
+        report
     }
 
     pub(crate) fn with_progress(self, progress: impl Progress + Send + 'static) -> Self {
@@ -183,6 +192,16 @@ impl Annals {
 
     pub(crate) fn readable(&self) -> Result<Warehouse> {
         Warehouse::open(&self.path, Access::Read, self.wait, self.limits)
+    }
+
+    /// A table's entry and its forgotten keys, for a job that starts without the warehouse.
+    fn erased_from(&self, name: &str) -> Result<(Table, Forgotten)> {
+        let warehouse = match self.readable() {
+            Err(error) if error.kind() == ErrorKind::Usage => return Ok(Default::default()),
+            opened => opened?,
+        };
+        let table = Table::find(&warehouse, name)?.unwrap_or_default();
+        Forgotten::of(&warehouse, &table).map(|forgotten| (table, forgotten))
     }
 
     fn writable(&self, dry_run: bool) -> Result<Warehouse> {

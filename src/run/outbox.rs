@@ -58,7 +58,7 @@ pub(super) fn queue(
 }
 
 fn net_effect(table: &Table, mode: ChangeMode) -> String {
-    let differs = table.differs("v", "p", |role| role != Role::Stamp);
+    let differs = table.differs("v", "p", Role::is_reported);
     let kinds = [
         ("+I", "v", "p.k IS NULL".to_owned()),
         ("+U", "v", format!("p.k = v.k AND {differs}")),
@@ -115,7 +115,7 @@ impl Annals {
             table.keys("v")
         );
         let positions =
-            key.iter().filter_map(|part| table.columns.iter().position(|column| column.id == part.id)).collect_vec();
+            key.iter().filter_map(|part| table.shown().position(|column| column.id == part.id)).collect_vec();
         each_row(warehouse, (&sql, false), |row| {
             let (headings, cells): (Vec<_>, Vec<_>) =
                 positions.iter().map(|at| (row.headings[at + 1].clone(), row.cells[at + 1])).unzip();

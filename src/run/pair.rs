@@ -47,7 +47,7 @@ fn table_of(file: &[Files], settings: &Settings) -> Result<Table> {
     Table::named(&load(file, settings)?.0, TABLE)
 }
 
-fn load(dated: &[Files], settings: &Settings) -> Result<(Warehouse, RunReport)> {
+pub(super) fn load(dated: &[Files], settings: &Settings) -> Result<(Warehouse, RunReport)> {
     let warehouse = Warehouse::in_memory(Limits::default())?;
     // What looks like damage is among the differences that are asked for.
     let permits = Permits { mass_delete: true, as_is: true, ..Permits::default() };

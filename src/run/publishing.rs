@@ -1,4 +1,4 @@
-//! When the warehouse is published, and when a command reads the published copy in its place.
+//! What follows a commit: sending, publishing and purging. And when a command reads the published copy instead.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,7 +10,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::publish::{Published, known, publish, reader};
 use crate::report::RunReport;
 use crate::time;
-use crate::warehouse::{Access, Warehouse};
+use crate::warehouse::{Access, Table, Warehouse};
 
 const DEFAULT_FOLDER: &str = "published";
 
@@ -22,69 +22,80 @@ impl Annals {
             Some(folder) => folder,
             None => known::folders(&self.path)?.into_iter().next().unwrap_or_else(|| DEFAULT_FOLDER.into()),
         };
-        publish(&warehouse, &self.path, &folder).map(|published| (folder, published))
+        publish(&warehouse, &folder).map(|published| (folder, published))
     }
 
-    /// Follows runs, whatever their outcome, so that an interrupted publish is repaired. A failure adds a report.
-    pub(super) fn publish_runs(
-        &self,
-        warehouse: &Warehouse,
-        dry_run: bool,
-        mut reports: Vec<RunReport>,
-    ) -> Vec<RunReport> {
-        if dry_run {
-            return reports;
-        }
-        let folder = self.publish_to.iter().map(|folder| folder.display()).join("");
-        let steps = [
-            ("(send)", String::new(), self.send_changes(warehouse)),
-            ("(publish)", folder, self.refresh_copy(warehouse)),
-        ];
-        for (table, input, outcome) in steps {
-            if let Err(error) = outcome {
-                let failure = RunReport { table: table.into(), input, ..RunReport::default() }.stopped(error);
-                self.progress.finished(&failure);
-                reports.push(failure);
-            }
-        }
+    /// Follows runs, whatever their outcome, so that what a killed command has left undone is done. A step that fails
+    /// adds a report.
+    pub(super) fn conclude(&self, warehouse: Warehouse, dry_run: bool, mut reports: Vec<RunReport>) -> Vec<RunReport> {
+        let failures = self.deliver_and_close(warehouse, dry_run).into_iter();
+        reports.extend(failures.map(|(step, input, error)| self.failure(step, &input, error)));
         reports
     }
 
-    pub(super) fn publish_amendment(&self, warehouse: &Warehouse, dry_run: bool) -> Result<()> {
-        if dry_run { Ok(()) } else { self.refresh_copy(warehouse).and(self.send_changes(warehouse)) }
+    /// The same for a job that is no run.
+    pub(super) fn conclude_amendment(&self, warehouse: Warehouse, dry_run: bool) -> Result<()> {
+        self.deliver_and_close(warehouse, dry_run).pop().map_or(Ok(()), |(.., error)| Err(error))
     }
 
-    pub(super) fn refresh_copy(&self, warehouse: &Warehouse) -> Result<()> {
-        self.publish_to.iter().try_for_each(|folder| self.refresh(warehouse, folder))
+    /// Sends, publishes and purges. Returns each step that has failed, with what it was about.
+    fn deliver_and_close(&self, warehouse: Warehouse, dry_run: bool) -> Vec<(&'static str, String, Error)> {
+        let mut steps = Vec::new();
+        if !dry_run {
+            let folder = self.publish_to.iter().map(|folder| folder.display()).join("");
+            steps.push(("(send)", String::new(), self.send_changes(&warehouse)));
+            steps.push(("(publish)", folder, self.refresh_copies(&warehouse)));
+        }
+        if warehouse.is_purge_due() && !dry_run {
+            let purged = warehouse.purge().map_err(|error| {
+                error.about("what was erased is in no table, and still among the warehouse's bytes").with_hint(
+                    "the purge needs room for a copy beside the warehouse. Each command that writes tries it again",
+                )
+            });
+            steps.push(("(purge)", self.path.display().to_string(), purged));
+        } else if self.is_last_call {
+            warehouse.close_for_exit(&self.path);
+        }
+        steps.into_iter().filter_map(|(step, input, outcome)| Some((step, input, outcome.err()?))).collect()
     }
 
-    /// To every folder that holds a copy. One that fails does not stop the others.
-    pub(super) fn publish_everywhere(&self, warehouse: &Warehouse) -> Result<()> {
-        let folders = known::folders(&self.path)?.into_iter().rev().chain(self.publish_to.clone());
-        folders.map(|folder| self.refresh(warehouse, &folder)).fold(Ok(()), Result::and)
+    /// The config's folder, and any other that has what has since been erased or ignored. One that fails does not stop
+    /// the others.
+    pub(super) fn refresh_copies(&self, warehouse: &Warehouse) -> Result<()> {
+        let configured = self.publish_to.as_ref().and_then(|folder| folder.canonicalize().ok());
+        let (outdated, fault) = match known::outdated(warehouse) {
+            Ok(outdated) => (outdated, Ok(())),
+            Err(error) => (vec![], Err(error)),
+        };
+        let others = outdated.into_iter().rev().filter(|folder| Some(folder) != configured.as_ref());
+        others.chain(self.publish_to.clone()).map(|folder| self.refresh(warehouse, &folder)).fold(fault, Result::and)
     }
 
     fn refresh(&self, warehouse: &Warehouse, folder: &Path) -> Result<()> {
-        publish(warehouse, &self.path, folder).map(drop).map_err(|error| {
+        publish(warehouse, folder).map(drop).map_err(|error| {
             let way_out = error.hint().unwrap_or("remove the cause");
             Error::new(error.kind(), format!("the warehouse is up to date, and {} is not: {error}", folder.display()))
                 .with_hint(format!("{way_out}, then run `annals publish`"))
         })
     }
 
-    /// The warehouse or, while it is busy, its published copy with a warning that says so.
-    pub(crate) fn readable_at_once(&self) -> Result<(Warehouse, Option<String>)> {
+    /// The warehouse or, while it is busy, its published copy with a warning that says so. The copy lacks the values
+    /// that were replaced in place, so it may not serve for the `changes_of` a table.
+    pub(crate) fn readable_at_once(&self, changes_of: Option<&str>) -> Result<(Warehouse, Option<String>)> {
         let busy = match Warehouse::open(&self.path, Access::Read, Duration::ZERO, self.limits) {
             Err(error) if error.kind() == ErrorKind::Busy => error,
             opened => return Ok((opened?, None)),
         };
         let folders = known::folders(&self.path).unwrap_or_default();
-        match folders.iter().find_map(|folder| Some((folder, reader::open(folder, self.limits).ok()?))) {
-            Some((folder, (copy, at))) => Ok((
-                copy,
-                Some(format!("{busy}, so this is the published copy of {} in {}", time::display(at), folder.display())),
-            )),
-            None => Ok((self.readable()?, None)),
+        let found = folders.iter().find_map(|folder| Some((folder, reader::open(folder, self.limits).ok()?)));
+        let Some((folder, (mut copy, at))) = found else { return Ok((self.readable()?, None)) };
+        if let Some(name) = changes_of
+            && Table::find(&copy, name)?.is_some_and(|table| table.has_replaced_values())
+        {
+            return Ok((self.readable()?, None));
         }
+        copy.path = self.path.canonicalize().unwrap_or_else(|_| self.path.clone());
+        let warning = format!("{busy}, so this is the published copy of {} in {}", time::display(at), folder.display());
+        Ok((copy, Some(warning)))
     }
 }

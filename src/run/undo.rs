@@ -1,19 +1,49 @@
 //! Withdrawing a run: the same fold, with its observations left out.
 
-use super::engine;
+use std::fs;
+use std::path::{Path, PathBuf};
+
 use super::ingest::finish;
 use super::outbox::{self, Effect, QUEUED};
+use super::{Annals, UndoOptions, engine};
 use crate::config::{Plan, Strategy};
-use crate::error::{Error, Result};
+use crate::error::{Error, OrFail, Result};
 use crate::load::splice::{Edit, splice};
 use crate::report::RunReport;
 use crate::warehouse::ledger::{self, Entry, Kind, Recorded};
 use crate::warehouse::schema::History;
 use crate::warehouse::{Table, Warehouse, delivered, position, sources};
 
-pub(super) fn undo(warehouse: &Warehouse, run: i64, dry_run: bool) -> Result<RunReport> {
-    let report = warehouse.amend(dry_run, || withdraw(warehouse, run))?;
-    engine::tidy(warehouse, &report.table).map(|()| report.rehearsed_if(dry_run))
+impl Annals {
+    /// Withdraws one run: history becomes what the other runs alone would have made it.
+    pub fn undo(&self, run: i64, options: &UndoOptions) -> Result<RunReport> {
+        let (warehouse, dry_run) = (self.existing(options.dry_run)?, options.dry_run);
+        let marker = unfinished_undo(&warehouse.path);
+        let was_begun = fs::read_to_string(&marker).is_ok_and(|begun| begun == run.to_string());
+        let report = match ledger::undo_of(&warehouse, run)? {
+            Some(report) if was_begun => report,
+            _ => warehouse.amend(dry_run, || {
+                let report = withdraw(&warehouse, run)?;
+                if !dry_run {
+                    fs::write(&marker, run.to_string()).or_fail(format_args!("cannot write {}", marker.display()))?;
+                }
+                Ok(report)
+            })?,
+        };
+        engine::tidy(&warehouse, &report.table)?;
+        self.conclude_amendment(warehouse, dry_run)?;
+        if !dry_run {
+            // If it stays, a repeat of this undo only passes for the rest of it.
+            let _ = fs::remove_file(marker);
+        }
+        Ok(report.rehearsed_if(dry_run))
+    }
+}
+
+/// A file that names the run being undone, from before the commit until all is published and sent. It tells the rest of
+/// a killed undo from a second one, which is a mistake. In the warehouse it could not outlast the file's closing.
+pub(super) fn unfinished_undo(warehouse: &Path) -> PathBuf {
+    warehouse.with_added_extension("undoing")
 }
 
 fn withdraw(warehouse: &Warehouse, run: i64) -> Result<RunReport> {
@@ -35,7 +65,7 @@ fn withdraw(warehouse: &Warehouse, run: i64) -> Result<RunReport> {
     (report.inserted, report.updated, report.deleted) = (versions.added, versions.altered, versions.removed);
     warehouse.execute(&format!("DELETE FROM {} WHERE run = {run} AND NOT {QUEUED}", table.notes()))?;
     delivered::withdraw(warehouse, run)?;
-    if versions.added + versions.altered + versions.removed > 0 {
+    if versions.has_changes() {
         outbox::queue(warehouse, &table, Some(&before), report.run, Effect::Spliced)?;
     }
 
@@ -62,9 +92,9 @@ fn undoable(warehouse: &Warehouse, run: i64) -> Result<(Recorded, Table)> {
             Error::usage(format!("run {run} is itself an undo")).with_hint("to bring a file back, load it again")
         );
     }
-    if matches!(recorded.kind, Kind::Forget | Kind::Prune) {
-        return Err(Error::usage(format!("run {run} erased rows for good"))
-            .with_hint("only a backup has them. `annals forget --lift` lets a key be loaded again"));
+    if matches!(recorded.kind, Kind::Forget | Kind::Prune | Kind::Alter) {
+        return Err(Error::usage(format!("run {run} loaded nothing, and what it erased is gone for good"))
+            .with_hint("only a backup has that. `--lift` lets a key or a column be loaded or restored again"));
     }
     if recorded.pruned {
         return Err(Error::refused(format!("{}: run {run} reaches into history that is pruned", recorded.table))

@@ -12,6 +12,7 @@ use super::continuity::Clocks;
 use super::ingest::{Ingest, Target};
 use super::session::{Attempt, Session};
 use crate::compare::Observing;
+use crate::compare::owner::{Owner, Owners};
 use crate::config::{Capture, Plan, Verify};
 use crate::error::{Result, counted};
 use crate::extract::database::TableRead;
@@ -19,6 +20,7 @@ use crate::extract::database::slice::{Bound, Slice};
 use crate::report::RunReport;
 use crate::time::Time;
 use crate::warehouse::Warehouse;
+use crate::warehouse::forgotten::Forgotten;
 use crate::warehouse::ledger::Kind;
 use crate::warehouse::position::Position;
 
@@ -52,12 +54,10 @@ impl Progress {
     }
 
     /// A bound is a key of the table. If it may be a key that is being forgotten, verification starts afresh.
-    pub(super) fn forget_key(warehouse: &Warehouse, table: &str, values: &[String]) -> Result<()> {
+    pub(super) fn forget_keys(warehouse: &Warehouse, table: &str, owners: &Owners) -> Result<()> {
         let Some(mut position) = Position::<serde_json::Value>::read(warehouse, table)? else { return Ok(()) };
-        let folded = |text: &str| text.replace(r"\x", "").to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
-        let bound = position.cursor["verification"]["bound"].as_array().into_iter().flatten();
-        let bound: String = bound.filter_map(|part| part.as_str().map(folded)).collect();
-        if bound.is_empty() || !values.iter().any(|value| bound.contains(&folded(value))) {
+        let bound = Bound::deserialize(&position.cursor["verification"]["bound"]).unwrap_or_default();
+        if bound.is_empty() || owners.of_key(&bound) == Owner::Other {
             return Ok(());
         }
         position.cursor["verification"] = serde_json::json!({});
@@ -152,10 +152,19 @@ impl Verification<'_> {
         let large = self.target.stored.as_ref().filter(|table| table.next_version_id as u64 > LEAST_ROWS);
         let Some(table) = large.filter(|_| self.need.extent == Extent::Slice) else { return Ok(None) };
         let rows = warehouse.books_aside(|| warehouse.count(&format!("SELECT count(*) FROM {}", table.open())))?;
-        match progress.rows_due(self.clocks, rows) {
-            due if due >= rows => Ok(None),
-            due => read.slice(&progress.bound, due),
+        let forgotten = Forgotten::of(warehouse, table)?;
+        let owners = table.forgets.then(|| Owners::new(table, &forgotten, &self.target.plan)).transpose()?;
+        // Its last key is stored, so a slice that would end at a forgotten one goes on past that.
+        let ends_at_forgotten =
+            |slice: &Slice| owners.as_ref().is_some_and(|owners| owners.of_key(&slice.end) == Owner::Forgotten);
+        let lengths = (0..u64::BITS).map(|doubling| progress.rows_due(self.clocks, rows) + (1 << doubling) - 1);
+        for length in lengths.take_while(|length| *length < rows) {
+            match read.slice(&progress.bound, length)? {
+                Some(slice) if ends_at_forgotten(&slice) => {}
+                slice => return Ok(slice),
+            }
         }
+        Ok(None)
     }
 
     /// A slice cannot show a delete, since the source's order of keys is not the warehouse's. So all keys are scanned

@@ -1,50 +1,57 @@
-//! A copy of the warehouse that holds its rows and none of its free blocks.
+//! A copy of the warehouse that holds its rows and none of its free blocks: a backup, or the purged file itself.
 
 use std::path::Path;
 
 use super::Warehouse;
 use super::open::STORAGE;
+use super::replacing::Replacement;
 use crate::error::{Error, Result};
-use crate::{aside, sql};
+use crate::scratch::Scratch;
+use crate::{aside, failpoint, sql};
 
 impl Warehouse {
-    /// Returns how many rows were copied. The copy is opened again and compared before it gets its name.
+    /// Returns how many rows were copied.
     pub(crate) fn back_up(&self, path: &Path) -> Result<u64> {
         if path.symlink_metadata().is_ok() {
             return Err(Error::usage(format!("{} exists already", path.display()))
                 .with_hint("name a new file: a backup never replaces one"));
         }
-        aside::replace(path, |fresh| {
-            self.execute(&format!(
-                "ATTACH {file} AS backup (TYPE duckdb, {STORAGE}); COPY FROM DATABASE warehouse TO backup;
-                 CHECKPOINT backup; DETACH backup; ATTACH {file} AS backup (TYPE duckdb, READ_ONLY)",
-                file = sql::path(fresh)?
-            ))?;
-            let (original, copy) = (self.contents("warehouse")?, self.contents("backup")?);
-            self.execute("DETACH backup")?;
-            if original != copy {
-                return Err(Error::failed("the copy does not read back as the warehouse does, so it was not kept")
-                    .with_hint("check the disk, and try again"));
-            }
-            Ok(copy.iter().map(|(_, rows, _)| rows).sum())
-        })
+        aside::export(path, &self.path, |fresh| self.copy_to(fresh))
     }
 
-    /// The name of each table, view and macro. A table's comes with its count of rows and a hash of them.
-    fn contents(&self, database: &str) -> Result<Vec<(String, u64, Option<String>)>> {
-        let listing = format!(
-            "SELECT schema_name, name, is_table FROM (
-                 SELECT database_name, schema_name, table_name AS name, true AS is_table FROM duckdb_tables()
-                 UNION ALL SELECT database_name, schema_name, view_name, false FROM duckdb_views() WHERE NOT internal
-                 UNION ALL SELECT database_name, schema_name, function_name, false FROM duckdb_functions() WHERE NOT internal
-             ) WHERE database_name = '{database}' ORDER BY ALL"
-        );
-        let summary = |(schema, name, is_table): (String, String, bool)| {
-            let name = format!("{}.{}", sql::ident(&schema), sql::ident(&name));
-            let sql = format!("SELECT count(*), CAST(sum(hash(*COLUMNS(*))) AS VARCHAR) FROM {database}.{name}");
-            let (rows, hash) = if is_table { self.one(&sql, |row| row.try_into())? } else { (0, None) };
-            Ok((name, rows, hash))
-        };
-        self.rows(&listing, |row| row.try_into())?.into_iter().map(summary).collect()
+    /// In the transaction that erases something. Until the purge is done, each command that writes tries it.
+    pub(crate) fn require_purge(&self) -> Result<()> {
+        self.is_purge_due.set(true);
+        self.execute_here("UPDATE _annals.format SET purge_due = true")
+    }
+
+    pub(crate) fn is_purge_due(&self) -> bool {
+        self.is_purge_due.get()
+    }
+
+    /// DuckDB leaves a deleted row's bytes in its blocks, its statistics and its log. So a copy takes the file's place.
+    pub(crate) fn purge(self) -> Result<()> {
+        let scratch = Scratch::beside(&self.path)?;
+        self.execute("CHECKPOINT warehouse")?;
+        self.copy_to(&scratch.file())?;
+        failpoint::at("purge-copied");
+        Replacement { file: &scratch.file(), path: &self.path.clone() }.take_place_of(Some(self))
+    }
+
+    /// The copy is opened again and compared. Returns how many rows it has.
+    fn copy_to(&self, path: &Path) -> Result<u64> {
+        self.execute(&format!(
+            "RESET force_compression; ATTACH {file} AS backup (TYPE duckdb, {STORAGE}); COPY FROM DATABASE warehouse TO backup;
+             {purged} CHECKPOINT backup; DETACH backup; ATTACH {file} AS backup (TYPE duckdb, READ_ONLY)",
+            file = sql::path(path)?,
+            purged = if self.is_purge_due() { "UPDATE backup._annals.format SET purge_due = false;" } else { "" }
+        ))?;
+        let (original, copy) = (self.contents("warehouse")?, self.contents("backup"));
+        self.execute("DETACH backup")?;
+        if copy.ok().is_none_or(|copy| copy != original) {
+            return Err(Error::failed("the copy does not read back as the warehouse does, so it was not kept")
+                .with_hint("check the disk, and try again"));
+        }
+        Ok(original.iter().map(|content| content.rows).sum())
     }
 }

@@ -85,7 +85,7 @@ impl Warehouse {
             // If the statement failed, this lets the producer go.
             locked(&feed.chunks).take();
             locked(&FEEDS).remove(&number);
-            stored.and(producer.join().unwrap_or_else(|_| Err(stopped())))
+            stored.and(producer.join().map_err(crate::panics::bug)?)
         })
     }
 }

@@ -1,65 +1,141 @@
 //! The keys that must not be stored. Only a salted digest of each is kept.
 
+use std::collections::HashSet;
+use std::fmt::Write;
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{Array, ArrayRef, StringArray};
 use itertools::Itertools;
+use regex::Regex;
+use sha2::{Digest, Sha256};
 
-use super::typed_key::parsed;
-use super::{Column, Table, Warehouse};
-use crate::config::same_name;
+use super::append::batch_of;
+use super::{Table, Warehouse};
 use crate::error::Result;
-use crate::sql::Literal;
+use crate::value::to_text;
 
-/// The digest of the key in a relation called `v`. It stays the same when a column of the key widens.
-pub(crate) fn digest(table: &Table) -> String {
-    let part = |column: &&Column| {
-        let text = format!("coalesce({}, '')", column.text_of("v"));
-        format!(r"regexp_replace({text}, '^(\d+-\d\d-\d\d)(?: 00:00:00|( [\d:.]+))?(?:\+00)?$', '\1\2')")
-    };
-    format!(
-        "sha256(CAST(json_array((SELECT salt FROM _annals.format), {}) AS VARCHAR))",
-        table.key().iter().map(part).join(", ")
-    )
+/// A date, with the time of day unless that is midnight.
+static MOMENT: LazyLock<Result<Regex, regex::Error>> =
+    LazyLock::new(|| Regex::new(r"(?-u)^(\d+-\d\d-\d\d)(?: 00:00:00|( [\d:.]+))?(?:\+00)?$"));
+
+/// Those of one table.
+#[derive(Default)]
+pub(crate) struct Forgotten {
+    salt: String,
+    pub(crate) digests: HashSet<String>,
 }
 
-/// A condition on a relation called `v`.
-pub(crate) fn is_forgotten(table: &Table) -> String {
-    format!("{} IN (SELECT digest FROM _annals.forgotten WHERE table_id = {})", digest(table), table.id)
+impl Forgotten {
+    /// This asks nothing of the warehouse for a table that has never forgotten a key.
+    pub(crate) fn of(warehouse: &Warehouse, table: &Table) -> Result<Self> {
+        if !table.forgets {
+            return Ok(Self::default());
+        }
+        let digests = format!("SELECT digest FROM _annals.forgotten WHERE table_id = {}", table.id);
+        Ok(Self {
+            salt: warehouse.one("SELECT salt FROM _annals.format", |row| row.get(0))?,
+            digests: warehouse.rows(&digests, |row| row.get(0))?.into_iter().collect(),
+        })
+    }
+
+    pub(crate) fn save(&self, warehouse: &Warehouse, table: &Table) -> Result<()> {
+        warehouse.scratch("digests", "(digest VARCHAR)")?;
+        warehouse.append("digests", [batch_of(vec![Arc::new(StringArray::from_iter_values(&self.digests))])])?;
+        warehouse.execute(&format!(
+            "DELETE FROM _annals.forgotten WHERE table_id = {id};
+             INSERT INTO _annals.forgotten SELECT {id}, digest FROM digests",
+            id = table.id
+        ))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.digests.is_empty()
+    }
+
+    /// The SHA-256 of a JSON array of the salt and the key's parts. Each part is its canonical text, which is empty for
+    /// NULL, so the digest stays the same when a column of the key widens.
+    pub(crate) fn digest(&self, key: &[impl AsRef<str>]) -> String {
+        let mut json = format!("[\"{}\"", self.salt);
+        for part in key.iter().map(AsRef::as_ref) {
+            json += ",\"";
+            escape(&MOMENT.as_ref().map_or(part.into(), |moment| moment.replace(part, "$1$2")), &mut json);
+            json += "\"";
+        }
+        hex::encode(Sha256::digest(json + "]"))
+    }
+
+    pub(crate) fn has(&self, key: &[impl AsRef<str>]) -> bool {
+        self.digests.contains(&self.digest(key))
+    }
+
+    /// For each row of the key's columns, whether it is a forgotten key.
+    pub(crate) fn among(&self, key: &[ArrayRef]) -> Result<Vec<bool>> {
+        let texts: Vec<StringArray> = key.iter().map(|column| to_text(column)).try_collect()?;
+        let parts = |row| texts.iter().map(|part| if part.is_valid(row) { part.value(row) } else { "" }).collect_vec();
+        Ok((0..key[0].len()).map(|row| self.has(&parts(row))).collect())
+    }
 }
 
-/// Erases forgotten keys from the notes and rejects of the runs from `first_run` on. Returns the count of rejects.
-pub(crate) fn sweep(warehouse: &Warehouse, table: &Table, first_run: i64) -> Result<u64> {
-    let is_forgotten = is_forgotten(table);
-    warehouse.execute(&format!("DELETE FROM {} v WHERE run >= {first_run} AND {is_forgotten}", table.notes()))?;
-    // A record is an object, or a list if its fields are out of place. A surplus field may then have shifted the key.
-    let part = |column: &&Column| {
-        let (place, names) = (format!("places[{}]", column.id), names_of(table, column));
-        let text = format!(
-            "coalesce(list_filter(map_entries(named), lambda field: lower(field.key) IN ({names}))[1].value,
-                      fields[1 + {place} + if({place} = 0, 0, shift)])"
-        );
-        format!("{} AS {}", parsed(column, &text), column.stored())
-    };
-    warehouse.count(&format!(
-        "DELETE FROM _annals.rejects WHERE rowid IN (
-             WITH records AS (
-                 SELECT rowid AS row_id, run,
-                        if(record ^@ '{{', TRY_CAST(CAST(record AS JSON) AS MAP(VARCHAR, VARCHAR)), NULL) AS named,
-                        if(record ^@ '[', TRY_CAST(CAST(record AS JSON) AS VARCHAR[]), NULL) AS fields
-                 FROM _annals.rejects WHERE table_name = {name} AND run >= {first_run}
-             ), layouts AS (
-                 SELECT run, map(list(column_id), list(position)) AS places, max(position) + 1 AS width
-                 FROM _annals.run_columns WHERE table_id = {id} AND run >= {first_run} GROUP BY run
-             ), shifted AS (
-                 SELECT *, unnest(range(greatest(len(fields) - width, 0) + 1)) AS shift FROM records JOIN layouts USING (run)
-             )
-             SELECT row_id FROM (SELECT row_id, {key} FROM shifted) v WHERE {is_forgotten})",
-        name = table.name.sql(),
-        id = table.id,
-        key = table.key().iter().map(part).join(", ")
-    ))
+/// As DuckDB writes JSON, by which format 1 took its digests. serde_json has its hex digits in lower case.
+fn escape(text: &str, json: &mut String) {
+    for c in text.chars() {
+        match "\"\\\u{8}\u{c}\n\r\t".find(c) {
+            Some(at) => json.extend(['\\', b"\"\\bfnrt"[at].into()]),
+            None if c < ' ' => _ = write!(json, "\\u{:04X}", u32::from(c)),
+            None => json.push(c),
+        }
+    }
 }
 
-/// A list of the names that a column has in inputs, in lower case.
-fn names_of(table: &Table, column: &Column) -> String {
-    let renamed = table.settings.rename.iter().filter(|(_, to)| same_name(to, &column.name)).map(|(from, _)| from);
-    renamed.chain([&column.name]).map(|name| format!("lower({})", name.trim().sql())).join(", ")
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::value::{ColumnType, normalize};
+    use crate::warehouse::{Column, Limits, Role};
+
+    #[test]
+    fn a_digest_is_the_one_that_format_1_took_in_sql() {
+        let (engine, forgotten) = (Warehouse::bare(Limits::default()).unwrap(), |digest| Forgotten {
+            salt: "salt".into(),
+            digests: HashSet::from([digest]),
+        });
+        let keys = [
+            ("BIGINT", "-17"),
+            ("BIGINT", "NULL"),
+            ("UBIGINT", "18446744073709551615"),
+            ("DECIMAL(9,3)", "-0.50"),
+            ("DOUBLE", "1e21"),
+            ("FLOAT", "2"),
+            ("BOOLEAN", "true"),
+            ("DATE", "'2024-01-31'"),
+            ("DATE", "'0044-03-15 (BC)'"),
+            ("TIME", "'18:30:00.25'"),
+            ("TIMESTAMP", "'2024-01-31'"),
+            ("TIMESTAMP_NS", "'2024-01-31 18:30:00.000000001'"),
+            ("TIMESTAMPTZ", "'2024-01-31 18:30:00+01'"),
+            ("UUID", "'A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11'"),
+            ("BLOB", r"'\xAB\x00'"),
+            ("JSON", r#"'{"a": 1}'"#),
+            (
+                "VARCHAR",
+                r#"'å"\/😀' || chr(0) || chr(8) || chr(9) || chr(10) || chr(12) || chr(13) || chr(31) || chr(127)"#,
+            ),
+        ];
+        for (name, value) in keys {
+            let column_type: ColumnType = name.parse().unwrap();
+            let column =
+                Column { id: 1, name: name.into(), column_type, role: Role::Key, in_scope: false, filled_at: None };
+            let (row, text) = (format!("(SELECT CAST({value} AS {name}) AS c1) v"), column.text_of("v"));
+            let sql = format!(
+                r"SELECT sha256(CAST(json_array('salt', regexp_replace(coalesce({text}, ''),
+                                                '^(\d+-\d\d-\d\d)(?: 00:00:00|( [\d:.]+))?(?:\+00)?$', '\1\2')) AS VARCHAR)) FROM {row}"
+            );
+            let (forgotten, mut found) = (forgotten(engine.one(&sql, |row| row.get(0)).unwrap()), vec![]);
+            let look = |rows: arrow::array::RecordBatch| {
+                forgotten.among(&[normalize(rows.column(0), column_type)?]).map(|among| found = among)
+            };
+            engine.stream(&format!("FROM {row}"), look).unwrap();
+            assert_eq!(found, [true], "{name} {value}");
+        }
+    }
 }

@@ -23,10 +23,12 @@ pub(crate) enum Kind {
     Undo,
     Forget,
     Prune,
+    Alter,
 }
 
 impl Kind {
-    const ALL: [Self; 7] = [Self::Snapshot, Self::Delta, Self::Poll, Self::Log, Self::Undo, Self::Forget, Self::Prune];
+    const ALL: [Self; 8] =
+        [Self::Snapshot, Self::Delta, Self::Poll, Self::Log, Self::Undo, Self::Forget, Self::Prune, Self::Alter];
 
     fn name(self) -> &'static str {
         match self {
@@ -37,6 +39,7 @@ impl Kind {
             Self::Undo => "undo",
             Self::Forget => "forget",
             Self::Prune => "prune",
+            Self::Alter => "alter",
         }
     }
 }
@@ -152,6 +155,27 @@ pub(crate) fn mark_undone(warehouse: &Warehouse, run: i64, by: i64) -> Result<()
 
 pub(crate) fn find(warehouse: &Warehouse, run: i64) -> Result<Option<Recorded>> {
     Ok(select(warehouse, &format!("run = {run}"))?.pop())
+}
+
+/// The report of the undo that has withdrawn a run, if one has.
+pub(crate) fn undo_of(warehouse: &Warehouse, run: i64) -> Result<Option<RunReport>> {
+    let sql = format!(
+        "SELECT run, table_name, input, epoch_us(as_of), inserted, updated, deleted FROM _annals.runs
+         WHERE run = (SELECT undone_by FROM _annals.runs WHERE run = {run})"
+    );
+    warehouse.first(&sql, |row| {
+        let (run, table, input, as_of) = (row.get(0)?, row.get(1)?, row.get(2)?, time_at(row, 3)?);
+        let (inserted, updated, deleted) = (row.get(4)?, row.get(5)?, row.get(6)?);
+        Ok(RunReport { run, table, input, as_of, inserted, updated, deleted, ..RunReport::default() })
+    })
+}
+
+/// Erases the messages of the table's refused and failed runs. They quote values, and do not always say whose.
+pub(crate) fn erase_errors(warehouse: &Warehouse, table: &str, by: i64) -> Result<()> {
+    warehouse.execute(&format!(
+        "UPDATE _annals.runs SET error = 'erased by run {by}' WHERE lower(table_name) = lower({}) AND error IS NOT NULL",
+        table.sql()
+    ))
 }
 
 /// The time of the table's latest observation.

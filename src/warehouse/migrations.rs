@@ -19,7 +19,7 @@ impl Warehouse {
                 crate::failpoint::at("migrating");
                 Ok(())
             })?;
-            self.format = FORMAT_VERSION;
+            self.read_format()?;
         }
         Ok(())
     }

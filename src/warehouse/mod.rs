@@ -4,6 +4,7 @@ pub(crate) mod append;
 mod backup;
 mod books;
 mod close;
+mod damage;
 pub(crate) mod delivered;
 mod feed;
 pub(crate) mod file_traits;
@@ -15,6 +16,7 @@ mod migrations;
 mod open;
 pub(crate) mod parquet;
 pub(crate) mod position;
+pub(crate) mod replacing;
 pub(crate) mod retype;
 pub(crate) mod schema;
 pub(crate) mod sieve;
@@ -31,7 +33,7 @@ mod vectors;
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use arrow::array::RecordBatch;
@@ -42,7 +44,9 @@ pub(crate) use migrations::FORMAT_VERSION;
 pub(crate) use open::{Access, Limits};
 pub(crate) use table::{Column, FOREVER, Role, Table};
 
-use crate::error::{OrFail, Result};
+use crate::error::Result;
+use crate::readers::Readers;
+use crate::scratch::Scratch;
 use crate::spark::Engagement;
 use crate::time::{self, Time};
 
@@ -54,7 +58,7 @@ pub(crate) struct Warehouse {
     pub(crate) format: u64,
     /// What tells it from any other warehouse. A backup has the same.
     pub(crate) id: String,
-    /// Where a command that writes has found it, as an absolute path.
+    /// Its file, or the one that it stands in for, as an absolute path without links.
     pub(crate) path: PathBuf,
     pub(crate) threads: usize,
     /// In bytes, for DuckDB and the index together.
@@ -69,6 +73,9 @@ pub(crate) struct Warehouse {
     upkeep: Cell<upkeep::Upkeep>,
     scratch_tables: RefCell<Vec<&'static str>>,
     pub(crate) engagement: Engagement,
+    is_purge_due: Cell<bool>,
+    /// The folder to which one that has no file spills.
+    spill: Option<Arc<Scratch>>,
     /// Last, so that it is released after the connection has closed.
     claim: Option<open::Claim>,
 }
@@ -89,7 +96,7 @@ impl Warehouse {
     /// With no regard for the lines that are still to be written.
     fn send(&self, sql: &str) -> Result<()> {
         let _trace = Trace::of(sql);
-        self.connection.execute_batch(sql).or_fail(DOING)
+        self.connection.execute_batch(sql).map_err(|error| self.failure(error))
     }
 
     /// The query or, if it is Spark's to answer, one that gives that answer.
@@ -103,8 +110,8 @@ impl Warehouse {
 
     pub(crate) fn rows<T>(&self, sql: &str, read: impl FnMut(&Row) -> duckdb::Result<T>) -> Result<Vec<T>> {
         let (connection, _trace) = (self.caught_up()?, Trace::of(sql));
-        let mut statement = connection.prepare(&self.answerable(sql)?).or_fail(DOING)?;
-        statement.query_map([], read).and_then(Iterator::collect).or_fail(DOING)
+        let mut statement = connection.prepare(&self.answerable(sql)?).map_err(|error| self.failure(error))?;
+        statement.query_map([], read).and_then(Iterator::collect).map_err(|error| self.failure(error))
     }
 
     pub(crate) fn first<T>(&self, sql: &str, read: impl FnMut(&Row) -> duckdb::Result<T>) -> Result<Option<T>> {
@@ -115,14 +122,14 @@ impl Warehouse {
     pub(crate) fn first_here<T>(&self, sql: &str, read: impl FnMut(&Row) -> duckdb::Result<T>) -> Result<Option<T>> {
         let (connection, _trace) = (self.caught_up()?, Trace::of(sql));
         let sql = self.engagement.job().map_or(Ok(sql.into()), |job| job.in_duckdb(sql))?;
-        let mut statement = connection.prepare(&sql).or_fail(DOING)?;
-        statement.query_map([], read).and_then(|mut rows| rows.next().transpose()).or_fail(DOING)
+        let mut statement = connection.prepare(&sql).map_err(|error| self.failure(error))?;
+        statement.query_map([], read).and_then(|mut rows| rows.next().transpose()).map_err(|error| self.failure(error))
     }
 
     /// The row of a query that always has one, such as an aggregate.
     pub(crate) fn one<T>(&self, sql: &str, read: impl FnOnce(&Row) -> duckdb::Result<T>) -> Result<T> {
         let (connection, _trace) = (self.caught_up()?, Trace::of(sql));
-        connection.query_row(&self.answerable(sql)?, [], read).or_fail(DOING)
+        connection.query_row(&self.answerable(sql)?, [], read).map_err(|error| self.failure(error))
     }
 
     pub(crate) fn count(&self, sql: &str) -> Result<u64> {
@@ -132,11 +139,11 @@ impl Warehouse {
     /// Hands a query's result over batch by batch, and returns its schema.
     pub(crate) fn stream(&self, sql: &str, mut each: impl FnMut(RecordBatch) -> Result<()>) -> Result<SchemaRef> {
         let (connection, _trace) = (self.caught_up()?, Trace::of(sql));
-        let mut statement = connection.prepare(sql).or_fail(DOING)?;
-        let batches = statement.stream_arrow([]).or_fail(DOING)?;
+        let mut statement = connection.prepare(sql).map_err(|error| self.failure(error))?;
+        let batches = statement.stream_arrow([]).map_err(|error| self.failure(error))?;
         let schema = batches.get_schema();
         for batch in batches {
-            each(batch.or_fail(DOING)?)?;
+            each(batch.map_err(|error| self.failure(error))?)?;
         }
         Ok(schema)
     }
@@ -153,7 +160,7 @@ impl Warehouse {
     }
 
     pub(crate) fn scratch_appender(&self, name: &str) -> Result<Appender<'_>> {
-        self.caught_up()?.appender_to_catalog_and_db(name, "temp", "main").or_fail(DOING)
+        self.caught_up()?.appender_to_catalog_and_db(name, "temp", "main").map_err(|error| self.failure(error))
     }
 
     pub(crate) fn begin(&self) -> Result<()> {
@@ -174,7 +181,11 @@ impl Warehouse {
         let drops: String = names.iter().map(|name| format!("DROP TABLE temp.{name}; ")).collect();
         self.engagement.keep();
         crate::failpoint::at("before-commit");
-        self.send(&format!("{drops}COMMIT")).map(|()| crate::failpoint::at("after-commit"))
+        self.send(&format!("{drops}COMMIT"))?;
+        // DuckDB gives its log the process's group and umask. Most commits leave none.
+        let _ = Readers::of(&self.path).confine(&self.path.with_added_extension("wal"));
+        crate::failpoint::at("after-commit");
+        Ok(())
     }
 
     pub(crate) fn roll_back(&self) {

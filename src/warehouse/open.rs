@@ -1,24 +1,30 @@
 //! Opening the file: creating it whole, waiting for other processes, and checking its format.
 
 use std::num::NonZeroUsize;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use duckdb::{Config, Connection};
+use duckdb::{Config, Connection, Row};
 
+use super::damage::RESTORE;
 use super::feed::{self, Feed};
 use super::json_value::{self, JsonValue};
 use super::sieve::{self, Sieve};
 use super::spread::{self, Spread};
-use super::{FORMAT_VERSION, Warehouse};
+use super::{FORMAT_VERSION, Warehouse, replacing};
 use crate::error::{Error, ErrorKind, OrFail, Result};
-use crate::{aside, sql};
+use crate::scratch::{self, Scratch};
+use crate::sql;
 
 const BOOKKEEPING: &str = include_str!("../../schemas/warehouse.sql");
 /// DuckDB 1.4 cannot open a file in a later version's default format.
 pub(super) const STORAGE: &str = "STORAGE_VERSION 'v1.4.0'";
+
+/// How soon a busy file is tried again.
+pub(super) const RETRY: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Access {
@@ -69,40 +75,47 @@ impl Warehouse {
             }
             create(path).map_err(|error| error.about(format!("cannot create {}", path.display())))?;
         }
+        let (started, claim) = (Instant::now(), Claim::wait_for(path, wait)?);
         let mut warehouse = Self::connect(limits)?;
-        let started = Instant::now();
-        warehouse.claim = Some(Claim::wait_for(path, wait)?);
-        while let Err(error) = warehouse.attach(path, if access == Access::Read { "READ_ONLY" } else { STORAGE }) {
-            let message = error.to_string();
+        loop {
+            let before = identity(path);
+            let attached = warehouse.attach(&claim.0, if access == Access::Read { "READ_ONLY" } else { STORAGE });
+            // A purge or a restore has put another file there meanwhile.
+            if identity(path) != before {
+                warehouse = Self::connect(limits)?;
+                continue;
+            }
+            let Err(message) = attached.map_err(|error| error.to_string()) else { break };
             let Some((_, holder)) = message.split_once("Conflicting lock is held") else {
-                return Err(Error::failed(format!("cannot open {}: {message}", path.display()))
-                    .with_hint("--warehouse names a DuckDB file that this user may open"));
+                return Err(unopenable(path, &message));
             };
             if started.elapsed() >= wait {
                 return Err(busy(path, holder));
             }
-            thread::sleep(Duration::from_millis(50));
+            thread::sleep(RETRY);
         }
+        if access == Access::Write {
+            replacing::remove_spills(&claim.0);
+        }
+        (warehouse.path, warehouse.claim) = (claim.0.clone(), Some(claim));
         warehouse.check_format(path, access)?;
         Ok(warehouse)
     }
 
     /// A warehouse that is gone when it is dropped.
     pub(crate) fn in_memory(limits: Limits) -> Result<Self> {
-        let warehouse = Self::connect(limits)?;
-        warehouse.spill_to_temp()?;
+        let warehouse = Self::bare(limits)?;
         warehouse.execute(&format!("ATTACH ':memory:' AS warehouse; USE warehouse; {BOOKKEEPING}"))?;
         Ok(warehouse)
     }
 
     /// DuckDB with no warehouse in it, for reading other tools' files.
     pub(crate) fn bare(limits: Limits) -> Result<Self> {
-        Self::connect(limits).and_then(|engine| engine.spill_to_temp().map(|()| engine))
-    }
-
-    fn spill_to_temp(&self) -> Result<()> {
-        let spill = std::env::temp_dir().join(format!("annals-{}", uuid::Uuid::new_v4()));
-        self.execute(&format!("SET temp_directory = {}", sql::path(&spill)?))
+        // Where TMPDIR cannot be written, what fits in memory still works.
+        let engine = Self { spill: Scratch::temporary().ok(), ..Self::connect(limits)? };
+        let name = format!("{}-{}", scratch::CONTENT, uuid::Uuid::new_v4());
+        let spill = engine.spill.as_ref().map(|folder| sql::path(&folder.path().join(name))).transpose()?;
+        engine.execute(&format!("SET temp_directory = {}", spill.as_deref().unwrap_or("''"))).map(|()| engine)
     }
 
     fn connect(limits: Limits) -> Result<Self> {
@@ -156,6 +169,8 @@ impl Warehouse {
             upkeep: Default::default(),
             scratch_tables: Default::default(),
             engagement: Default::default(),
+            is_purge_due: false.into(),
+            spill: None,
             claim: None,
         }
     }
@@ -169,32 +184,54 @@ impl Warehouse {
     }
 
     fn check_format(&mut self, path: &Path, access: Access) -> Result<()> {
-        let Ok((version, id)) = self.one("SELECT version, id FROM _annals.format", |row| row.try_into()) else {
+        match self.read_format() {
+            Err(error) if error.is_damage() => Err(error),
             // A DuckDB file of the user's own can take history beside its tables.
-            return match access {
-                Access::Write => {
-                    self.transaction(|| self.execute(BOOKKEEPING)).and_then(|()| self.check_format(path, Access::Read))
-                }
-                Access::Read => Err(Error::usage(format!("{} holds no history yet", path.display()))
-                    .with_hint("`annals load` or `annals run` starts it")),
-            };
-        };
-        if version > FORMAT_VERSION {
-            return Err(Error::failed(format!(
-                "{} is in format {version}, and this annals knows formats up to {FORMAT_VERSION}",
-                path.display()
+            Err(_) if access == Access::Write => {
+                self.transaction(|| self.execute(BOOKKEEPING)).and_then(|()| self.read_format())
+            }
+            Err(_) => Err(Error::usage(format!("{} holds no history yet", path.display()))
+                .with_hint("`annals load` or `annals run` starts it")),
+            Ok(()) if self.format > FORMAT_VERSION => Err(Error::failed(format!(
+                "{} is in format {}, and this annals knows formats up to {FORMAT_VERSION}",
+                path.display(),
+                self.format
             ))
-            .with_hint("upgrade annals. The file was not changed."));
+            .with_hint("upgrade annals. The file was not changed.")),
+            Ok(()) => Ok(()),
         }
-        (self.format, self.id) = (version, id);
+    }
+
+    pub(super) fn read_format(&mut self) -> Result<()> {
+        let read = |row: &Row| Ok((row.get("version")?, row.get("id")?, row.get("purge_due").unwrap_or(false).into()));
+        (self.format, self.id, self.is_purge_due) = self.one("FROM _annals.format", read)?;
         Ok(())
     }
 }
 
+/// What tells the file at a path from one that has taken its place.
+pub(super) fn identity(path: &Path) -> Option<(u64, u64)> {
+    path.metadata().ok().map(|found| (found.dev(), found.ino()))
+}
+
+fn unopenable(path: &Path, message: &str) -> Error {
+    let error = Error::failed(format!("cannot open {}: {message}", path.display()));
+    if !path.is_file() || message.contains("Cannot open file") {
+        return error.with_hint("--warehouse names a DuckDB file that this user may open");
+    }
+    let cause = match path.with_added_extension("wal") {
+        log if log.exists() => {
+            format!("if it is damaged, or was copied there beside the log {} of another", log.display())
+        }
+        _ => "if it is the warehouse, it is damaged".into(),
+    };
+    error.with_hint(format!("{cause}: {RESTORE}. --warehouse names another file")).damage()
+}
+
 /// Built aside and moved into place, so that neither a crash nor a second process meets half a file.
 fn create(path: &Path) -> Result<()> {
-    let aside = aside::folder_beside(path)?;
-    let fresh = aside.path().join("warehouse.duckdb");
+    let scratch = Scratch::beside(path)?;
+    let fresh = scratch.file();
     let warehouse = Warehouse::connect(Limits { threads: NonZeroUsize::new(1), memory: None })?;
     warehouse.attach(&fresh, STORAGE)?;
     warehouse.execute(&format!("BEGIN; {BOOKKEEPING} COMMIT; CHECKPOINT warehouse"))?;
@@ -207,7 +244,7 @@ fn create(path: &Path) -> Result<()> {
     }
 }
 
-fn busy(path: &Path, holder: &str) -> Error {
+pub(super) fn busy(path: &Path, holder: &str) -> Error {
     let holder = holder.split_inclusive(')').next().unwrap_or(holder).trim().trim_start_matches("in ");
     Error::new(ErrorKind::Busy, format!("{} is held by {holder}", path.display()))
         .with_hint("close that process, or wait longer with --wait SECONDS")

@@ -68,6 +68,15 @@ pub(crate) fn forget(warehouse: &Warehouse, table: &str) -> Result<()> {
     warehouse.execute(&format!("DELETE FROM _annals.positions WHERE {} AND origin <> '{EVENTS}'", of_table(table)))
 }
 
+/// Tells each table under log capture that its log may have gone on without it.
+pub(crate) fn mark_restored(warehouse: &Warehouse) -> Result<()> {
+    for (table, mut position) in Position::<serde_json::Value>::select(warehouse, &format!("origin LIKE '{LOG}%'"))? {
+        position.cursor["is_restored"] = true.into();
+        position.save(warehouse, &table)?;
+    }
+    Ok(())
+}
+
 fn of_table(table: &str) -> String {
     format!("lower(table_name) = lower({})", table.sql())
 }

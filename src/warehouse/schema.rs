@@ -31,6 +31,12 @@ pub(crate) fn add_to_storage(warehouse: &Warehouse, table: &Table, column: &Colu
     alter(warehouse, table, &format!("ADD {} {}", column.stored(), column.column_type.sql()))
 }
 
+/// Takes a column and all its values out of the table.
+pub(crate) fn drop_column(warehouse: &Warehouse, table: &mut Table, index: usize) -> Result<()> {
+    let column = table.columns.remove(index);
+    alter(warehouse, table, &format!("DROP {}", column.stored()))
+}
+
 fn alter(warehouse: &Warehouse, table: &Table, change: &str) -> Result<()> {
     warehouse.execute(&table.storage().map(|storage| format!("ALTER TABLE {storage} {change}")).join("; "))
 }
@@ -190,8 +196,7 @@ impl History {
         for index in (0..table.columns.len()).rev() {
             let column = &table.columns[index];
             let Some(history) = self.of(column) else {
-                alter(warehouse, table, &format!("DROP {}", column.stored()))?;
-                table.columns.remove(index);
+                drop_column(warehouse, table, index)?;
                 continue;
             };
             let (stored, needed) =

@@ -59,10 +59,11 @@ pub(crate) fn record(warehouse: &Warehouse, source: &str, run: i64, entries: &[E
     ))
 }
 
-/// The tables that have a forgotten key.
+/// The tables that have a forgotten key or an erased column.
 pub(crate) fn forgetful(warehouse: &Warehouse) -> Result<Vec<String>> {
-    warehouse
-        .rows("SELECT table_name FROM _annals.tables SEMI JOIN _annals.forgotten USING (table_id)", |row| row.get(0))
+    let sql = "SELECT table_name FROM _annals.tables
+               WHERE table_id IN (SELECT table_id FROM _annals.forgotten) OR json_array_length(left_out, '$.erased') > 0";
+    warehouse.rows(sql, |row| row.get(0))
 }
 
 /// Erases the text of each statement that wrote a table, or has its name in the source. A statement need not say

@@ -25,6 +25,25 @@ pub(crate) enum Role {
     PunchThrough,
     /// Dates the rows. Kept in place like `Overwrite`, but a new stamp alone is not reported as a change.
     Stamp,
+    /// It was stored before `ignore` named it. Nothing shows its values, and later rows have none.
+    Ignored,
+}
+
+impl Role {
+    /// Whether a new value in such a column is reported as a change.
+    pub(crate) fn is_reported(self) -> bool {
+        !matches!(self, Self::Stamp | Self::Ignored)
+    }
+}
+
+/// Names of the source's columns that are not stored.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct LeftOut {
+    /// Those that `alter --drop-column` has erased. They are ignored whatever the settings say.
+    pub(crate) erased: Vec<String>,
+    /// The ignored ones that the source has dropped, so that a column which it adds later is not taken for one.
+    pub(crate) dropped_by_source: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -82,6 +101,7 @@ pub(crate) struct Table {
     pub(crate) imported: bool,
     /// The folder of its files, if it is on Spark.
     pub(crate) generation: Option<String>,
+    pub(crate) left_out: LeftOut,
 }
 
 impl Table {
@@ -126,8 +146,9 @@ impl Table {
     fn select(warehouse: &Warehouse, condition: &str) -> Result<Vec<Self>> {
         let sql = format!(
             "SELECT table_id, table_name, next_version_id, epoch_us(newest), undoable_run, views_digest,
-                    settings, source_columns, epoch_us(pruned_to), forgets, imported, generation
-             FROM _annals.tables WHERE {condition} ORDER BY table_name"
+                    settings, source_columns, epoch_us(pruned_to), forgets, imported, generation, {left_out}
+             FROM _annals.tables WHERE {condition} ORDER BY table_name",
+            left_out = if warehouse.format < 2 { "'{}'" } else { "left_out" }
         );
         let found = warehouse.rows(&sql, |row| {
             let table = Self {
@@ -143,16 +164,17 @@ impl Table {
                 generation: row.get(11)?,
                 ..Self::default()
             };
-            Ok((table, row.get::<_, String>(6)?, row.get::<_, String>(7)?))
+            Ok((table, [row.get(6)?, row.get(7)?, row.get(12)?]))
         })?;
         if found.is_empty() {
             return Ok(Vec::new());
         }
         let mut columns = read_columns(warehouse, found.iter().map(|(table, ..)| table.id))?;
-        let whole = |(table, settings, source_columns): (Self, String, String)| {
+        let whole = |(table, [settings, source_columns, left_out]): (Self, [String; 3])| {
             Ok(Self {
                 settings: serde_json::from_str(&settings).or_fail("reading a table's settings")?,
                 source_columns: serde_json::from_str(&source_columns).or_fail("reading a table's columns")?,
+                left_out: serde_json::from_str(&left_out).or_fail("reading a table's columns")?,
                 columns: columns.remove(&table.id).unwrap_or_default(),
                 ..table
             })
@@ -183,7 +205,7 @@ impl Table {
             ))?;
         }
         let values = format!(
-            "{id}, {}, '{}', {}, {}, {}, {}, {}, {}, {}, {}, {}, {}",
+            "{id}, {}, '{}', {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}",
             self.name.sql(),
             self.strategy(),
             serde_json::Value::from(self.settings.to_json()).to_string().sql(),
@@ -195,7 +217,8 @@ impl Table {
             self.pruned_to.sql(),
             self.forgets,
             self.imported,
-            self.generation.sql()
+            self.generation.sql(),
+            serde_json::json!(self.left_out).to_string().sql()
         );
         warehouse.write_down(Line { book: "tables", replaces: Some(("table_id", id.to_string())), values })
     }
@@ -215,6 +238,17 @@ impl Table {
     /// In the order in which the key was given.
     pub(crate) fn key(&self) -> Vec<&Column> {
         self.settings.key.iter().filter_map(|name| self.column(name)).collect()
+    }
+
+    /// The columns that users see.
+    pub(crate) fn shown(&self) -> impl Iterator<Item = &Column> {
+        self.columns.iter().filter(|column| column.role != Role::Ignored)
+    }
+
+    /// Whether its timeline has values that were replaced in place, which no view shows.
+    pub(crate) fn has_replaced_values(&self) -> bool {
+        let is_in_place = |column: &Column| matches!(column.role, Role::Overwrite | Role::PunchThrough | Role::Stamp);
+        self.strategy() == Strategy::Overwrite || self.columns.iter().any(is_in_place)
     }
 
     pub(crate) fn scope(&self) -> impl Iterator<Item = &Column> {
@@ -279,13 +313,18 @@ impl Table {
         self.columns.iter().map(|column| column.of(alias)).join(", ")
     }
 
-    /// `alias.c1 AS "id", ...`
+    /// `alias.c1 AS "id", ...`, of the columns that users see.
     pub(crate) fn all_named(&self, alias: &str) -> String {
-        self.columns.iter().map(|column| format!("{} AS {}", column.of(alias), ident(&column.name))).join(", ")
+        self.shown().map(|column| format!("{} AS {}", column.of(alias), ident(&column.name))).join(", ")
     }
 
     pub(crate) fn keys(&self, alias: &str) -> String {
         self.key().iter().map(|column| column.of(alias)).join(", ")
+    }
+
+    /// Each part of the key as text.
+    pub(crate) fn key_texts(&self, alias: &str) -> String {
+        self.key().iter().map(|column| format!("coalesce({}, '')", column.text_of(alias))).join(", ")
     }
 
     /// `id=17`, for a message.
@@ -317,6 +356,12 @@ impl Table {
             before.columns.iter().any(|was| was.id == now.id && (rule(was) != rule(now) || is_parsed(was, now)))
         };
         self.strategy() != Strategy::Overwrite && self.columns.iter().any(changed)
+    }
+
+    /// Whether some columns have ceased to be tracked since `before`, and all else is as it was.
+    pub(crate) fn only_tracks_less_than(&self, before: &Self) -> bool {
+        let tracked_alike = |now: &Column| before.columns.iter().all(|was| was.id != now.id || was == now);
+        self.tracked().all(tracked_alike)
     }
 
     /// Whether `new`, observed right after `old`, starts a version.

@@ -4,7 +4,7 @@
 //! when the threads' rows are merged. With one, it is stored once, and no other thread spins while it waits.
 
 use std::ops::Range;
-use std::{panic, thread};
+use std::thread;
 
 use super::{DOING, Warehouse};
 use crate::error::{OrFail, Result};
@@ -41,14 +41,14 @@ impl Warehouse {
         if self.threads == 1 {
             return Ok((look_up(self)?, own()?));
         }
-        let second = self.caught_up()?.try_clone().or_fail(DOING)?;
+        let (second, path) = (self.caught_up()?.try_clone().or_fail(DOING)?, self.path.clone());
         thread::scope(|scope| {
             let looking = scope.spawn(|| {
-                let second = Self::over(second, 1);
+                let second = Self { path, ..Self::over(second, 1) };
                 second.execute("USE warehouse").and_then(|()| look_up(&second))
             });
             let own = own()?;
-            Ok((looking.join().unwrap_or_else(|panicked| panic::resume_unwind(panicked))?, own))
+            Ok((looking.join().map_err(crate::panics::bug)??, own))
         })
     }
 

@@ -36,7 +36,7 @@ impl<'a> TypedKey<'a> {
 }
 
 /// The value that the expression `text` spells, or NULL.
-pub(super) fn parsed(column: &Column, text: &str) -> String {
+pub(crate) fn parsed(column: &Column, text: &str) -> String {
     match column.column_type {
         ColumnType::Blob => format!("TRY(unhex(substr({text}, 3)))"),
         other => format!("TRY_CAST({text} AS {})", other.sql()),

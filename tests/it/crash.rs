@@ -66,8 +66,11 @@ fn state(project: &Project) -> (String, String) {
 fn recovers(project: &Project, command: &str, (before, after): &((String, String), (String, String)), why: &str) {
     let (history, copy) = state(project);
     assert!([&before.0, &after.0].contains(&&history) && [&before.1, &after.1].contains(&&copy), "{command}, {why}");
-    // An undo that was committed is not there to repeat.
-    project.ok(if command.starts_with("undo") && history == after.0 { "publish" } else { command });
+    let again = project.run(command);
+    // A kill can come when all is done, and an undo is then a second one.
+    if again.code != Some(0) {
+        assert!(why.starts_with("killed") && (history, copy) == *after, "{command}, {why}: {again:?}");
+    }
     assert_eq!(state(project), *after, "{command}, {why}");
 }
 

@@ -22,6 +22,7 @@ mod project;
 mod publishing;
 mod reading;
 mod real_data;
+mod recovery;
 mod report;
 mod scenarios;
 mod server;

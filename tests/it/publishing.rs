@@ -184,7 +184,6 @@ fn the_read_commands_use_the_published_copy_while_the_warehouse_is_busy() {
     let lines = [
         "show new-row --as-of 2024-01-15 --where 'id > 1'",
         "history change-table 1",
-        "changes overwrite",
         "changes history-table --from 2023-01-01 --mode retract",
         r#"sql 'FROM "new-column", "change-table_changes" ORDER BY ALL'"#,
         r#"sql "FROM \"new-row_as_of\"('2024-01-01') ORDER BY ALL""#,
@@ -194,6 +193,7 @@ fn the_read_commands_use_the_published_copy_while_the_warehouse_is_busy() {
     let from_copy =
         lines.map(|line| project.run(&format!("{line} --output csv")).expect(0, "this is the published copy").stdout);
     assert_eq!(from_copy, direct);
+    project.run("changes overwrite --wait 0").expect(4, "is held by");
     project.run("sql 'CREATE TABLE mine (x INT)'").expect(2, "can only read");
     project.run("sql 'FROM _annals.rejects'").expect(2, "rejects");
     holder.wait().unwrap();

@@ -17,7 +17,7 @@ use crate::time::{self, Time};
 const STALE: TimeDelta = TimeDelta::hours(26);
 const LONGEST_VALUE: usize = 300;
 
-pub(super) fn write(path: &Path, tables: &[Overview]) -> Result<()> {
+pub(super) fn write(path: &Path, warehouse: &Path, tables: &[Overview]) -> Result<()> {
     if !path
         .extension()
         .is_some_and(|extension| ["html", "htm"].iter().any(|known| extension.eq_ignore_ascii_case(known)))
@@ -27,7 +27,9 @@ pub(super) fn write(path: &Path, tables: &[Overview]) -> Result<()> {
         );
     }
     let page = page(tables, time::now()).into_string();
-    aside::replace(path, |fresh| std::fs::write(fresh, page).or_fail(format_args!("cannot write {}", path.display())))
+    aside::export(path, warehouse, |fresh| {
+        std::fs::write(fresh, page).or_fail(format_args!("cannot write {}", path.display()))
+    })
 }
 
 fn page(tables: &[Overview], now: Time) -> Markup {

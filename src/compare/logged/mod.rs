@@ -109,7 +109,7 @@ impl Logged<'_> {
     /// `faults` is a relation of each bad entry's `line` and `reason`.
     fn reject(&self, pass: &mut Pass, faults: &str, hint: &str) -> Result<()> {
         let Self { warehouse, table, input, .. } = *self;
-        let record = table.columns.iter().map(|column| format!("{}, {}", column.name.sql(), column.text_of("i")));
+        let record = table.shown().map(|column| format!("{}, {}", column.name.sql(), column.text_of("i")));
         let sql = format!(
             "SELECT line, 'key ' || {} || ': ' || reason, json_object({}) FROM incoming i JOIN {faults} USING (line) ORDER BY line",
             table.key_text("i"),

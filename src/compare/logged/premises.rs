@@ -83,7 +83,7 @@ impl Logged<'_> {
             [Premise::KeyWasVacant, Premise::NamesItsRow, Premise::LikelyKeepsKey].map(|premise| premise as i64);
         // A snapshot may have spelt the others differently.
         let has_values = self.assumes(&[Premise::NamesItsRow]);
-        let compared = table.columns.iter().filter(|column| {
+        let compared = table.shown().filter(|column| {
             let is_exact = !matches!(column.column_type, ColumnType::Json | ColumnType::Float | ColumnType::Double);
             column.role != Role::Key && is_exact && has_values
         });

@@ -11,7 +11,6 @@ use std::path::Path;
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
 use itertools::Itertools;
-use tempfile::TempDir;
 
 pub(crate) use self::layout::{Layout, Tool, spelt_like};
 pub(crate) use self::versions::Dropped;
@@ -19,7 +18,7 @@ use self::versions::Versions;
 use super::file::{self, Plain, parquet::Parquet};
 use super::{Description, Events, Input, Parts, adjusted};
 use crate::config::Plan;
-use crate::error::{Error, OrFail, Result};
+use crate::error::{Error, Result, counted};
 use crate::time::Time;
 use crate::warehouse::{Limits, Warehouse, time_at};
 
@@ -31,10 +30,12 @@ pub(crate) struct Origin<'a> {
     pub(crate) repair: bool,
 }
 
+/// It is given the text of each of a key's parts.
+pub(crate) type KeyTest<'a> = &'a dyn Fn(&[String]) -> bool;
+
 pub(crate) struct Adopted {
     observations: Parquet,
     description: Description,
-    _folder: TempDir,
     pub(crate) digest: String,
     /// The time of the last observation.
     pub(crate) newest: Time,
@@ -44,7 +45,7 @@ pub(crate) struct Adopted {
 }
 
 impl Adopted {
-    pub(crate) fn read(origin: &Origin, plan: &Plan, limits: Limits) -> Result<Self> {
+    pub(crate) fn read(origin: &Origin, plan: &Plan, is_forgotten: Option<KeyTest>, limits: Limits) -> Result<Self> {
         let (engine, layout) = (Warehouse::bare(limits)?, &origin.layout);
         let (relation, label) = locate::locate(&engine, origin.file, layout, origin.table, &plan.table)?;
         let described = engine
@@ -65,18 +66,22 @@ impl Adopted {
 
         let versions = Versions { engine: &engine, label: &label, key: &key, columns: &columns };
         versions.stage(&relation, &described, layout, plan.zone)?;
-        let (warnings, observations) = (versions.judge(origin.repair)?, versions.observations());
+        let left_out = is_forgotten.map_or(Ok(0), |is_forgotten| versions.leave_out(is_forgotten))?;
+        let (mut warnings, observations) = (versions.judge(origin.repair)?, versions.observations());
+        warnings.extend(
+            (left_out > 0).then(|| format!("{label}: left out {} whose key is forgotten", counted(left_out, "row"))),
+        );
         let newest = engine.one(&format!("SELECT max(_annals_at) FROM {observations}"), |row| time_at(row, 0))?;
         let newest = newest.ok_or_else(|| Error::refused(format!("{label} has no versions")))?;
-        let folder = tempfile::tempdir().or_fail("cannot make a temporary folder")?;
-        let path = folder.path().join("observations.parquet");
+        let spool = Plain::spooled(&label, |_| Ok(()))?;
+        let path = spool.path.clone();
         engine.write_parquet(&format!("FROM {}", engine.lossless(&observations)?), &path)?;
 
-        let (observations, dropped) = (Parquet::open(Plain::at(&path))?, versions.dropped(layout)?);
+        let (observations, dropped) = (Parquet::open(spool)?, versions.dropped(layout)?);
         let mut description = Description { label, file: None, ..observations.description().clone() };
         description.columns.truncate(columns.len());
         let (digest, rows) = (file::digest(&path)?, engine.count("SELECT count(*) FROM versions")?);
-        Ok(Self { observations, description, _folder: folder, digest, newest, rows, dropped, warnings })
+        Ok(Self { observations, description, digest, newest, rows, dropped, warnings })
     }
 }
 

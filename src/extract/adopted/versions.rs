@@ -6,7 +6,7 @@
 use chrono_tz::Tz;
 use itertools::Itertools;
 
-use super::{Layout, spelt_like};
+use super::{KeyTest, Layout, spelt_like};
 use crate::error::{Error, Result, counted};
 use crate::sql::{self, Literal, ident};
 use crate::warehouse::Warehouse;
@@ -91,6 +91,19 @@ impl Versions<'_> {
             Error::refused(format!("cannot read {}: {}", self.label, error.cause_in_duckdb()))
                 .with_hint(format!("{} and {} must hold times", layout.valid_from, layout.valid_to))
         })
+    }
+
+    /// Drops the versions of some keys, and returns how many there were.
+    pub(super) fn leave_out(&self, is_unwanted: KeyTest) -> Result<u64> {
+        let key = self.key.iter().map(|name| format!("coalesce(CAST({} AS VARCHAR), '')", ident(name))).join(", ");
+        let rows = self.engine.rows(&format!("SELECT _annals_row, {key} FROM versions"), |row| {
+            let key: Vec<String> = (1..=self.key.len()).map(|part| row.get(part)).try_collect()?;
+            is_unwanted(&key).then(|| row.get::<_, i64>(0)).transpose()
+        })?;
+        self.engine.count(&format!(
+            "DELETE FROM versions WHERE _annals_row IN (SELECT unnest([0, {}]))",
+            rows.iter().flatten().format(", ")
+        ))
     }
 
     /// Refuses a table with faults unless it is to be repaired. Returns warnings that say what is done about each.

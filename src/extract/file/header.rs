@@ -149,8 +149,9 @@ impl Header {
             }
         };
         Err(Error::refused(format!(
-            "{label} seems to have no header: no row names the key {}, and the first has the value {value:?}",
-            plan.settings.key.join(", ")
+            "{label} seems to have no header: no row names the key {}, and the first has {}",
+            plan.settings.key.join(", "),
+            if plan.has_erased { "a number or a date".into() } else { format!("the value {value:?}") }
         ))
         .with_hint(format!("name its columns in their order, as with --header {names} (header = [...])")))
     }

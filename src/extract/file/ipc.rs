@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 use std::io::BufReader;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use arrow::array::{RecordBatch, RecordBatchReader};
 use arrow::ipc::reader::{FileReader, StreamReader};
@@ -11,6 +10,7 @@ use itertools::Itertools;
 use super::{Plain, typed};
 use crate::error::{Error, Result};
 use crate::extract::{BATCH_ROWS, Batch, Description, Input, Parts, deferred};
+use crate::panics::{decoding, decoding_each};
 
 const FILE_MAGIC: &[u8] = b"ARROW1";
 /// Without it, a stream that was cut between two batches would look whole.
@@ -39,12 +39,11 @@ fn reader(file: &Plain, wanted: Option<Vec<usize>>) -> Result<Box<dyn RecordBatc
     if !is_file && file.last_bytes(END_OF_STREAM.len())? != END_OF_STREAM {
         return Err(damaged(file, "it lacks its end"));
     }
-    // The library panics at some damaged schemas.
-    let opened = catch_unwind(AssertUnwindSafe(|| match is_file {
+    let opened = decoding(|| match is_file {
         true => FileReader::try_new(bytes, wanted).map(|reader| Box::new(reader) as Box<dyn RecordBatchReader + Send>),
         false => StreamReader::try_new(bytes, wanted).map(|reader| Box::new(reader) as _),
-    }));
-    opened.map_err(|_| damaged(file, "its schema is damaged"))?.map_err(|error| damaged(file, error))
+    });
+    opened.map_err(|error| damaged(file, error))
 }
 
 fn damaged(file: &Plain, error: impl Display) -> Error {
@@ -59,7 +58,7 @@ impl Input for Ipc {
 
     fn read(&mut self, wanted: &[usize]) -> Result<Parts<'_>> {
         let (ipc, wanted, mut line) = (&*self, wanted.to_vec(), 1);
-        let slices = reader(&ipc.file, Some(wanted.clone()))?.map_ok(|rows| {
+        let slices = decoding_each(reader(&ipc.file, Some(wanted.clone()))?).map_ok(|rows| {
             let count = rows.num_rows();
             (0..count).step_by(BATCH_ROWS).map(move |start| rows.slice(start, BATCH_ROWS.min(count - start)))
         });

@@ -3,20 +3,19 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, StringArray};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, TimeUnit};
 use itertools::Itertools;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
-};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::basic::{ConvertedType, Encoding, LogicalType, Type as Physical};
 use parquet::file::metadata::{ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataReader};
 
 use super::{Plain, typed};
 use crate::error::{Error, OrFail, Result};
 use crate::extract::{BATCH_ROWS, Batch, Description, Input, Part, Parts};
+use crate::panics::{decoding, decoding_each};
 use crate::value::{ColumnType, coded_text, is_packed, timestamp_text, with_leaves};
 use crate::warehouse::parquet::read_parquet;
 use crate::warehouse::{Limits, Warehouse};
@@ -38,8 +37,9 @@ impl Parquet {
     }
 
     pub(crate) fn open_with(file: Plain, options: ArrowReaderOptions) -> Result<Self> {
-        let footer = ParquetMetaDataReader::new().parse_and_finish(&file.open()?).and_then(mended);
-        let as_written = footer.and_then(|footer| ArrowReaderMetadata::try_new(footer.into(), options));
+        let bytes = file.open()?;
+        let footer = || mended(ParquetMetaDataReader::new().parse_and_finish(&bytes)?);
+        let as_written = decoding(|| ArrowReaderMetadata::try_new(footer()?.into(), options));
         let as_written = as_written.map_err(|error| damaged(&file, error))?;
         let metadata = int96_in_microseconds(&as_written).map_err(|error| damaged(&file, error))?;
         let stored = metadata.parquet_schema().root_schema().get_fields();
@@ -122,13 +122,12 @@ impl Parquet {
         metadata: ArrowReaderMetadata,
         group: usize,
         wanted: &[usize],
-    ) -> Result<ParquetRecordBatchReader> {
-        ParquetRecordBatchReaderBuilder::new_with_metadata(self.file.open()?, metadata)
+    ) -> Result<impl Iterator<Item = Result<RecordBatch, String>> + use<>> {
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(self.file.open()?, metadata)
             .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), wanted.iter().copied()))
             .with_row_groups(vec![group])
-            .with_batch_size(BATCH_ROWS)
-            .build()
-            .map_err(|error| damaged(&self.file, error))
+            .with_batch_size(BATCH_ROWS);
+        decoding(|| builder.build()).map(decoding_each).map_err(|error| damaged(&self.file, error))
     }
 }
 

@@ -11,6 +11,7 @@ use tempfile::{NamedTempFile, TempPath};
 
 use super::unreadable;
 use crate::error::{Error, OrFail, Result};
+use crate::scratch::{self, Scratch};
 
 const STDIN: &str = "stdin";
 pub(super) const SPOOLING: &str = "cannot write a temporary file (TMPDIR names the folder)";
@@ -22,7 +23,7 @@ pub(crate) struct Plain {
     /// The file name that shows its format.
     pub(super) name: String,
     /// Keeps a temporary file for as long as it may be read.
-    spool: Option<Arc<TempPath>>,
+    spool: Option<Arc<(TempPath, Arc<Scratch>)>>,
 }
 
 impl Plain {
@@ -33,10 +34,17 @@ impl Plain {
 
     /// A temporary file, filled by `write`.
     pub(crate) fn spooled(label: &str, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Self> {
-        let mut spool = BufWriter::new(NamedTempFile::with_prefix("annals-").or_fail(SPOOLING)?);
+        let folder = Scratch::temporary().or_fail(SPOOLING)?;
+        let mut spool =
+            BufWriter::new(NamedTempFile::with_prefix_in(scratch::CONTENT, folder.path()).or_fail(SPOOLING)?);
         write(&mut spool)?;
         let path = spool.into_inner().or_fail(SPOOLING)?.into_temp_path();
-        Ok(Self { path: path.to_path_buf(), label: label.into(), name: String::new(), spool: Some(Arc::new(path)) })
+        Ok(Self {
+            path: path.to_path_buf(),
+            label: label.into(),
+            name: String::new(),
+            spool: Some(Arc::new((path, folder))),
+        })
     }
 
     pub(crate) fn stdin() -> Result<Self> {

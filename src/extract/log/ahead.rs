@@ -3,7 +3,7 @@
 use std::sync::mpsc::sync_channel;
 
 use super::{Commit, Horizon, Log, Place, Watched};
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// Commits are handed over in parcels of about this size, and so many may wait.
 const PARCEL_BYTES: usize = 1 << 20;
@@ -39,6 +39,6 @@ pub(crate) fn read_ahead(
                 return Ok(end);
             }
         }
-        reader.join().unwrap_or_else(|_| Err(Error::failed("the log could not be decoded")))
+        reader.join().map_err(crate::panics::bug)?
     })
 }

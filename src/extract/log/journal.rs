@@ -73,7 +73,7 @@ impl Journal {
         let shapes = shapes.dedup_by(|a, b| Arc::ptr_eq(a, b)).unique_by(|shape| Arc::as_ptr(shape)).collect_vec();
         let mut columns = Vec::new();
         let mut place_all = |shape: &Shape| shape.columns.iter().map(|column| merge(&mut columns, column)).collect();
-        let layouts = shapes.iter().map(|shape| place_all(shape)).collect();
+        let layouts: Arc<[_]> = shapes.iter().map(|shape| place_all(shape)).collect();
         if !self.changes.iter().any(|(.., change)| matches!(change, Change::Insert(..) | Change::Update(..))) {
             let settings = &plan.settings;
             for name in stored.iter().chain(&settings.key).chain(&settings.deleted).chain(&settings.updated) {
@@ -89,12 +89,13 @@ impl Journal {
             label: label.into(),
             columns,
             primary_key,
+            layouts,
             has_lines: matches!(self.changes.first(), Some((_, Place::Line(_), _))),
             decimal: DecimalMark::Point,
             ..Description::default()
         };
         let links = Links { lateness: self.lateness, ..Links::default() };
-        let mut reading = Reading { description, key, layouts, entries: vec![], links, no_dates: Mutex::default() };
+        let mut reading = Reading { description, key, entries: vec![], links, no_dates: Mutex::default() };
         reading.enter(self, &shapes.iter().map(|shape| Arc::as_ptr(shape)).zip(0..).collect());
         reading
     }
@@ -124,7 +125,7 @@ pub(super) enum Entry<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Written<'a> {
     at: Time,
-    /// Which of the reading's layouts its row has.
+    /// Which of the description's layouts its row has.
     layout: usize,
     row: &'a Row,
     /// The update's other row, which may have what this one leaves out.
@@ -140,8 +141,6 @@ pub(crate) struct Reading<'a> {
     pub(super) description: Description,
     /// Positions in the description.
     pub(super) key: Vec<usize>,
-    /// For each shape, the positions of its columns.
-    layouts: Vec<Vec<usize>>,
     pub(super) entries: Vec<Entry<'a>>,
     links: Links,
     no_dates: Mutex<BTreeSet<String>>,
@@ -216,7 +215,7 @@ impl<'a> Reading<'a> {
     fn fill(&self, Written { row, other, layout, .. }: &Written<'a>, width: usize, cells: &mut Vec<Cell<'a>>) {
         cells.clear();
         cells.resize(width, Cell::Null);
-        let (positions, mut missing) = (&self.layouts[*layout], width);
+        let (positions, mut missing) = (&self.description.layouts[*layout], width);
         for (at, (position, cell)) in positions.iter().zip(row.cells()).enumerate() {
             if missing == 0 {
                 break;

@@ -27,7 +27,7 @@ struct View {
 impl View {
     /// The source's columns, from a relation called `v`.
     fn of_source(table: &Table, from: String) -> Self {
-        Self { columns: table.columns.iter().map(|column| (column.name.clone(), column.of("v"))).collect(), from }
+        Self { columns: table.shown().map(|column| (column.name.clone(), column.of("v"))).collect(), from }
     }
 
     fn select(&self) -> Result<String> {

@@ -15,7 +15,7 @@ pub(super) fn view(warehouse: &Warehouse, table: &Table, warnings: &mut Vec<Stri
     let mut most_values = if append { most_values(warehouse, table, &from)? } else { vec![] }.into_iter();
     let limit = u64::from(table.settings.max_values.unwrap_or(DEFAULT_MAX_VALUES));
     let mut columns = Vec::new();
-    for column in &table.columns {
+    for column in table.shown() {
         let name = &column.name;
         if column.role == Role::Key {
             columns.push((name.clone(), column.of("v")));

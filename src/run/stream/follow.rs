@@ -10,6 +10,7 @@ use crate::run::poll::Reading;
 use crate::run::source::Connections;
 use crate::run::verify::WHILE_FOLLOWING;
 use crate::run::{Annals, RunOptions, Sourced};
+use crate::warehouse::Warehouse;
 
 /// Long enough for a waiting reader to get in.
 const PAUSE: Duration = Duration::from_millis(250);
@@ -62,13 +63,23 @@ impl Annals {
         let mut back_offs = vec![BackOff::new(); feeds.len()];
         let (mut rounds, mut sending, mut last_round) = (BackOff::new(), BackOff::new(), None::<Instant>);
         let mut last_verified = None;
+        // An erasure that was interrupted must not wait until this ends.
+        if self.path.exists() {
+            let finish = |warehouse: Warehouse| match warehouse.is_purge_due() {
+                true => self.conclude_amendment(warehouse, false),
+                false => Ok(()),
+            };
+            self.writable(false).and_then(finish).unwrap_or_else(|error| (following.troubled)(&error));
+        }
         let (mut sent, sends) = (None, tables.iter().any(|(_, settings, _)| settings.sink.is_some()));
         while !desk.is_stopping() && desk.reports.borrow().iter().all(|report| report.error.is_none()) {
             for (feed, back_off) in feeds.iter_mut().zip(&mut back_offs) {
-                back_off.attempt(following, || feed.advance(desk)).or_else(|error| desk.abandon(&**feed, &error))?;
+                back_off
+                    .attempt(following, || feed.advance(desk))
+                    .unwrap_or_else(|error| desk.abandon(&**feed, &error));
             }
             if last_round.is_none_or(|last| last.elapsed() >= following.every) {
-                rounds.attempt(following, || {
+                let outcome = rounds.attempt(following, || {
                     let reading = match last_verified {
                         None if options.full => Reading::Everything,
                         Some(last) if Instant::elapsed(&last) < WHILE_FOLLOWING => Reading::OnlyWhatIsNew,
@@ -80,21 +91,26 @@ impl Annals {
                         last_verified = last_round;
                     }
                     Ok(())
-                })?;
+                });
+                outcome.unwrap_or_else(|error| desk.keep(self.failure("(follow)", "", error)));
             }
             let progress = Some(desk.reports.borrow().iter().map(|report| report.read + 1).sum::<u64>());
             if sends && progress != sent {
-                sending.attempt(following, || {
+                let outcome = sending.attempt(following, || {
                     desk.session(|session| self.send_changes(session.warehouse)).map(|()| sent = progress)
-                })?;
+                });
+                outcome.unwrap_or_else(|error| desk.keep(self.failure("(send)", "", error)));
             }
             std::thread::sleep(PAUSE);
         }
-        let reports = desk.reports.take();
-        match sends || self.publish_to.is_some() {
-            true => desk.session(|session| Ok(self.publish_runs(session.warehouse, false, reports))),
-            false => Ok(reports),
+        let mut reports = desk.reports.take();
+        if sends || self.publish_to.is_some() {
+            match self.writable(false) {
+                Ok(warehouse) => reports = self.conclude(warehouse, false, reports),
+                Err(error) => reports.push(self.failure("(publish)", "", error)),
+            }
         }
+        Ok(reports)
     }
 
     /// Reads the tables that have no log, and publishes.
@@ -110,9 +126,12 @@ impl Annals {
                         && report.inserted + report.updated + report.deleted + report.rejected > 0
                 }
             };
-            let reports = self.read_each(session, tables, Connections::default(), reading)?;
+            let mut reports = self.read_each(session, tables, Connections::default(), reading)?;
+            for (name, settings, _) in tables {
+                self.apply_ignore(session.warehouse, (name, settings, true), &mut reports);
+            }
             reports.into_iter().filter(is_news).for_each(|report| desk.keep(report));
-            self.refresh_copy(session.warehouse)
+            self.refresh_copies(session.warehouse)
         })
     }
 }

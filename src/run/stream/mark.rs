@@ -34,6 +34,8 @@ pub(super) struct Mark {
     pub(super) clock_offset: Option<i64>,
     pub(super) continuity: Option<Continuity>,
     pub(super) verification: Progress,
+    /// It comes from a backup. If the log no longer reaches back to it, a snapshot takes its place unasked.
+    pub(super) is_restored: bool,
 }
 
 impl Default for Mark {
@@ -51,6 +53,7 @@ impl Default for Mark {
             clock_offset,
             continuity,
             verification,
+            is_restored: false,
         }
     }
 }
@@ -75,6 +78,7 @@ impl Mark {
 
     pub(super) fn move_to(&mut self, place: Place, reached: Time) {
         (self.place, self.reached) = (self.place.max(place), self.reached.max(reached));
+        self.is_restored = false;
         self.covered.take_if(|covered| covered.until <= place);
     }
 }

@@ -130,23 +130,23 @@ impl<'a> Desk<'a> {
         self.keep(report);
     }
 
-    /// Records that a table's run has failed.
-    fn fail(&self, table: &str, error: &Error) -> Result<()> {
+    /// Records that a table's run has failed. If not even that can be done, the failure is still reported.
+    fn fail(&self, table: &str, error: &Error) {
         let start = |(): &()| Attempt::new(table, table, Kind::Log);
-        let source = self.annals.source_of(table)?.2.label();
         let reports = self.session(|session| {
+            let source = self.annals.source_of(table)?.2.label();
             Ok(Session { source: Some(&source), ..*session }.each(&[()], start, |(), _| Err(error.clone())))
-        })?;
+        });
+        let reports = reports.unwrap_or_else(|_| vec![self.annals.failure(table, table, error.clone())]);
         reports.into_iter().for_each(|report| self.keep(report));
-        Ok(())
     }
 
     /// Reads a feed once, to its present end.
-    pub(super) fn drain(&self, feed: &mut dyn Feed) -> Result<()> {
-        patiently(feed.retries(), || feed.advance(self)).or_else(|error| self.abandon(feed, &error))
+    pub(super) fn drain(&self, feed: &mut dyn Feed) {
+        patiently(feed.retries(), || feed.advance(self)).unwrap_or_else(|error| self.abandon(feed, &error));
     }
 
-    fn abandon(&self, feed: &dyn Feed, error: &Error) -> Result<()> {
-        feed.tables().into_iter().try_for_each(|table| self.fail(table, error))
+    fn abandon(&self, feed: &dyn Feed, error: &Error) {
+        feed.tables().into_iter().for_each(|table| self.fail(table, error));
     }
 }

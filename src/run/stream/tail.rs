@@ -71,7 +71,7 @@ impl<'a> Tail<'a> {
             match work(table) {
                 Ok(result) => results.push(result),
                 Err(error) if error.is_outage() => return Err(error),
-                Err(error) => desk.fail(self.tables.remove(results.len()).name, &error)?,
+                Err(error) => desk.fail(self.tables.remove(results.len()).name, &error),
             }
         }
         Ok(results)
@@ -98,7 +98,7 @@ impl<'a> Tail<'a> {
                 None => None,
             };
             match gap {
-                Some(gap) if table.full => table.skip_log(&gap),
+                Some(gap) if table.may_skip_log() => table.skip_log(&gap),
                 Some(gap) => return Err(gap),
                 None => {}
             }
@@ -130,7 +130,7 @@ impl<'a> Tail<'a> {
                 |first: &Place| table.position.as_ref().is_some_and(|position| position.cursor.place < *first);
             if let Some(first) = watched.first.filter(dropped) {
                 let gap = lost(format!("its changes before {first} have been cleaned up, or were never captured"));
-                if table.full { table.skip_log(&gap) } else { return Err(gap) }
+                if table.may_skip_log() { table.skip_log(&gap) } else { return Err(gap) }
             }
             table.position.iter_mut().try_for_each(|position| position.cursor.follow_clock(&watched))?;
             table.catalogue = listed.clone();

@@ -113,6 +113,11 @@ impl<'a> Tailed<'a> {
         Ok(plan)
     }
 
+    /// Whether a snapshot may take the place of changes that the log has lost.
+    pub(super) fn may_skip_log(&self) -> bool {
+        self.full || self.position.as_ref().is_some_and(|position| position.cursor.is_restored)
+    }
+
     /// Gives up the position, and with it whatever the log has between there and the next snapshot.
     pub(super) fn skip_log(&mut self, why: &Error) {
         self.warnings.push(format!("{why}. It was read whole, and its states since the last run are lost"));
@@ -204,6 +209,7 @@ impl<'a> Tailed<'a> {
             clock_offset: watched.clock_offset,
             continuity: Some(self.continuity.clone()),
             verification: Progress::complete(Clocks::at(horizon.clock)),
+            is_restored: false,
         };
         let position =
             Position { last_load: at, current_load: at, held_by: None, origin: mark::origin(self.settings), cursor };

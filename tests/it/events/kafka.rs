@@ -187,3 +187,31 @@ fn the_batches_of_a_followed_run_are_each_sent_once() {
     follower.stop().expect(0, "");
     assert_eq!(project.query("SELECT count(*), sum(updated) FROM _annals.runs"), "1,3");
 }
+
+#[test]
+fn an_outdated_delta_sends_nothing_and_a_killed_undo_sends_the_rest() {
+    let (kafka, project) = (Kafka::start(), Project::new());
+    project.write("annals.toml", sink(&kafka, "strategy = 'overwrite'"));
+    snapshot(&project, 2, "1,A").expect(0, "");
+    project
+        .write("old.csv", "id,v\n1,old\n")
+        .run("load t old.csv --delta --as-of 2024-01-01")
+        .expect(0, "left out 1 row");
+    snapshot(&project, 3, "1,B").expect(0, "");
+    assert_eq!(project.run("ANNALS_FAILPOINT=after-commit undo 3 --yes").code, None);
+    project.ok("undo 3 --yes");
+    assert_eq!(kafka.sent(), "+I1A +U1B +U1A");
+}
+
+#[test]
+fn a_topic_is_read_again_from_where_the_restored_backup_stood() {
+    let (kafka, project) = (Kafka::start(), Project::new());
+    kafka.produce_events(&[event("c", 1, "A", 10, 1)]);
+    project.write("annals.toml", kafka.source("format = 'debezium'\nkey = ['id']")).ok("run");
+    project.ok("backup copy.duckdb");
+    kafka.produce_events(&[event("u", 1, "B", 20, 2), event("u", 1, "C", 30, 3)]);
+    for line in ["run", "restore copy.duckdb --yes", "run"] {
+        project.ok(line);
+    }
+    assert_eq!(crate::logs::stories(&project, "t"), "1:ABC");
+}

@@ -10,6 +10,7 @@ mod odbc;
 mod pooling;
 mod quiet;
 mod replicas;
+mod restoring;
 mod schedules;
 mod transactions;
 mod triggers;

@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::extract::file::Plain;
 use crate::extract::file::cells::Cell;
 use crate::extract::{MOST_COLUMNS, too_wide};
+use crate::panics::decoding;
 use crate::value::float_text;
 
 /// Excel's own.
@@ -41,7 +42,9 @@ pub(super) fn of_sheet<'a>(
     let mut cells = workbook.worksheet_cells_reader(sheet).map_err(|error| damaged(file, error))?;
     let (mut row, mut last, mut bytes, mut is_done) = (Row::default(), None, 0, false);
     let mut next_row = move || {
-        while !is_done && let Some(found) = cells.next_cell_with_formula().map_err(|error| damaged(file, error))? {
+        while !is_done
+            && let Some(found) = decoding(|| cells.next_cell_with_formula()).map_err(|error| damaged(file, error))?
+        {
             let (cell, (at, column)) = (cell(&found.value), found.pos);
             if cell.is_none() && found.formula.is_none() {
                 continue;

@@ -1,9 +1,15 @@
-//! `forget`, `prune`, and the backup that purges what they leave in free blocks.
+//! `forget`, `prune` and `alter --drop-column`: what they erase is in no file that annals keeps.
 
-use std::fs;
+mod bad_rows;
+mod columns;
+mod copies;
+mod many_keys;
+mod markers;
+pub(crate) mod search;
 
 use serde_json::json;
 
+use self::search::traces;
 use crate::database::Source;
 use crate::project::{Project, counts};
 
@@ -18,7 +24,7 @@ fn months() -> Project {
 }
 
 #[test]
-fn a_forgotten_key_is_in_no_table_reject_or_backup() {
+fn a_forgotten_key_is_in_no_table_or_reject() {
     let project = Project::new();
     let load = |file: &str, rows: &str| {
         project.write(file, format!("City,Email,n\nOslo,kept@example.com,1\n{rows}"));
@@ -34,22 +40,16 @@ fn a_forgotten_key_is_in_no_table_reject_or_backup() {
     project.run("forget t gone@example.com").expect(2, "add --yes");
     let rehearsed = &project.json("forget t gone@example.com --dry-run")["runs"][0];
     assert_eq!(json!([rehearsed["status"], rehearsed["deleted"], rehearsed["rejected"]]), json!(["dry-run", 1, 4]));
-    project.ok("forget t gone@example.com --yes");
+    project
+        .run("forget t gone@example.com --yes")
+        .expect(0, "cannot erase from the source and its exports; earlier backups");
     load("2024-01-06.csv", "Hidden,gone@example.com,4\n").expect(0, "left out 1 row whose key is forgotten");
     load("2024-01-07.csv", "Hidden,gone@example.com,y\n").expect(0, "");
     assert_eq!(project.query("SELECT count(*), min(line) FROM _annals.rejects"), "1,4");
     project.ok("undo 3 --yes");
     project.ok("check");
-    for table in project.query("SELECT table_name FROM duckdb_tables()").lines() {
-        let rows = project.query(&format!("FROM _annals.{table}"));
-        assert!(!rows.contains("gone@") && !rows.contains("Hidden"), "{table}: {rows}");
-    }
-
-    project.ok("backup copy.duckdb");
-    project.run("backup copy.duckdb").expect(2, "exists already");
-    let bytes = String::from_utf8_lossy(&fs::read(project.path("copy.duckdb")).unwrap()).into_owned();
-    assert!(bytes.contains("kept@example.com") && !bytes.contains("gone@") && !bytes.contains("Hidden"));
-    fs::rename(project.path("copy.duckdb"), project.path("warehouse.duckdb")).unwrap();
+    assert_eq!(traces(&[&project], &["gone@exa", "Hidden"]), [""; 0]);
+    assert!(!traces(&[&project], &["kept@example.com"]).is_empty());
     load("2024-01-08.csv", "Hidden,gone@example.com,4\n").expect(0, "forgotten");
     assert_eq!(project.query("SELECT address FROM t_as_of('2024-01-01')"), "kept@example.com");
 }
@@ -135,4 +135,51 @@ fn prune_leaves_room_for_the_next_load_and_spares_other_strategies() {
     project.ok("prune --before now --yes");
     assert_eq!(project.query("SELECT (SELECT count(*) FROM t), (SELECT city FROM c WHERE id = 1)"), "3,Oslo");
     project.ok("load t 2024-01-01.csv --as-of 2024-05-01");
+}
+
+#[test]
+fn prune_purges_the_file_and_every_published_generation() {
+    let project = months();
+    project.ok("publish out");
+    assert!(!traces(&[&project], &["Oslo"]).is_empty());
+    project.ok("prune --before 2024-02-15 --yes");
+    assert_eq!(traces(&[&project], &["Oslo"]), [""; 0]);
+}
+
+#[test]
+fn the_purge_keeps_what_else_the_file_holds_and_the_link_to_it() {
+    let project = Project::new();
+    project.write("t.csv", "id,v\n1,Hidden\n2,b\n").write("gone.csv", "n\n1\n").ok("load seed t.csv --key id");
+    project.query(
+        "ATTACH 'own.duckdb' AS own (READ_WRITE, STORAGE_VERSION 'v1.4.0'); USE own; CREATE TYPE mood AS ENUM ('sad', 'glad'); CREATE SEQUENCE next;
+         CREATE TABLE z (id INT PRIMARY KEY DEFAULT nextval('next'), m mood); CREATE TABLE a (z INT REFERENCES z (id));
+         INSERT INTO z (m) VALUES ('glad'); INSERT INTO a VALUES (1); COMMENT ON TABLE z IS 'mine'; CREATE INDEX by_z ON a (z);
+         CREATE VIEW broken AS FROM 'gone.csv'; CREATE TABLE twice (n INT, g AS (2 * n)); INSERT INTO twice VALUES (4); SELECT 1",
+    );
+    std::fs::remove_file(project.path("warehouse.duckdb"))
+        .and_then(|()| std::fs::remove_file(project.path("gone.csv")))
+        .unwrap();
+    std::os::unix::fs::symlink("own.duckdb", project.path("warehouse.duckdb")).unwrap();
+    project.ok("load t t.csv --key id");
+    project.ok("forget t 1 --yes");
+    assert!(project.path("warehouse.duckdb").is_symlink());
+    assert_eq!(traces(&[&project], &["Hidden"]), [""; 0]);
+    let kept = "SELECT m, z, g, (SELECT comment FROM duckdb_tables() WHERE table_name = 'z'), (SELECT count(*) FROM duckdb_indexes()),
+                       (SELECT start_value FROM duckdb_sequences()), (SELECT count(*) FROM duckdb_views() WHERE view_name = 'broken') FROM z, a, twice";
+    assert_eq!(project.query(kept), "glad,1,8,mine,1,2,1");
+}
+
+#[test]
+fn verification_keeps_no_forgotten_key_as_its_place() {
+    let project = Source::sqlite();
+    project.execute(
+        "CREATE TABLE t (id TEXT PRIMARY KEY, at TIMESTAMP);
+         WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 100100) INSERT INTO t SELECT printf('k%06d', i), '2024-01-01 10:00:00' FROM n",
+    );
+    project.configure("[tables.t]\ncapture = 'timestamp'\nupdated = 'at'");
+    let bound = |line: &str| {
+        project.ok(line);
+        project.query("SELECT cursor ->> '$.verification.bound[0]' FROM _annals.positions")
+    };
+    assert_eq!(["run", "run", "forget t k100000 --yes", "run"].map(bound), ["", "'k100000'", "", "'k100001'"]);
 }

@@ -1,0 +1,211 @@
+//! Which keys a `forget` is about. They go into the temporary table `erased_keys`, in their stored types.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::compute::filter;
+use itertools::Itertools;
+
+use super::files::Files;
+use super::pair;
+use crate::config::{Format, Plan, Settings};
+use crate::error::{Error, OrFail, Result, counted};
+use crate::extract::file::{self, Plain};
+use crate::sql::{Literal, ident};
+use crate::time;
+use crate::value::{ColumnType, to_text};
+use crate::warehouse::append::batch_of;
+use crate::warehouse::forgotten::Forgotten;
+use crate::warehouse::typed_key::{TypedKey, parsed};
+use crate::warehouse::{Column, FOREVER, Table, Warehouse};
+
+pub(crate) enum Keys<'a> {
+    /// A value for each column of the key.
+    One(&'a [String]),
+    /// Each key of which any version meets a user's condition.
+    Where(&'a str),
+    /// A file of them.
+    From(&'a Path),
+}
+
+impl Keys<'_> {
+    pub(crate) fn in_words(&self) -> String {
+        match self {
+            Self::One(values) => format!("the key {}", values.join(", ")),
+            Self::Where(condition) => format!("each key that has met {condition}"),
+            Self::From(path) => format!("each key in {}", path.display()),
+        }
+    }
+}
+
+/// Returns warnings.
+pub(super) fn select(warehouse: &Warehouse, table: &Table, keys: &Keys, plan: &Plan) -> Result<Vec<String>> {
+    match keys {
+        Keys::One(values) => {
+            warehouse.scratch("erased_keys", &format!("AS FROM {}", TypedKey::new(table, values)?.row()))?;
+            if warehouse.count("SELECT count(*) FROM erased_keys")? == 0 {
+                return Err(Error::usage(format!("{}: {} cannot be a key of it", table.name, values.join(", ")))
+                    .with_hint("write each value as `annals show` does"));
+            }
+            Ok(vec![])
+        }
+        Keys::Where(condition) => select_where(warehouse, table, condition),
+        Keys::From(path) => select_listed(warehouse, table, read_list(path, table, plan)?).map(|()| vec![]),
+    }
+}
+
+/// Selects the stored keys that are forgotten, as a backup may have them.
+pub(super) fn select_forgotten(warehouse: &Warehouse, table: &Table, forgotten: &Forgotten) -> Result<()> {
+    let mut found = Vec::new();
+    warehouse.stream(&format!("SELECT {} FROM {} v", table.key_texts("v"), stored(table)), |keys| {
+        let texts = texts_of(&keys)?;
+        let is_forgotten = BooleanArray::from(forgotten.among(&texts)?);
+        found.push(texts.iter().map(|part| filter(part, &is_forgotten)).try_collect().or_fail("selecting keys")?);
+        Ok(())
+    })?;
+    select_listed(warehouse, table, found)
+}
+
+/// Each selected key's digest, and whether the table has a version of it.
+pub(super) fn digests(warehouse: &Warehouse, table: &Table, forgotten: &Forgotten) -> Result<Vec<(String, bool)>> {
+    let sql = format!(
+        "SELECT {}, EXISTS (FROM {} s WHERE {}) FROM erased_keys v",
+        table.key_texts("v"),
+        table.segments(None),
+        table.same_key("s", "v")
+    );
+    let parts = table.key().len();
+    warehouse.rows(&sql, |row| {
+        let key: Vec<String> = (0..parts).map(|part| row.get(part)).try_collect()?;
+        Ok((forgotten.digest(&key), row.get(parts)?))
+    })
+}
+
+/// Every key of which anything is stored, as a relation.
+fn stored(table: &Table) -> String {
+    let keys = table.keys("s");
+    format!(
+        "(SELECT {keys} FROM {} s UNION SELECT {keys} FROM {} s WHERE kind <> 'scope')",
+        table.segments(None),
+        table.notes()
+    )
+}
+
+fn select_where(warehouse: &Warehouse, table: &Table, condition: &str) -> Result<Vec<String>> {
+    let own = table.columns.iter().map(|column| format!("{} AS {}", column.of("s"), ident(&column.name)));
+    let added = [
+        ("valid_from", "valid_from".into()),
+        ("valid_to", format!("nullif(valid_to, {FOREVER})")),
+        ("is_current", format!("valid_to = {FOREVER}")),
+    ];
+    let added = added.into_iter().filter(|(name, _)| table.column(name).is_none());
+    let query = format!(
+        "SELECT {key}, bool_or(_annals_is_open) AS is_open
+         FROM (SELECT {columns}, s.valid_to = {FOREVER} AS _annals_is_open FROM {segments} s) {name}
+         WHERE (\n{condition}\n) GROUP BY ALL",
+        key = table.key().iter().map(|column| format!("{} AS {}", ident(&column.name), column.stored())).join(", "),
+        columns = own.chain(added.map(|(name, value): (_, String)| format!("{value} AS {name}"))).join(", "),
+        segments = table.segments(None),
+        name = ident(&table.name)
+    );
+    // That function takes one query, and nothing that writes.
+    warehouse.scratch("erased_keys", &format!("AS FROM query({})", query.sql())).map_err(|error| {
+        match error.is_damage() {
+            true => error,
+            false => Error::usage(error.cause_in_duckdb())
+                .with_hint("--where takes a condition in DuckDB's SQL, such as \"city = 'Oslo'\""),
+        }
+    })?;
+    let sql = format!(
+        "SELECT count(*), count(*) FILTER (NOT is_open AND EXISTS (FROM {} s WHERE {})) FROM erased_keys v",
+        table.open(),
+        table.same_key("s", "v")
+    );
+    Ok(match warehouse.one(&sql, |row| row.try_into())? {
+        (0_u64, _) => vec!["no key has met that condition, so nothing is erased".into()],
+        (_, 0) => vec![],
+        (_, moved) => vec![format!(
+            "{} met that condition only in the past. With `AND is_current` it goes by the present alone",
+            counted(moved, "live key")
+        )],
+    })
+}
+
+/// `keys` has batches of each part's canonical text.
+fn select_listed(warehouse: &Warehouse, table: &Table, keys: Vec<Vec<ArrayRef>>) -> Result<()> {
+    let key = table.key();
+    warehouse.scratch(
+        "listed",
+        &format!("({})", key.iter().map(|column| format!("{} VARCHAR", column.stored())).join(", ")),
+    )?;
+    warehouse.append("listed", keys.into_iter().map(batch_of))?;
+    let value = |column: &&Column| {
+        format!("{} AS {}", parsed(column, &format!("nullif({}, '')", column.stored())), column.stored())
+    };
+    warehouse
+        .scratch("listed_keys", &format!("AS SELECT DISTINCT {} FROM listed", key.iter().map(value).join(", ")))?;
+    // In text, NULL and nothing have one digest. Spaces around a key that is not stored with them are a slip.
+    let text = |column: &&Column| match column.column_type {
+        ColumnType::Text => format!("coalesce({}, '') = coalesce({}, '')", column.of("s"), column.of("v")),
+        _ => format!("{} IS NOT DISTINCT FROM {}", column.of("s"), column.of("v")),
+    };
+    let trimmed = |column: &&Column| match column.column_type {
+        ColumnType::Text => format!("trim({0}, ' \t\u{a0}') AS {0}", column.stored()),
+        _ => column.stored(),
+    };
+    warehouse.scratch(
+        "erased_keys",
+        &format!(
+            "AS WITH stored AS MATERIALIZED {stored}
+             FROM stored s SEMI JOIN listed_keys v ON {same}
+             UNION SELECT {trimmed} FROM listed_keys v ANTI JOIN stored s ON {same}",
+            stored = stored(table),
+            same = key.iter().map(text).join(" AND "),
+            trimmed = key.iter().map(trimmed).join(", ")
+        ),
+    )
+}
+
+/// Reads the file as `load` would, with or without a header. Its other columns are passed over.
+fn read_list(path: &Path, table: &Table, plan: &Plan) -> Result<Vec<Vec<ArrayRef>>> {
+    let Settings { rename, timezone, date_format, decimal, .. } = plan.settings.clone();
+    let (key, format) = (table.settings.key.clone(), file::format_of(&Plain::at(path)).is_err().then_some(Format::Csv));
+    let mut settings = Settings { key, format, timezone, date_format, decimal, ..Settings::default() };
+    let files = Files::named(pair::TABLE, &settings, &[path], Some(time::from_micros(0)), Path::new(""))?;
+    let Some(input) = files.inputs.iter().find(|input| input.parts.iter().any(|part| part.file.size() != Some(0)))
+    else {
+        return Ok(vec![]);
+    };
+    let by_source_names = Plan::new(pair::TABLE, Settings { rename, ..settings.clone() })?;
+    let header =
+        file::open(&input.label, &input.parts, format, &by_source_names).map(|rows| rows.description().columns.clone());
+    let names = header.into_iter().flatten().map(|column| column.name).collect_vec();
+    let find = |part: &String| {
+        names.iter().find(|name| by_source_names.means(part, by_source_names.stored_name(name))).cloned()
+    };
+    match settings.key.iter().map(find).collect::<Option<Vec<_>>>() {
+        Some(key) => {
+            (settings.ignore, settings.key) =
+                (names.iter().filter(|name| !key.contains(name)).unique().cloned().collect(), key)
+        }
+        None => settings.header.clone_from(&settings.key),
+    }
+    for (name, column) in settings.key.iter().zip(table.key()) {
+        let is_text = matches!(column.column_type, ColumnType::Blob | ColumnType::Unknown);
+        settings.types.insert(name.clone(), if is_text { ColumnType::Text } else { column.column_type }.to_string());
+    }
+    let (listed, _) = pair::load(&[files], &settings).map_err(|error| {
+        let names = table.settings.key.join(",");
+        error.into_usage().with_hint(format!(
+            "list one key a line, in UTF-8 and as `annals show` writes it, or give the file the header {names}"
+        ))
+    })?;
+    let (own, mut keys) = (Table::named(&listed, pair::TABLE)?, Vec::new());
+    let sql = format!("SELECT {} FROM {} v", own.key_texts("v"), own.open());
+    listed.stream(&sql, |batch| texts_of(&batch).map(|texts| keys.push(texts))).map(|_| keys)
+}
+
+fn texts_of(rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
+    rows.columns().iter().map(|part| Ok(Arc::new(to_text(part)?) as ArrayRef)).collect()
+}
