@@ -103,6 +103,9 @@ impl Plan {
                 self.settings.ignore.push(name.clone());
             }
         }
+        for names in [&mut self.settings.overwrite, &mut self.settings.punch_through] {
+            names.retain(|name| !erased.iter().any(|erased| same_name(erased, name)));
+        }
         self.has_erased |= !erased.is_empty();
     }
 

@@ -170,10 +170,12 @@ pub(crate) fn undo_of(warehouse: &Warehouse, run: i64) -> Result<Option<RunRepor
     })
 }
 
-/// Erases the messages of the table's refused and failed runs. They quote values, and do not always say whose.
+/// Erases the messages of the table's refused and failed runs. They quote values, and do not always say whose. So it
+/// does for the tables that have never loaded, which nothing could be erased from.
 pub(crate) fn erase_errors(warehouse: &Warehouse, table: &str, by: i64) -> Result<()> {
     warehouse.execute(&format!(
-        "UPDATE _annals.runs SET error = 'erased by run {by}' WHERE lower(table_name) = lower({}) AND error IS NOT NULL",
+        "UPDATE _annals.runs SET error = 'erased by run {by}'
+         WHERE error IS NOT NULL AND lower(table_name) NOT IN (SELECT lower(table_name) FROM _annals.tables WHERE table_name <> {})",
         table.sql()
     ))
 }

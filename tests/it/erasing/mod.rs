@@ -36,6 +36,7 @@ fn a_forgotten_key_is_in_no_table_or_reject() {
     load("2024-01-03.csv", "Hidden,town,gone@example.com,1\n").expect(0, "1 bad row");
     load("2024-01-04.csv", "Hidden,gone@example.com,2\nHidden,gone@example.com,3\n").expect(0, "2 bad rows");
     project.run("load t 2024-01-04.csv --as-of 2024-01-05").expect(3, "gone@example.com");
+    project.run("load first_try 2024-01-04.csv --key email").expect(3, "gone@example.com");
 
     project.run("forget t gone@example.com").expect(2, "add --yes");
     let rehearsed = &project.json("forget t gone@example.com --dry-run")["runs"][0];

@@ -107,3 +107,15 @@ fn random_loads_and_undos_give_what_they_give_in_duckdb() {
         storage::assert_published_as_queried(&twins.spark, "warehouse.spark");
     }
 }
+
+#[test]
+#[ignore = "needs Spark"]
+fn a_column_that_comes_to_be_ignored_leaves_as_it_does_in_duckdb() {
+    let twins = Twins::new("key = ['id']");
+    twins.write("2024-01-01.csv", "id,ssn\n1,a\n").write("2024-01-02.csv", "id,ssn\n1,b\n");
+    twins.run("load t 2024-01-01.csv 2024-01-02.csv").expect(0, "");
+    twins.run("load t 2024-01-02.csv --as-of 2024-01-03 --ignore ssn").expect(0, "--drop-column ssn");
+    assert_eq!(twins.spark.query("SELECT * EXCLUDE (valid_from, version_id) FROM t"), "1,,true");
+    storage::assert_published_as_queried(&twins.spark, "warehouse.spark");
+    twins.spark.run("alter t --drop-column ssn --yes").expect(2, "--engine duckdb");
+}
