@@ -53,7 +53,8 @@ impl Progress {
         LEAST_ROWS.max((rows as f64 * 1.02 / runs).ceil() as u64)
     }
 
-    /// A bound is a key of the table. If it may be a key that is being forgotten, verification starts afresh.
+    /// A bound is a key of the table. If it may be a key that is being forgotten, verification starts afresh, with
+    /// every row.
     pub(super) fn forget_keys(warehouse: &Warehouse, table: &str, owners: &Owners) -> Result<()> {
         let Some(mut position) = Position::<serde_json::Value>::read(warehouse, table)? else { return Ok(()) };
         let bound = Bound::deserialize(&position.cursor["verification"]["bound"]).unwrap_or_default();

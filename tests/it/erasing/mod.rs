@@ -182,5 +182,8 @@ fn verification_keeps_no_forgotten_key_as_its_place() {
         project.ok(line);
         project.query("SELECT cursor ->> '$.verification.bound[0]' FROM _annals.positions")
     };
-    assert_eq!(["run", "run", "forget t k100000 --yes", "run"].map(bound), ["", "'k100000'", "", "'k100001'"]);
+    assert_eq!(
+        ["run", "run", "forget t k100000 --yes", "run", "run"].map(bound),
+        ["", "'k100000'", "", "", "'k100001'"]
+    );
 }

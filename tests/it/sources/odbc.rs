@@ -85,3 +85,15 @@ fn a_source_that_cannot_be_reached_says_why_and_keeps_its_password() {
     run("url = 'sqlite://shop.db'\ndialect = 'oracle'").expect(2, "is for ODBC");
     run("url = 'odbc:shop'\ndialect = 'mssql'").expect(2, "sqlserver");
 }
+
+/// Whether a driver finds stray bytes after the string depends on its length.
+#[test]
+fn a_connection_string_of_any_length_ends_with_its_last_value() {
+    for source in Source::by_odbc().filter(|source| source.is_mysql()) {
+        source.execute("CREATE TABLE t (id INTEGER PRIMARY KEY, dirty INTEGER)");
+        for length in 0..64 {
+            let url = source.address().replace(";Uid", &format!(";Description={};Uid", "a".repeat(length)));
+            source.configure_at(&url, "[tables.t]\ncapture = 'flag'\nflag = 'dirty'").ok("capture sql");
+        }
+    }
+}

@@ -64,6 +64,9 @@ impl Driver {
         let faults = Faults { passwords: passwords(string), patience: server.statement_timeout };
         let seconds = server.connect_timeout.as_secs_f64().ceil() as u32;
         let options = ConnectionOptions { login_timeout_sec: Some(seconds), ..ConnectionOptions::default() };
+        // MariaDB's driver 3.1 reads past the length that it is given, and takes what follows for more of the last value.
+        let ended = format!("{};\0", string.trim_end_matches(';'));
+        let string = &ended[..ended.len() - 1];
         let connected = odbc_api::environment().and_then(|all| all.connect_with_connection_string(string, options));
         let connection = connected.map_err(|error| {
             faults.of(&error).about(format!("cannot connect to source {:?}", server.name)).with_hint(
