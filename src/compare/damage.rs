@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::Observing;
 use super::suspicions::Suspect;
-use crate::error::{Result, counted};
+use crate::error::{ErrorKind, Result, counted};
 use crate::sql::{self, Literal};
 use crate::value::{ColumnType, USUAL_NULLS};
 use crate::warehouse::{Column, Role};
@@ -67,12 +67,28 @@ impl Suspect<'_> {
             let (differs, alters) = (column.differs("i", "p"), damage.alters(column, "p"));
             format!("CASE WHEN {differs} AND {alters} THEN {} END", damage.explains(column))
         };
+        let mut warnings = self.invisible_changes(&changed)?;
         for (kind, rows) in kinds.iter().zip(self.count_changed(kinds.iter().map(is_hit).collect())?) {
-            if rows >= kind.1.least_rows {
-                self.refuse_unless_spared(kind.0, &kind.1, &format!("{CHANGED} AND {}", is_hit(kind)))?;
+            if rows < kind.1.least_rows {
+                continue;
+            }
+            let pairs = format!("{CHANGED} AND {}", is_hit(kind));
+            match self.refuse_unless_spared(kind.0, &kind.1, &pairs) {
+                Err(doubt) if doubt.kind() == ErrorKind::Refused && rows == 1 && self.is_rewritten(&pairs)? => {
+                    warnings.push(doubt.to_string());
+                }
+                judged => judged?,
             }
         }
-        self.invisible_changes(&changed)
+        Ok(warnings)
+    }
+
+    /// Whether most values of a row have changed, and more than a few. One such row is too little to refuse a file by.
+    fn is_rewritten(&self, pairs: &str) -> Result<bool> {
+        let changed = self.table.tracked().map(|column| format!("CAST({} AS INTEGER)", column.differs("i", "p")));
+        let most = (self.table.tracked().count() / 2).max(3);
+        let sql = format!("SELECT 1 FROM {pairs} AND list_sum([{}]) > {most}", changed.format(", "));
+        Ok(self.warehouse.first_here(&sql, |_| Ok(()))?.is_some())
     }
 
     /// How many of the changed rows meet each condition.

@@ -92,7 +92,7 @@ impl Comparison<'_> {
             let sifter = Sifter { is_first_load: true, ..self.sifter(table, binding, typing, None) };
             let pass = Pass::store(warehouse, &sifter, input, (self.run, self.progress))?;
             // What was stored under a type that gives way would only be in the way.
-            if pass.staged > 0 && typing.must_widen(&pass.shown) {
+            if pass.staged > 0 && typing.must_widen(table, binding, &pass.shown) {
                 schema::create_storage(warehouse, table)?;
             }
             if !typing.settle(warehouse, table, binding, &pass.shown)? {

@@ -94,8 +94,20 @@ impl<'a> Typing<'a> {
         Conversion { from: field.arrives_as(), to, spelling: &self.spellings[slot], zone: self.plan.zone, typed: None }
     }
 
-    pub(super) fn must_widen(&self, shown: &[Shown]) -> bool {
-        shown.iter().zip(&self.fixed).any(|(shown, fixed)| shown.misfits && !fixed)
+    pub(super) fn must_widen(&self, table: &Table, binding: &Binding, shown: &[Shown]) -> bool {
+        binding.fields.iter().zip(shown).enumerate().any(|(slot, (field, shown))| {
+            let for_short_rows = |index: usize| self.type_for_short_rows(slot, &table.columns[index], shown);
+            (shown.misfits && !self.fixed[slot]) || field.column.and_then(for_short_rows).is_some()
+        })
+    }
+
+    /// A new column has no type to go by, so short rows may give it one, or widen it within its family.
+    fn type_for_short_rows(&self, slot: usize, column: &Column, shown: &Shown) -> Option<ColumnType> {
+        let (stored, all) = (column.column_type, &shown.profile);
+        let to =
+            stored.join(if stored == ColumnType::Unknown { all.column_type() } else { all.within_family_of(stored) });
+        let is_open = shown.whole_rows.is_some() && self.before[slot].is_none() && !self.fixed[slot];
+        (is_open && to != stored).then_some(to)
     }
 
     /// Returns whether anything changed, and the input must be read again.
@@ -119,15 +131,8 @@ impl<'a> Typing<'a> {
                 self.fixed[slot] =
                     !self.widen(warehouse, table, (slot, field, index), shown.profile_of_whole_rows())?;
                 changed = true;
-            } else if shown.whole_rows.is_some() && self.before[slot].is_none() && !self.fixed[slot] {
-                // A new column has no type to go by, so short rows may give it one, or widen it within its family.
-                let (stored, all) = (table.columns[index].column_type, &shown.profile);
-                let to = stored.join(if stored == ColumnType::Unknown {
-                    all.column_type()
-                } else {
-                    all.within_family_of(stored)
-                });
-                changed |= to != stored && retype(warehouse, table, index, to, self.plan.zone)?;
+            } else if let Some(to) = self.type_for_short_rows(slot, &table.columns[index], shown) {
+                changed |= retype(warehouse, table, index, to, self.plan.zone)?;
             }
             let column = &table.columns[index];
             if let Some((line, text, kind)) = &profiles[slot].ambiguous {

@@ -76,7 +76,12 @@ impl Job {
 
     /// The query, with each table that is on Spark read from its files.
     pub(crate) fn in_duckdb(&self, sql: &str) -> Result<String> {
-        self.for_duckdb(&words(sql)?)
+        let mut statement = words(sql)?;
+        // A query of a table's segments names their `rowid`, which files lack.
+        for at in self.named_at(&statement).filter(|at| statement[*at].starts_with("_annals.")).collect_vec() {
+            statement[at] = format!("(SELECT *, NULL AS rowid FROM ({}))", self.rows_of(&statement[at])?);
+        }
+        self.for_duckdb(&statement)
     }
 
     /// A query for DuckDB of all a temporary table's rows.

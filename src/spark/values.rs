@@ -99,7 +99,10 @@ impl Reader {
                 let short =
                     r"(?=-?(\d{1,15}|0[.,]0*\d{1,17}|(?=.*[.,]\d*[1-9])[\d.,]{1,18}|\d{1,15}[.,]0+)([eE].*)?\z)";
                 let exponent = r"([eE][+-][12]?\d?\d|(?<=[.,]\d{1,17})[eE][12]?\d?\d)?";
-                let pattern = format!("{short}{}{exponent}|(?i)nan|-?inf(inity)?", self.number(r"\d+"));
+                // After one whole digit, an exponent up to 307 neither overflows nor loses digits.
+                let far = r"(?=-?[1-9]([.,]\d+)?[eE])";
+                let number = self.number(r"\d+");
+                let pattern = format!("{short}({number}{exponent}|{far}{number}[eE][+-]30[0-7])|(?i)nan|-?inf(inity)?");
                 only_if(&is(value, &pattern), &cast(&pointed, Double))
             }
             Float => {

@@ -113,3 +113,12 @@ fn quotes_and_line_ends_change_neither_values_nor_line_numbers() {
         project.run("load t t.csv --as-of 2024-01-02").expect(3, &format!("lines 8 and {}", ROWS + 2));
     }
 }
+
+#[test]
+fn a_short_row_widens_a_new_column_whatever_was_stored_on_the_way() {
+    let project = Project::new();
+    // Chicago's clocks skipped the first time, so it would not come back from a column with zones.
+    project.write("t.csv", "id,at,v\n1,2024-03-10 02:30:00,a\n2,2024-06-01T12:00:00+05:30\n");
+    project.ok("load t t.csv --key id --timezone America/Chicago");
+    assert_eq!(project.query("SELECT count(*), max(\"at\") FROM t"), "2,2024-06-01 06:30:00+00");
+}

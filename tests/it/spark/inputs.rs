@@ -72,7 +72,7 @@ fn exports_get_the_same_verdicts() {
     let twins = Twins::new("key = ['id']\ndelimiter = '~'");
     twins.write("2024-01-10/0.csv", "~id~zip~n\n--~--~--~--\n0~1~007~NULL~\n").write("2024-01-10/_SUCCESS", "");
     twins
-        .write("2024-01-10/1.csv", "~id~zip~n\n--~--~--~--\n\u{feff}~id~zip~n\n1~2~010~12~\n")
+        .write("2024-01-10/1.csv", "~id~zip~n\n--~--~--~--\n\u{feff}~id~zip~n\n1~2~010~12\n")
         .write("2024-01-10/2.csv", "");
     for project in [&twins.duckdb, &twins.spark] {
         project.run("load t 2024-01-10").expect(0, "NULL in the column n was read as NULL");
