@@ -16,7 +16,7 @@ const AS_TEXT: &str = "export it again without passing it through a spreadsheet,
 const IN_FULL: &str = "export it again with the values in full, and not as a spreadsheet displays them";
 const AS_DOUBLE: &str = "TRY_CAST(replace({}, ',', '.') AS DOUBLE)";
 
-/// In each expression, `{}` stands for a value's canonical text.
+/// In each expression, `{}` stands for a value's canonical text, and `{value}` for the value, which is quicker to test.
 struct Damage {
     /// What the file has done, after its name.
     cause: &'static str,
@@ -39,14 +39,26 @@ impl Damage {
     }
 
     fn alters(&self, column: &Column, row: &str) -> String {
-        self.alters.replace("{}", &column.text_of(row))
+        filled(&self.alters, column, row)
     }
 
     /// A condition: `i` has what the damage makes of `p`.
     fn explains(&self, column: &Column) -> String {
-        let (old, new) = (column.text_of("p"), column.text_of("i"));
-        format!("{} = {}", self.result.replace("{}", &old), self.new_value.replace("{}", &new))
+        format!("{} = {}", filled(&self.result, column, "p"), filled(self.new_value, column, "i"))
     }
+}
+
+fn filled(expression: &str, column: &Column, row: &str) -> String {
+    expression.replace("{}", &column.text_of(row)).replace("{value}", &column.of(row))
+}
+
+/// A condition that is tested only on values that may have twelve digits or more.
+fn if_long(column: &Column, condition: &str) -> String {
+    let may_be_long = match column.column_type {
+        ColumnType::Text => "{value} < ':' AND strlen({value}) > 11",
+        _ => "abs(CAST({value} AS DOUBLE)) > 9e10",
+    };
+    format!("CASE WHEN {may_be_long} THEN {condition} ELSE false END")
 }
 
 impl Suspect<'_> {
@@ -174,7 +186,7 @@ impl Suspect<'_> {
                 let damage = Damage::new(
                     "have passed whole numbers through floats",
                     "export that column as text, or as integers that can be NULL",
-                    has_16_digits,
+                    &if_long(column, has_16_digits),
                     AS_DOUBLE,
                 );
                 kinds.push(Damage { new_value: AS_DOUBLE, spares_none: false, ..damage });
@@ -194,10 +206,10 @@ impl Suspect<'_> {
         }
         if stored.is_datetime() && stored != ColumnType::Date {
             kinds.extend(["day", "minute", "second", "millisecond"].map(|unit| {
-                let time = "TRY_CAST({} AS TIMESTAMP)";
+                let time = "TRY_CAST({value} AS TIMESTAMP)";
                 let cut = format!("date_trunc('{unit}', {time})");
                 let damage = Damage::new("have cut times short", IN_FULL, &format!("{time} <> {cut}"), &cut);
-                Damage { new_value: "TRY_CAST({} AS TIMESTAMP)", least_rows: 2, ..damage }
+                Damage { new_value: time, least_rows: 2, ..damage }
             }));
         }
         kinds.extend(self.text_damage(stored));
@@ -294,13 +306,13 @@ fn digit_damage(column: &Column) -> Vec<Damage> {
         let is_long = r"regexp_full_match({}, '-?0*[1-9]\d{11,}') AND NOT regexp_full_match({}, '-?0*\d{6}0*')";
         kinds.push(Damage {
             new_value: AS_DOUBLE,
-            ..Damage::new("have rounded long numbers", AS_TEXT, is_long, &six_digits)
+            ..Damage::new("have rounded long numbers", AS_TEXT, &if_long(column, is_long), &six_digits)
         });
         let is_longer = r"regexp_full_match({}, '\d{15,}[1-9]0*')";
         kinds.push(Damage::new(
             "have rounded long numbers",
             AS_TEXT,
-            is_longer,
+            &if_long(column, is_longer),
             "rpad(left({}, 15), strlen({})::INTEGER, '0')",
         ));
     }
