@@ -1,7 +1,7 @@
 //! Writing a file so that nobody meets half of it.
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::error::{Error, OrFail, Result};
 use crate::readers::Readers;
@@ -14,7 +14,7 @@ pub(crate) fn replace<T>(path: &Path, write: impl FnOnce(&Path) -> Result<T>) ->
 
 /// The same for a file that is made from a warehouse, which nobody may read who cannot read that.
 pub(crate) fn export<T>(path: &Path, warehouse: &Path, write: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
-    let path = &path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let path = &resolved(path);
     if path.exists() && !path.is_file() {
         return Err(Error::usage(format!("{} is not a file", path.display())).with_hint("name a file to write"));
     }
@@ -27,7 +27,7 @@ pub(crate) fn export<T>(path: &Path, warehouse: &Path, write: impl FnOnce(&Path)
 }
 
 /// Returns once the file is on the disk under its new name.
-pub(crate) fn rename(file: &Path, to: &Path) -> Result<()> {
+fn rename(file: &Path, to: &Path) -> Result<()> {
     sync(file)?;
     fs::rename(file, to).or_fail(format_args!("cannot write {}", to.display()))?;
     sync(folder_of(to))
@@ -40,4 +40,9 @@ pub(crate) fn sync(path: &Path) -> Result<()> {
 
 pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// The path without links, or as it is if it leads to nothing yet.
+pub(crate) fn resolved(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }

@@ -130,6 +130,11 @@ impl Error {
         self.cause.split_once(": ").map_or(&self.cause, |(_, cause)| cause)
     }
 
+    /// The failure of SQL that a user wrote, which is theirs to mend unless the warehouse is damaged.
+    pub(crate) fn in_users_sql(self, hint: &str) -> Self {
+        if self.is_damage() { self } else { Self::usage(self.cause_in_duckdb()).with_hint(hint) }
+    }
+
     /// Puts the table or file that the error concerns in front of its cause.
     pub(crate) fn about(mut self, subject: impl fmt::Display) -> Self {
         self.cause = format!("{subject}: {}", self.cause);

@@ -19,7 +19,7 @@ struct Known {
 }
 
 fn path_beside(warehouse: &Path) -> PathBuf {
-    warehouse.canonicalize().unwrap_or_else(|_| warehouse.to_owned()).with_added_extension("published")
+    aside::resolved(warehouse).with_added_extension("published")
 }
 
 fn read(path: &Path) -> Result<Known> {

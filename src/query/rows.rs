@@ -122,8 +122,8 @@ impl Rows {
 
     fn blamed(&self, error: Error) -> Error {
         match self.users_hint {
-            Some(hint) if !error.is_damage() => Error::usage(error.cause_in_duckdb()).with_hint(hint),
-            _ => error,
+            Some(hint) => error.in_users_sql(hint),
+            None => error,
         }
     }
 }

@@ -11,6 +11,8 @@ use crate::time::Time;
 use crate::warehouse::typed_key::TypedKey;
 use crate::warehouse::{Column, Role, Table, Warehouse};
 
+pub(crate) const WHERE_HINT: &str = "--where takes a condition in DuckDB's SQL, such as \"city = 'Oslo'\"";
+
 /// `condition` is a user's SQL.
 pub(crate) fn show(warehouse: Warehouse, name: &str, as_of: Option<Time>, condition: Option<&str>) -> Result<Rows> {
     let table = Table::named(&warehouse, name)?;
@@ -28,9 +30,7 @@ pub(crate) fn show(warehouse: Warehouse, name: &str, as_of: Option<Time>, condit
         table.key().iter().map(|column| ident(&column.name)).join(", ")
     );
     Ok(match condition {
-        Some(_) => {
-            Rows::by_user(warehouse, sql, "--where takes a condition in DuckDB's SQL, such as \"city = 'Oslo'\"")
-        }
+        Some(_) => Rows::by_user(warehouse, sql, WHERE_HINT),
         None => Rows::new(warehouse, sql),
     })
 }

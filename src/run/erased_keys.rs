@@ -12,6 +12,7 @@ use super::pair;
 use crate::config::{Format, Plan, Settings};
 use crate::error::{Error, OrFail, Result, counted};
 use crate::extract::file::{self, Plain};
+use crate::query::versions::WHERE_HINT;
 use crate::sql::{Literal, ident};
 use crate::time;
 use crate::value::{ColumnType, to_text};
@@ -110,13 +111,9 @@ fn select_where(warehouse: &Warehouse, table: &Table, condition: &str) -> Result
         name = ident(&table.name)
     );
     // That function takes one query, and nothing that writes.
-    warehouse.scratch("erased_keys", &format!("AS FROM query({})", query.sql())).map_err(|error| {
-        match error.is_damage() {
-            true => error,
-            false => Error::usage(error.cause_in_duckdb())
-                .with_hint("--where takes a condition in DuckDB's SQL, such as \"city = 'Oslo'\""),
-        }
-    })?;
+    warehouse
+        .scratch("erased_keys", &format!("AS FROM query({})", query.sql()))
+        .map_err(|error| error.in_users_sql(WHERE_HINT))?;
     let sql = format!(
         "SELECT count(*), count(*) FILTER (NOT is_open AND EXISTS (FROM {} s WHERE {})) FROM erased_keys v",
         table.open(),

@@ -77,7 +77,7 @@ impl Annals {
     pub fn open(options: &Options) -> Result<Self> {
         let config = Config::read(options.config.as_deref())?;
         let path = options.warehouse.clone().map_or_else(|| config.warehouse(), Ok)?;
-        scratch::sweep(aside::folder_of(&path.canonicalize().unwrap_or_else(|_| path.clone())));
+        scratch::sweep(aside::folder_of(&aside::resolved(&path)));
         scratch::sweep(&std::env::temp_dir());
         let limits = Limits { threads: config.threads, memory: config.memory_limit()? };
         let (publish_to, wait) = (config.publish()?, options.wait);

@@ -9,8 +9,8 @@ use super::Annals;
 use crate::error::{Error, ErrorKind, Result};
 use crate::publish::{Published, known, publish, reader};
 use crate::report::RunReport;
-use crate::time;
 use crate::warehouse::{Access, Table, Warehouse};
+use crate::{aside, time};
 
 const DEFAULT_FOLDER: &str = "published";
 
@@ -94,7 +94,7 @@ impl Annals {
         {
             return Ok((self.readable()?, None));
         }
-        copy.path = self.path.canonicalize().unwrap_or_else(|_| self.path.clone());
+        copy.path = aside::resolved(&self.path);
         let warning = format!("{busy}, so this is the published copy of {} in {}", time::display(at), folder.display());
         Ok((copy, Some(warning)))
     }

@@ -7,6 +7,7 @@ use super::erase::{record, start};
 use super::ingest::finish;
 use super::undo::unfinished_undo;
 use super::{Annals, erased_keys};
+use crate::aside;
 use crate::config::{Engine, not_on_spark};
 use crate::error::{Error, ErrorKind, OrFail, Result, counted};
 use crate::report::RunReport;
@@ -26,7 +27,7 @@ pub(crate) struct Restored {
 
 impl Annals {
     pub(crate) fn restore(&self, backup: &Path, dry_run: bool) -> Result<Restored> {
-        let path = &self.path.canonicalize().unwrap_or_else(|_| self.path.clone());
+        let path = &aside::resolved(&self.path);
         let (scratch, mut restored) = (self.copy_of(backup, path)?, Restored::default());
         let damaged = |error: Error| {
             Error::failed(format!("{} cannot be restored, and nothing was changed: {error}", backup.display()))

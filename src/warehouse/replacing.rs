@@ -22,7 +22,7 @@ pub(crate) struct Replacement<'a> {
 }
 
 impl Replacement<'_> {
-    /// The same for a warehouse that is open only for reading, cannot be opened, or does not exist.
+    /// Takes the lock first: for a warehouse that is open only for reading, cannot be opened, or does not exist.
     pub(crate) fn wait_and_take_place_of(&self, old: Option<Warehouse>, wait: Duration) -> Result<()> {
         let (started, path) = (Instant::now(), self.path);
         let _lock = loop {
@@ -71,7 +71,7 @@ fn locked(path: &Path) -> io::Result<Option<File>> {
 }
 
 /// The endings of DuckDB's write-ahead logs. The last two exist only during a checkpoint, or its recovery.
-pub(crate) const LOGS: [&str; 3] = ["wal", "wal.checkpoint", "wal.recovery"];
+const LOGS: [&str; 3] = ["wal", "wal.checkpoint", "wal.recovery"];
 
 fn remove_logs(path: &Path) -> io::Result<()> {
     let logs = LOGS.into_iter().map(|ending| path.with_added_extension(ending));
