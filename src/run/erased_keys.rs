@@ -44,7 +44,16 @@ impl Keys<'_> {
 pub(super) fn select(warehouse: &Warehouse, table: &Table, keys: &Keys, plan: &Plan) -> Result<Vec<String>> {
     match keys {
         Keys::One(values) => {
-            warehouse.scratch("erased_keys", &format!("AS FROM {}", TypedKey::new(table, values)?.row()))?;
+            let key = TypedKey::new(table, values)?;
+            // An empty value stands for NULL and for empty text, so the stored keys come first.
+            let found = format!("FROM {} v WHERE {}", stored(table), key.condition());
+            warehouse.scratch(
+                "erased_keys",
+                &format!(
+                    "AS WITH found AS ({found}) FROM found UNION ALL FROM {} WHERE NOT EXISTS (FROM found)",
+                    key.row()
+                ),
+            )?;
             if warehouse.count("SELECT count(*) FROM erased_keys")? == 0 {
                 return Err(Error::usage(format!("{}: {} cannot be a key of it", table.name, values.join(", ")))
                     .with_hint("write each value as `annals show` does"));

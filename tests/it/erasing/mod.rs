@@ -74,6 +74,17 @@ fn a_key_stays_forgotten_when_its_column_widens_and_until_it_is_lifted() {
 }
 
 #[test]
+fn an_empty_part_of_a_key_stands_for_null_and_for_empty_text() {
+    let project = Project::new();
+    let rows = [(1, json!("")), (2, json!(null)), (3, json!("")), (3, json!(null)), (3, json!("kept"))];
+    project.write("a.jsonl", rows.map(|(id, part)| json!({"id": id, "part": part}).to_string()).join("\n"));
+    project.ok("load t a.jsonl --key id,part");
+    let erased = [1, 2, 3].map(|id| project.json(&format!("forget t {id} '' --yes"))["runs"][0]["deleted"].clone());
+    assert_eq!(json!(erased), json!([1, 1, 2]));
+    assert_eq!(project.query("SELECT id, part FROM t"), "3,kept");
+}
+
+#[test]
 fn a_poll_does_not_bring_a_forgotten_key_back() {
     let project = Source::sqlite();
     project.execute("CREATE TABLE t (id INTEGER PRIMARY KEY, at TIMESTAMP); INSERT INTO t VALUES (1, '2024-01-01 10:00:00'), (2, '2024-01-01 10:00:00')");
