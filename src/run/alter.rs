@@ -12,7 +12,7 @@ use crate::load::erase::erase_column;
 use crate::load::erase_rejects;
 use crate::load::splice::{Edit, splice};
 use crate::report::{RunReport, Status};
-use crate::warehouse::ledger::{self, Kind};
+use crate::warehouse::ledger::{self, Entry, Kind};
 use crate::warehouse::{Role, Table, Warehouse};
 
 impl Annals {
@@ -20,6 +20,7 @@ impl Annals {
     /// The report counts the versions that only they made as `deleted`.
     pub(crate) fn drop_columns(&self, name: &str, columns: &[String], lift: bool, dry_run: bool) -> Result<RunReport> {
         self.erase_from(name, "alter --drop-column", dry_run, |warehouse, before, report| {
+            let entry = Entry::new(Kind::Alter);
             let (mut table, plan) = (before.clone(), self.plan_of(before)?);
             // A column has a name here, and may have others in the source.
             let mut names = Vec::new();
@@ -43,7 +44,7 @@ impl Annals {
             } else if table.left_out.erased.extract_if(.., |erased| names.contains(erased)).count() == 0 {
                 return Err(Error::usage(format!("{}: {} is not dropped", table.name, columns.join(", "))));
             }
-            record(warehouse, Kind::Alter, (&mut table, before), report)
+            record(warehouse, &entry, (&mut table, before), report)
         })
     }
 
@@ -108,10 +109,11 @@ impl Annals {
             table.settings.ignore.clone_from(&settings.ignore);
             (table.settings.overwrite, table.settings.punch_through) =
                 (plan.settings.overwrite, plan.settings.punch_through);
+            let entry = Entry::new(Kind::Alter);
             let mut report = start(warehouse, &table, format!("ignore {}", settings.ignore.join(", ")))?;
             warehouse.transaction(|| {
                 engine::enter(warehouse, &before)?;
-                record(warehouse, Kind::Alter, (&mut table, &before), &mut report)
+                record(warehouse, &entry, (&mut table, &before), &mut report)
             })?;
             engine::tidy(warehouse, name).map(|()| Some(report))
         };

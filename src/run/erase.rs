@@ -25,6 +25,7 @@ impl Annals {
     /// The report counts the keys as `read`, their versions as `deleted`, and their bad rows as `rejected`.
     pub(crate) fn forget(&self, name: &str, keys: &Keys, lift: bool, dry_run: bool) -> Result<RunReport> {
         self.erase_from(name, "forget", dry_run, |warehouse, before, report| {
+            let entry = Entry::new(Kind::Forget);
             let table = &mut Table { forgets: true, ..before.clone() };
             let mut forgotten = Forgotten::of(warehouse, table)?;
             report.warnings = erased_keys::select(warehouse, table, keys, &self.plan_of(table)?)?;
@@ -48,7 +49,7 @@ impl Annals {
                 self.erase_forgotten(warehouse, table, &forgotten, report)?;
                 report.warnings.extend(never_had(unknown, report));
             }
-            record(warehouse, Kind::Forget, (table, before), report)
+            record(warehouse, &entry, (table, before), report)
         })
     }
 
@@ -158,7 +159,7 @@ fn out_of_reach(warehouse: &Path, table: &Table) -> Result<String> {
 }
 
 fn prune(warehouse: &Warehouse, before: &Table, time: Time) -> Result<RunReport> {
-    let mut table = before.clone();
+    let (entry, mut table) = (Entry::new(Kind::Prune), before.clone());
     let mut report = start(warehouse, before, format!("before {}", time::display(time)))?;
     engine::enter(warehouse, before)?;
     // Nothing ends after the newest observation, and a later horizon would turn away the next load.
@@ -168,7 +169,7 @@ fn prune(warehouse: &Warehouse, before: &Table, time: Time) -> Result<RunReport>
     if report.deleted > 0 && table.engine() == Engine::Duckdb {
         warehouse.require_purge()?;
     }
-    record(warehouse, Kind::Prune, (&mut table, before), &mut report).map(|()| report)
+    record(warehouse, &entry, (&mut table, before), &mut report).map(|()| report)
 }
 
 /// The report of a run that reads no input.
@@ -179,10 +180,10 @@ pub(super) fn start(warehouse: &Warehouse, table: &Table, input: String) -> Resu
 /// Ends such a run, which has made `table` of `before`.
 pub(super) fn record(
     warehouse: &Warehouse,
-    kind: Kind,
+    entry: &Entry,
     (table, before): (&mut Table, &Table),
     report: &mut RunReport,
 ) -> Result<()> {
     finish(warehouse, table, Some(before), report)?;
-    ledger::record(warehouse, &Entry::new(kind), report)
+    ledger::record(warehouse, entry, report)
 }

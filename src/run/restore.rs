@@ -13,7 +13,7 @@ use crate::error::{Error, ErrorKind, OrFail, Result, counted};
 use crate::report::RunReport;
 use crate::scratch::Scratch;
 use crate::warehouse::forgotten::Forgotten;
-use crate::warehouse::ledger::{self, Kind};
+use crate::warehouse::ledger::{self, Entry, Kind};
 use crate::warehouse::replacing::Replacement;
 use crate::warehouse::{Access, Table, Warehouse, position, schema};
 
@@ -125,6 +125,7 @@ impl Annals {
                 .about(&table.name)
                 .with_hint("restore a later backup"));
         }
+        let entry = Entry::new(Kind::Forget);
         let mut report = start(copy, &table, "what was erased since the backup".into())?;
         if has_more_keys {
             known.digests.extend(forgotten.digests);
@@ -135,7 +136,7 @@ impl Annals {
             self.erase_columns(copy, &mut table, &present.left_out.erased, &mut report)?;
         }
         report.warnings = vec!["what has been erased since the backup is erased from it too".into()];
-        record(copy, Kind::Forget, (&mut table, &before), &mut report).map(|()| Some(report))
+        record(copy, &entry, (&mut table, &before), &mut report).map(|()| Some(report))
     }
 }
 
