@@ -73,7 +73,7 @@ impl Annals {
         if copy.is_purge_due() {
             copy.purge()?
         } else {
-            copy.execute("CHECKPOINT warehouse").map(|()| drop(copy))?
+            copy.checkpoint().map(|()| drop(copy))?
         }
         Replacement { file: &scratch.file(), path }.wait_and_take_place_of(present, self.wait)?;
         let _ = fs::remove_file(unfinished_undo(path));

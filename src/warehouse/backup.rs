@@ -32,7 +32,7 @@ impl Warehouse {
     /// DuckDB leaves a deleted row's bytes in its blocks, its statistics and its log. So a copy takes the file's place.
     pub(crate) fn purge(self) -> Result<()> {
         let scratch = Scratch::beside(&self.path)?;
-        self.execute("CHECKPOINT warehouse")?;
+        self.checkpoint()?;
         self.copy_to(&scratch.file())?;
         failpoint::at("purge-copied");
         Replacement { file: &scratch.file(), path: &self.path.clone() }.take_place_of(Some(self))

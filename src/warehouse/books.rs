@@ -121,6 +121,7 @@ impl Warehouse {
                 self.send("ROLLBACK")?;
             }
             let waiting = statements(books.waiting.iter().flat_map(|(_, lines)| lines));
+            self.save_journal()?;
             self.send(&format!("BEGIN; {waiting} COMMIT")).inspect_err(|_| _ = self.send("ROLLBACK"))?;
             books.waiting.clear();
             if is_open {
@@ -129,6 +130,8 @@ impl Warehouse {
         }
         if is_open {
             books.transaction = Transaction::Used;
+        } else if !lines.is_empty() {
+            self.save_journal()?;
         }
         if lines.is_empty() { Ok(()) } else { self.send(&statements(lines.iter())) }
     }

@@ -18,6 +18,7 @@ pub(crate) mod parquet;
 pub(crate) mod position;
 pub(crate) mod replacing;
 pub(crate) mod retype;
+mod rollback_journal;
 pub(crate) mod schema;
 pub(crate) mod sieve;
 pub(crate) mod snapshots;
@@ -76,6 +77,8 @@ pub(crate) struct Warehouse {
     is_purge_due: Cell<bool>,
     /// The folder to which one that has no file spills.
     spill: Option<Arc<Scratch>>,
+    /// `None` unless it has a file to write.
+    journal: Option<rollback_journal::RollbackJournal>,
     /// Last, so that it is released after the connection has closed.
     claim: Option<open::Claim>,
 }
@@ -179,6 +182,7 @@ impl Warehouse {
         names.sort_unstable();
         names.dedup();
         let drops: String = names.iter().map(|name| format!("DROP TABLE temp.{name}; ")).collect();
+        self.save_journal()?;
         self.engagement.keep();
         crate::failpoint::at("before-commit");
         self.send(&format!("{drops}COMMIT"))?;
@@ -186,6 +190,11 @@ impl Warehouse {
         let _ = Readers::of(&self.path).confine(&self.path.with_added_extension("wal"));
         crate::failpoint::at("after-commit");
         Ok(())
+    }
+
+    /// Comes before each commit, which may start a checkpoint.
+    fn save_journal(&self) -> Result<()> {
+        self.journal.as_ref().map_or(Ok(()), |journal| journal.save(&self.connection))
     }
 
     pub(crate) fn roll_back(&self) {

@@ -12,6 +12,7 @@ use duckdb::{Config, Connection, Row};
 use super::damage::RESTORE;
 use super::feed::{self, Feed};
 use super::json_value::{self, JsonValue};
+use super::rollback_journal::{self, RollbackJournal};
 use super::sieve::{self, Sieve};
 use super::spread::{self, Spread};
 use super::{FORMAT_VERSION, Warehouse, replacing};
@@ -78,6 +79,10 @@ impl Warehouse {
         let (started, claim) = (Instant::now(), Claim::wait_for(path, wait)?);
         let mut warehouse = Self::connect(limits)?;
         loop {
+            if !rollback_journal::recover(&claim.0)? && started.elapsed() < wait {
+                thread::sleep(RETRY);
+                continue;
+            }
             let before = identity(path);
             let attached = warehouse.attach(&claim.0, if access == Access::Read { "READ_ONLY" } else { STORAGE });
             // A purge or a restore has put another file there meanwhile.
@@ -96,6 +101,7 @@ impl Warehouse {
         }
         if access == Access::Write {
             replacing::remove_spills(&claim.0);
+            warehouse.journal = Some(RollbackJournal::of(&claim.0)?);
         }
         (warehouse.path, warehouse.claim) = (claim.0.clone(), Some(claim));
         warehouse.check_format(path, access)?;
@@ -112,7 +118,8 @@ impl Warehouse {
     /// DuckDB with no warehouse in it, for reading other tools' files.
     pub(crate) fn bare(limits: Limits) -> Result<Self> {
         // Where TMPDIR cannot be written, what fits in memory still works.
-        let engine = Self { spill: Scratch::temporary().ok(), ..Self::connect(limits)? };
+        let mut engine = Self::connect(limits)?;
+        engine.spill = Scratch::temporary().ok();
         let name = format!("{}-{}", scratch::CONTENT, uuid::Uuid::new_v4());
         let spill = engine.spill.as_ref().map(|folder| sql::path(&folder.path().join(name))).transpose()?;
         engine.execute(&format!("SET temp_directory = {}", spill.as_deref().unwrap_or("''"))).map(|()| engine)
@@ -136,7 +143,8 @@ impl Warehouse {
             .and_then(|()| connection.register_scalar_function_with_state::<Spread>(spread::FUNCTION, &spread))
             .and_then(|()| connection.register_scalar_function::<JsonValue>(json_value::FUNCTION))
             .or_fail("cannot start DuckDB")?;
-        let mut warehouse = Self { sieve, spread, ..Self::over(connection, threads) };
+        let mut warehouse = Self::over(connection, threads);
+        (warehouse.sieve, warehouse.spread) = (sieve, spread);
         // DuckDB's own limit is 80% of the memory that the machine or the container has.
         let usual = || warehouse.count("SELECT parse_formatted_bytes(current_setting('memory_limit'))");
         warehouse.memory_limit = limits.memory.map_or_else(usual, Ok)?;
@@ -171,6 +179,7 @@ impl Warehouse {
             engagement: Default::default(),
             is_purge_due: false.into(),
             spill: None,
+            journal: None,
             claim: None,
         }
     }
@@ -218,6 +227,10 @@ fn unopenable(path: &Path, message: &str) -> Error {
     let error = Error::failed(format!("cannot open {}: {message}", path.display()));
     if !path.is_file() || message.contains("Cannot open file") {
         return error.with_hint("--warehouse names a DuckDB file that this user may open");
+    }
+    if rollback_journal::path_beside(&crate::aside::resolved(path)).exists() {
+        return error
+            .with_hint("a command was killed while it wrote. Any command by a user who may write the file mends that");
     }
     let cause = match path.with_added_extension("wal") {
         log if log.exists() => {

@@ -1,16 +1,14 @@
 //! Putting another file in the warehouse's place, while no other process can be using either.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use rustix::fs::{FlockOperation, fcntl_lock};
-use rustix::io::Errno;
-
 use super::Warehouse;
 use super::open::{RETRY, busy, identity};
+use super::rollback_journal::{RollbackJournal, locked};
 use crate::error::{OrFail, Result};
 use crate::{aside, failpoint, readers};
 
@@ -50,6 +48,7 @@ impl Replacement<'_> {
         // It comes first, since closing any descriptor of a file ends the process's lock on it.
         aside::sync(file)?;
         let lock = locked(file).or_fail(&doing)?;
+        old.iter().flat_map(|old| &old.journal).for_each(RollbackJournal::discard);
         remove_logs(path).or_fail(&doing)?;
         failpoint::at("logs-removed");
         fs::rename(file, path).or_fail(&doing)?;
@@ -60,18 +59,9 @@ impl Replacement<'_> {
     }
 }
 
-/// Takes the lock that DuckDB takes on a file that it writes. `None` if another process holds one.
-fn locked(path: &Path) -> io::Result<Option<File>> {
-    let file = File::options().read(true).write(true).open(path)?;
-    match fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
-        Ok(()) => Ok(Some(file)),
-        Err(Errno::AGAIN | Errno::ACCESS) => Ok(None),
-        Err(error) => Err(error.into()),
-    }
-}
-
-/// The endings of DuckDB's write-ahead logs. The last two exist only during a checkpoint, or its recovery.
-const LOGS: [&str; 3] = ["wal", "wal.checkpoint", "wal.recovery"];
+/// The endings of the rollback journal and of DuckDB's write-ahead logs. The last two exist only during a checkpoint, or
+/// its recovery.
+const LOGS: [&str; 4] = ["journal", "wal", "wal.checkpoint", "wal.recovery"];
 
 fn remove_logs(path: &Path) -> io::Result<()> {
     let logs = LOGS.into_iter().map(|ending| path.with_added_extension(ending));

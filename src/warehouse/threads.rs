@@ -44,7 +44,8 @@ impl Warehouse {
         let (second, path) = (self.caught_up()?.try_clone().or_fail(DOING)?, self.path.clone());
         thread::scope(|scope| {
             let looking = scope.spawn(|| {
-                let second = Self { path, ..Self::over(second, 1) };
+                let mut second = Self::over(second, 1);
+                second.path = path;
                 second.execute("USE warehouse").and_then(|()| look_up(&second))
             });
             let own = own()?;

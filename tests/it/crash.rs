@@ -99,6 +99,31 @@ fn a_crash_at_each_step_is_mended_by_running_again() {
     project.ok("load t t.csv --key id");
 }
 
+/// A kill can stop a write after any page, and DuckDB rewrites its first block in place.
+#[test]
+fn so_is_a_write_that_a_kill_has_torn() {
+    const FIRST_PAGE: std::ops::Range<usize> = 3 * 4096..4 * 4096;
+    let (base, command) = (prepared(3000), COMMANDS[0].0);
+    let (states, whole) = (outcome_of(&base, command), copy_of(&base));
+    let bytes = |project: &Project| std::fs::read(project.path("warehouse.duckdb")).unwrap();
+    whole.ok(command);
+    assert!(!whole.path("warehouse.duckdb.journal").exists());
+
+    assert_eq!(base.run(&format!("ANNALS_FAILPOINT=before-commit {command}")).code, None);
+    let mut torn = bytes(&base);
+    torn[FIRST_PAGE].copy_from_slice(&bytes(&whole)[FIRST_PAGE]);
+    let without_journal = copy_of(base.write("warehouse.duckdb", torn));
+    let journal = std::fs::read(base.path("warehouse.duckdb.journal")).unwrap();
+    std::fs::remove_file(without_journal.path("warehouse.duckdb.journal")).unwrap();
+    without_journal.run("check").expect(1, "checksum");
+    recovers(&base, command, &states, "torn");
+    base.ok("check");
+
+    // A journal that outlives its checkpoint is not applied.
+    assert_eq!(state(whole.write("warehouse.duckdb.journal", journal)), states.1);
+    assert!(!whole.path("warehouse.duckdb.journal").exists());
+}
+
 /// `KILLS` sets their number.
 #[test]
 fn so_is_a_kill_at_any_moment() {

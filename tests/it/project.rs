@@ -34,10 +34,7 @@ impl Outcome {
 
     #[track_caller]
     pub(crate) fn expect(self, code: i32, said: &str) -> Self {
-        assert!(
-            self.code == Some(code) && self.stderr.contains(said),
-            "wanted exit {code} and {said:?}, got {self:#?}"
-        );
+        assert!(self.code == Some(code) && self.stderr.contains(said), "wanted exit {code} and {said:?}, got {self:?}");
         self
     }
 }
