@@ -55,7 +55,7 @@ demo: debug
 
 # `make test ONLY=scenarios` runs the tests whose names contain that word.
 test: debug
-	cargo test $(FLAGS) $(ONLY)
+	cargo test $(FLAGS) --workspace $(ONLY)
 
 # The same, with throwaway Postgres and MariaDB servers.
 test-all: debug
@@ -74,8 +74,10 @@ fuzz: $(PREBUILT) fuzz/Cargo.toml
 	scripts/fuzz.sh $(ONLY)
 
 lint: $(PREBUILT)
-	cargo fmt --check
-	cargo clippy $(FLAGS) --all-targets -- -D warnings
+	cargo fmt --all --check
+	cargo clippy $(FLAGS) --workspace --all-targets -- -D warnings
+	@# Only the crate `history` may depend on DuckDB.
+	tree=$$(cargo tree --locked --all-features -p annals-core -p annals-connectors --prefix none) && ! echo "$$tree" | grep duckdb
 
 lint-fuzz: $(PREBUILT) fuzz/Cargo.toml
 	cargo fmt --check --manifest-path fuzz/Cargo.toml
@@ -84,11 +86,11 @@ lint-fuzz: $(PREBUILT) fuzz/Cargo.toml
 # Needs shellcheck, and the packages of tests/requirements.txt.
 lint-scripts:
 	shellcheck .ci/run scripts/*.sh fixtures/*/make.sh
-	ruff format --check --no-cache benches src tests
-	ruff check --no-cache benches src tests
-	mypy --strict --cache-dir=/dev/null --ignore-missing-imports benches src/spark
+	ruff format --check --no-cache benches crates tests
+	ruff check --no-cache benches crates tests
+	mypy --strict --cache-dir=/dev/null --ignore-missing-imports benches crates/history/src/engine/spark
 
-# With a second Cargo.toml in the repository, `cargo install --git` would ask which package is meant.
+# With a second package that has a binary in the repository, `cargo install --git` would ask which package is meant.
 # The copied lock gives the fuzzer the same versions as the product has.
 fuzz/Cargo.toml: fuzz/manifest.toml Cargo.lock
 	cp Cargo.lock fuzz/

@@ -3,8 +3,8 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-if git ls-files '*/Cargo.toml' | grep .; then
-  echo "error: with that second package, cargo install --git asks which one is meant" >&2
+if git ls-files '*/Cargo.toml' '*/src/main.rs' '*/src/bin' | grep -v '^crates/.*/Cargo.toml$'; then
+  echo "error: with a second package that has a binary, cargo install --git asks which one is meant" >&2
   exit 1
 fi
 

@@ -3,11 +3,12 @@
 use std::fs;
 use std::path::Path;
 
+use annals_core::config::DEFAULT_FILE;
+use annals_core::error::{Error, OrFail, Result};
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{Connection, SqliteConnection};
 
-use crate::config::DEFAULT_FILE;
-use crate::error::{Error, OrFail, Result};
+use self::Step::*;
 
 pub(crate) enum Step {
     Say(&'static str),
@@ -16,8 +17,6 @@ pub(crate) enum Step {
     ChangeShop(&'static str),
     Export(&'static str, &'static str),
 }
-
-use Step::*;
 
 const CONFIG: &str = r#"warehouse = "warehouse.duckdb"
 

@@ -1,17 +1,18 @@
 //! Feeds any bytes to each parser of our own. Whatever it makes of them, it must not panic.
 
+use annals_connectors::events;
+use annals_connectors::listed::Listed;
+use annals_connectors::statements::{Effect, Logged, command_of};
+use annals_core::change::cells;
+use annals_core::change::event::Known;
+use annals_core::change::journal::Journal;
+use annals_core::config::{Format, Plan, Settings};
+use annals_core::error::{OrFail, Result};
+use annals_core::file::{self, Plain};
+use annals_core::input::{Input, SourceColumn};
+use annals_core::value::{ColumnType, Conversion, DateOrder, DecimalMark, ValueFormat, to_text};
 use itertools::Itertools;
 use sqlparser::dialect::{Dialect, MsSqlDialect, MySqlDialect, OracleDialect, PostgreSqlDialect};
-
-use crate::config::{Format, Plan, Settings};
-use crate::error::{OrFail, Result};
-use crate::extract::database::catalogue::Listed;
-use crate::extract::events::{self, Known};
-use crate::extract::file::{self, Plain};
-use crate::extract::log::{Journal, cells};
-use crate::extract::statements::{Effect, Logged, command_of};
-use crate::extract::{Input, SourceColumn, database};
-use crate::value::{ColumnType, Conversion, DateOrder, DecimalMark, Spelling, to_text};
 
 const TYPES: &str = "text boolean smallint integer bigint decimal(38,10) decimal(5,0) float double date time timestamp \
                      timestamp_ns timestamptz uuid json blob";
@@ -24,7 +25,8 @@ pub fn parse(parser: &str, bytes: &[u8]) -> Result<()> {
     let plan = Plan::new("t", Settings { key: vec!["id".into()], ..Settings::default() })?;
     let types: Vec<ColumnType> = TYPES.split_whitespace().map(str::parse).try_collect()?;
     let spooled = |bytes: &[u8]| Plain::spooled("input", |spool| spool.write_all(bytes).or_fail("spooling"));
-    let rows = |format, bytes| read(&mut *file::open("input", &[spooled(bytes)?.into()], Some(format), &plan)?);
+    let rows =
+        |format, bytes| read(&mut *annals_core::format::open("input", &[spooled(bytes)?.into()], Some(format), &plan)?);
     let changes = |format, bytes| {
         let stored = types.iter().zip('a'..).map(|(column_type, name)| (name.into(), *column_type)).collect();
         let found = events::read_file(&spooled(bytes)?, format, &Known { plan: &plan, stored }, None)?;
@@ -33,7 +35,7 @@ pub fn parse(parser: &str, bytes: &[u8]) -> Result<()> {
             event
                 .changes
                 .into_iter()
-                .for_each(|change| journal.push(event.at.unwrap_or_default(), event.place, change));
+                .for_each(|change| journal.push(event.at.unwrap_or_default(), event.log_position, change));
         }
         read(&mut journal.read("input", &plan, &[]))
     };
@@ -41,7 +43,7 @@ pub fn parse(parser: &str, bytes: &[u8]) -> Result<()> {
         "csv" => {
             let text =
                 Plan::new("t", Settings { format: Some(Format::Text), skip_footer: Some(1), ..plan.settings.clone() })?;
-            let as_text = file::open("input", &[spooled(bytes)?.into()], Some(Format::Text), &text);
+            let as_text = annals_core::format::open("input", &[spooled(bytes)?.into()], Some(Format::Text), &text);
             _ = as_text.and_then(|mut input| read(&mut *input));
             rows(Format::Csv, bytes)
         }
@@ -51,11 +53,11 @@ pub fn parse(parser: &str, bytes: &[u8]) -> Result<()> {
         "exports" => changes([Format::Logminer, Format::SqlserverCdc][choice % 2], rest),
         "values" => value(&String::from_utf8_lossy(rest), types[choice % types.len()], choice / types.len()),
         "postgres" => {
-            database::fuzz_postgres(rest, types[choice % types.len()]);
+            annals_connectors::postgres::fuzz(rest, types[choice % types.len()]);
             Ok(())
         }
         "mysql" => {
-            database::fuzz_mysql(rest, types[choice % types.len()]);
+            annals_connectors::mysql::rows::fuzz(rest, types[choice % types.len()]);
             Ok(())
         }
         "statements" => {
@@ -74,14 +76,18 @@ fn read(input: &mut dyn Input) -> Result<()> {
 fn value(text: &str, to: ColumnType, choice: usize) -> Result<()> {
     let decimal = [DecimalMark::Unknown, DecimalMark::LikelyPoint, DecimalMark::Point, DecimalMark::Comma][choice % 4];
     let dates = [DateOrder::Unknown, DateOrder::DayFirst, DateOrder::Format("%d/%m/%y".into())][choice / 4 % 3].clone();
-    let (spelling, zone) =
-        (&Spelling { decimal, dates, usual_nulls: true, ..Spelling::default() }, chrono_tz::Europe::Oslo);
-    let _ =
-        (file::name::time_in_name(text), crate::time::of_stamp(text, spelling, zone, true), text.parse::<ColumnType>());
-    let column =
-        |loose| cells::array(&SourceColumn { name: String::new(), column_type: to, loose }, &[Some(text.as_bytes())]);
+    let (value_format, zone) =
+        (&ValueFormat { decimal, dates, usual_nulls: true, ..ValueFormat::default() }, chrono_tz::Europe::Oslo);
+    let _ = (
+        file::name::time_in_name(text),
+        annals_core::value::time::of_timestamp(text, value_format, zone, true),
+        text.parse::<ColumnType>(),
+    );
+    let column = |untyped| {
+        cells::array(&SourceColumn { name: String::new(), column_type: to, untyped }, &[Some(text.as_bytes())])
+    };
     to_text(&column(false)?)?;
-    let converted = Conversion { from: None, to, spelling, zone, typed: None }.apply(&column(true)?, &[1])?;
+    let converted = Conversion { from: None, to, value_format, zone, typed: None }.apply(&column(true)?, &[1])?;
     converted.profile.column_type();
     to_text(&converted.array).map(drop)
 }
@@ -90,7 +96,11 @@ fn statement(text: &str, choice: usize) {
     let grammars: [&dyn Dialect; 4] = [&PostgreSqlDialect {}, &MySqlDialect {}, &MsSqlDialect {}, &OracleDialect {}];
     let (effect, command) = (Effect::of(text, grammars[choice % 4]), Some(command_of(text)));
     let table = Listed { schema: "s".into(), name: "t".into(), in_reach: true, is_view: false, is_restricted: false };
-    Logged { id: None, place: None, at: None, command, text: text.into(), effect }.reach(&table, &["id", "v"], &[0]);
+    Logged { id: None, log_position: None, at: None, command, text: text.into(), effect }.reach(
+        &table,
+        &["id", "v"],
+        &[0],
+    );
 }
 
 #[test]

@@ -19,40 +19,22 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod aside;
+#![warn(missing_docs)]
+
 mod cli;
-mod compare;
-mod config;
 mod demo;
-mod error;
-mod extract;
-mod failpoint;
 #[cfg(any(fuzzing, test))]
 pub mod fuzz;
-mod kafka;
-mod load;
-mod panics;
-mod progress;
-mod publish;
-mod query;
-mod readers;
-mod report;
 mod run;
 #[cfg(test)]
 mod schemas;
-mod scratch;
-mod spark;
-mod sql;
-mod time;
-mod value;
-mod warehouse;
 
-#[doc(hidden)]
-pub use cli::main;
-pub use config::{
+pub use annals_core::config::{
     Capture, ChangeMode, Deletes, Engine, Format, Layout, OnBadRow, OnNewColumn, OnSchemaChange, Settings, Strategy,
     Verify,
 };
-pub use error::{Error, ErrorKind, Result};
-pub use report::{RunReport, Status};
+pub use annals_core::error::{Cause, Error, ErrorKind, Result};
+pub use annals_core::report::{RunReport, Status};
+#[doc(hidden)]
+pub use cli::main;
 pub use run::{Annals, LoadOptions, Options, RunOptions, UndoOptions};

@@ -2,10 +2,9 @@
 
 use std::path::Path;
 
+use annals_core::config::Config;
+use annals_core::report::RunReport;
 use schemars::{JsonSchema, schema_for};
-
-use crate::RunReport;
-use crate::config::Config;
 
 /// What the commands that change history print with `--output json`.
 #[derive(JsonSchema)]

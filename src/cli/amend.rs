@@ -2,14 +2,16 @@
 
 use std::path::Path;
 
+use annals_core::error::{Result, counted};
+use annals_core::report::RunReport;
+use annals_core::time;
+use annals_core::value::time::Time;
+
 use super::args::{Consent, Forget};
 use super::terminal;
-use crate::error::{Result, counted};
-use crate::report::RunReport;
 use crate::run::erased_keys::Keys;
 use crate::run::restore::Restored;
 use crate::run::{Annals, UndoOptions};
-use crate::time::{self, Time};
 
 pub(super) fn undo(annals: &Annals, run: i64, consent: Consent) -> Result<Vec<RunReport>> {
     let question = |RunReport { table, input, inserted, updated, deleted, .. }: &RunReport| {
@@ -79,9 +81,9 @@ fn with_consent(
     work: impl Fn(bool) -> Result<Vec<RunReport>>,
 ) -> Result<Vec<RunReport>> {
     if !dry_run && !yes {
-        let rehearsed = work(true)?;
-        rehearsed.iter().for_each(terminal::warn_of);
-        terminal::confirm(&rehearsed.iter().map(question).collect::<Vec<_>>().join("\n"))?;
+        let previewed = work(true)?;
+        previewed.iter().for_each(terminal::warn_of);
+        terminal::confirm(&previewed.iter().map(question).collect::<Vec<_>>().join("\n"))?;
     }
     work(dry_run).inspect(|reports| reports.iter().for_each(terminal::warn_of))
 }

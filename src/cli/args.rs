@@ -2,14 +2,16 @@
 
 use std::path::PathBuf;
 
+use annals_connectors::sql::setup::CaptureAction;
+use annals_core::config::{ChangeMode, duration};
+use annals_core::error::Result;
+use annals_core::time;
+use annals_core::value::time::Time;
+use annals_history::import::Tool;
 use chrono::TimeDelta;
 use clap::{ArgAction, ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
-use super::table_flags::{AdoptingFlags, ReadingFlags, StoringFlags};
-use crate::config::{ChangeMode, duration};
-use crate::extract::adopted::Tool;
-use crate::run::capture::Action;
-use crate::time::{self, Time};
+use super::table_flags::{ImportFlags, ReadingFlags, StoringFlags};
 
 /// Keeps the history of changing tables in DuckDB.
 #[derive(Parser)]
@@ -56,7 +58,7 @@ pub(super) enum Output {
 }
 
 #[derive(Subcommand)]
-pub(super) enum Command {
+pub(crate) enum Command {
     /// Build a small shop, change it over several nights, and show its history
     Demo {
         /// A new or empty folder, in which the project stays
@@ -240,7 +242,7 @@ pub(super) enum Command {
     /// Set up what trigger, log and statements capture need in the source
     Capture {
         /// What to do
-        action: Action,
+        action: CaptureAction,
         /// The tables [default: all under one of those]
         tables: Vec<String>,
     },
@@ -312,7 +314,7 @@ pub(super) struct Import {
     #[arg(long)]
     pub(super) dry_run: bool,
     #[command(flatten)]
-    pub(super) adopting: AdoptingFlags,
+    pub(super) flags: ImportFlags,
 }
 
 #[derive(Args)]

@@ -1,9 +1,9 @@
 //! Lines of CSV, in which users' text stays text for a spreadsheet and for a terminal.
 
+use annals_history::query::ValueKind;
 use itertools::Itertools;
 
 use super::output::printable;
-use crate::query::Kind;
 
 pub(super) struct Csv {
     pub(super) escapes_formulas: bool,
@@ -13,14 +13,14 @@ pub(super) struct Csv {
 }
 
 impl Csv {
-    pub(super) fn line<'a>(&mut self, cells: impl Iterator<Item = (Kind, Option<&'a str>)>) -> String {
+    pub(super) fn line<'a>(&mut self, cells: impl Iterator<Item = (ValueKind, Option<&'a str>)>) -> String {
         cells.map(|(kind, cell)| cell.map(|text| self.field(kind, text)).unwrap_or_default()).join(",") + "\n"
     }
 
     /// NULL is an empty field and empty text a quoted one, a difference that the csv crate cannot write.
-    fn field(&mut self, kind: Kind, text: &str) -> String {
+    fn field(&mut self, kind: ValueKind, text: &str) -> String {
         let mut text = if self.is_for_terminal { printable(text) } else { text.into() };
-        if self.escapes_formulas && kind == Kind::Text {
+        if self.escapes_formulas && kind == ValueKind::Text {
             // Where a spreadsheet splits lines at semicolons or tabs, a cell starts after each.
             let starts = text.match_indices([';', '\t']).map(|(at, _)| at + 1).filter(|at| is_call(&text[*at..]));
             let starts = is_formula(&text).then_some(0).into_iter().chain(starts).collect_vec();

@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use annals_core::error::{Error, ErrorKind, OrFail, Result};
+use annals_core::report::RunReport;
+use annals_core::time;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
 use super::args::{Global, Output};
 use super::{finish, output, terminal, worst};
-use crate::error::{Error, ErrorKind, OrFail, Result};
-use crate::report::RunReport;
 use crate::run::{Annals, Following, RunOptions};
-use crate::time;
 
 pub(super) fn follow(
     annals: &Annals,

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
+use annals_core::error::{OrFail, Result};
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 use itertools::Itertools;
 
 use super::args::Cli;
-use crate::error::{OrFail, Result};
 
 /// The tests run these in the demo's project.
 const EXAMPLES: &str = include_str!("examples.txt");

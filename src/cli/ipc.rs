@@ -5,6 +5,8 @@ use std::io::{self, BufWriter, IsTerminal};
 use std::path::Path;
 use std::sync::Arc;
 
+use annals_core::error::{Error, OrFail, Result};
+use annals_history::query::Rows;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchWriter, StringArray};
 use arrow::datatypes::Schema;
 use arrow::error::ArrowError;
@@ -12,8 +14,6 @@ use arrow::ipc::writer::{FileWriter, StreamWriter};
 use serde_json::Value;
 
 use super::output::unwritable;
-use crate::error::{Error, OrFail, Result};
-use crate::query::Rows;
 
 /// Checked before a command does anything.
 pub(super) fn refuse_terminal() -> Result<()> {

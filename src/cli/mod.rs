@@ -17,29 +17,30 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use annals_core::config::DEFAULT_FILE;
+use annals_core::error::{Error, ErrorKind, OrFail, Result, counted};
+use annals_core::fs::permissions::Readers;
+use annals_core::progress::Silent;
+use annals_core::report::RunReport;
+use annals_history::import::{ImportLayout, Origin};
+use annals_history::publish::TableFiles;
+use annals_history::query::changes::{Period, changes};
+use annals_history::query::{Rows, check, diff, ledger, overview, versions};
+use annals_history::table::Table;
+use annals_history::warehouse::Warehouse;
 use clap::{FromArgMatches, Parser};
 use itertools::Itertools;
 
 use self::args::{Cli, Command, Global, GuardFlags, Import, Load, Output, Saving};
-use crate::config::DEFAULT_FILE;
 use crate::demo::{self, Step};
-use crate::error::{Error, ErrorKind, OrFail, Result, counted};
-use crate::extract::adopted::{Layout, Origin};
-use crate::progress::Silent;
-use crate::publish::TableFiles;
-use crate::query::changes::{Period, changes};
-use crate::query::{Rows, check, diff, ledger, overview, versions};
-use crate::readers::Readers;
-use crate::report::RunReport;
 use crate::run::{Annals, LoadOptions, Options, RunOptions, init, pair};
-use crate::warehouse::{Table, Warehouse};
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let Cli { command, global } =
         Cli::from_arg_matches(&help::command().get_matches()).unwrap_or_else(|error| error.exit());
     let outcome = catch_unwind(AssertUnwindSafe(|| execute(command, &global, true)));
-    let outcome = outcome.unwrap_or_else(|payload| Err(crate::panics::bug(payload))).unwrap_or_else(|error| {
+    let outcome = outcome.unwrap_or_else(|payload| Err(annals_core::panics::bug(payload))).unwrap_or_else(|error| {
         terminal::complain(&error);
         Some(error.kind())
     });
@@ -97,7 +98,7 @@ fn execute(command: Command, global: &Global, is_last: bool) -> Result<Option<Er
             output::reports(&amend::prune(&open()?, &tables, before, consent)?, global)
         }
         Command::Diff { old, new, reading, saving } => {
-            crate::scratch::sweep(&std::env::temp_dir());
+            annals_core::fs::scratch::sweep(&std::env::temp_dir());
             let (warehouse, report) = pair::load_pair([&old, &new], &reading.settings())?;
             terminal::warn_of(&report);
             let RunReport { inserted, updated, deleted, unchanged, .. } = report;
@@ -175,14 +176,14 @@ fn load(annals: &Annals, Load { table, files, as_of, guards, reading, storing }:
 }
 
 fn import(annals: &Annals, arguments: Import) -> Result<Vec<RunReport>> {
-    let Import { table, from, from_table, layout, valid_from, valid_to, repair, dry_run, adopting } = arguments;
+    let Import { table, from, from_table, layout, valid_from, valid_to, repair, dry_run, flags } = arguments;
     let origin = Origin {
         file: &from,
         table: from_table.as_deref(),
-        layout: Layout::new(layout, valid_from, valid_to)?,
+        layout: ImportLayout::new(layout, valid_from, valid_to)?,
         repair,
     };
-    annals.import(&table, &origin, &adopting.settings(), dry_run)
+    annals.import(&table, &origin, &flags.settings(), dry_run)
 }
 
 fn publish(annals: &Annals, dir: Option<PathBuf>, global: &Global) -> Result<()> {

@@ -5,6 +5,10 @@ use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::Path;
 
+use annals_core::error::{Cause, Error, OrFail, Result, counted};
+use annals_core::fs::atomic;
+use annals_core::report::RunReport;
+use annals_history::query::{Heading, Row, Rows, ValueKind};
 use itertools::Itertools;
 use serde_json::Value;
 
@@ -12,12 +16,6 @@ use super::args::{Global, Output};
 use super::csv::Csv;
 use super::screen::Screen;
 use super::{ipc, terminal, workbook};
-use crate::aside;
-use crate::error::{Error, OrFail, Result, counted};
-use crate::query::{Heading, Kind, Row, Rows};
-use crate::report::RunReport;
-
-const CLOSED_PIPE: &str = "the reader of stdout has gone";
 
 /// Returns how many rows there were.
 pub(super) fn rows(rows: &Rows, global: &Global, file: Option<&Path>) -> Result<u64> {
@@ -35,12 +33,12 @@ pub(super) fn rows(rows: &Rows, global: &Global, file: Option<&Path>) -> Result<
         write(Writer { format, ..Writer::new(global, File::create(fresh).or_fail("cannot write the result")?) })
     };
     let count = match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
-        "csv" => aside::export(path, rows.origin(), |fresh| as_text(Output::Csv, fresh)),
-        "json" => aside::export(path, rows.origin(), |fresh| as_text(Output::Json, fresh)),
-        "jsonl" | "ndjson" => aside::export(path, rows.origin(), |fresh| as_text(Output::Jsonl, fresh)),
-        "parquet" => aside::export(path, rows.origin(), |fresh| rows.write_parquet(fresh)),
-        "arrow" | "feather" => aside::export(path, rows.origin(), |fresh| ipc::to_file(rows, fresh)),
-        "xlsx" => aside::export(path, rows.origin(), |fresh| workbook::write(rows, fresh)),
+        "csv" => atomic::export(path, rows.origin(), |fresh| as_text(Output::Csv, fresh)),
+        "json" => atomic::export(path, rows.origin(), |fresh| as_text(Output::Json, fresh)),
+        "jsonl" | "ndjson" => atomic::export(path, rows.origin(), |fresh| as_text(Output::Jsonl, fresh)),
+        "parquet" => atomic::export(path, rows.origin(), |fresh| rows.write_parquet(fresh)),
+        "arrow" | "feather" => atomic::export(path, rows.origin(), |fresh| ipc::to_file(rows, fresh)),
+        "xlsx" => atomic::export(path, rows.origin(), |fresh| workbook::write(rows, fresh)),
         _ => Err(Error::usage(format!("the name {} does not show a format that annals writes", path.display()))
             .with_hint("end it with .csv, .json, .jsonl, .parquet, .arrow or .xlsx")),
     }?;
@@ -84,8 +82,9 @@ pub(super) fn records(names: &[&str], records: &[Value], global: &Global) -> Res
     if global.output == Output::Arrow {
         return unless_closed(ipc::records(names, records));
     }
-    let kind =
-        |name: &str| if records.iter().any(|record| record[name].is_number()) { Kind::Number } else { Kind::Text };
+    let kind = |name: &str| {
+        if records.iter().any(|record| record[name].is_number()) { ValueKind::Number } else { ValueKind::Text }
+    };
     let headings = &names.iter().map(|name| Heading { name: (*name).into(), kind: kind(name) }).collect_vec();
     let mut writer = Writer::on_stdout(global);
     let written = records.iter().try_for_each(|record| {
@@ -165,7 +164,7 @@ impl Writer {
     }
 
     fn csv_header(&mut self, headings: &[Heading]) -> String {
-        self.csv.line(headings.iter().map(|heading| (Kind::Text, Some(heading.name.as_str()))))
+        self.csv.line(headings.iter().map(|heading| (ValueKind::Text, Some(heading.name.as_str()))))
     }
 }
 
@@ -196,14 +195,11 @@ pub(super) fn printable(text: &str) -> String {
 }
 
 pub(super) fn unwritable(error: io::Error) -> Error {
-    Error::failed(if error.kind() == io::ErrorKind::BrokenPipe {
-        CLOSED_PIPE.into()
-    } else {
-        format!("cannot write the result: {error}")
-    })
+    let cause = if error.kind() == io::ErrorKind::BrokenPipe { Cause::BrokenPipe } else { Cause::Other };
+    Error::failed(format!("cannot write the result: {error}")).with_cause(cause).with_source(error)
 }
 
 /// `annals show t | head` is no failure.
 fn unless_closed(written: Result<()>) -> Result<()> {
-    written.or_else(|error| if error.to_string() == CLOSED_PIPE { Ok(()) } else { Err(error) })
+    written.or_else(|error| if error.cause() == Cause::BrokenPipe { Ok(()) } else { Err(error) })
 }

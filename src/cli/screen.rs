@@ -2,11 +2,11 @@
 
 use std::io::{self, IsTerminal};
 
+use annals_history::query::{Heading, Row, ValueKind};
 use comfy_table::{Cell, CellAlignment, Color, ColumnConstraint, ContentArrangement, Table, Width, presets};
 use itertools::Itertools;
 
 use super::output::printable;
-use crate::query::{Heading, Kind, Row};
 
 const MOST_ROWS_ON_A_TERMINAL: usize = 500;
 /// Text is not wrapped narrower than this. A date fits.
@@ -44,7 +44,7 @@ impl Screen {
 
     pub(super) fn add(&mut self, Row { headings, cells, marks }: Row) {
         let cell = |(at, (heading, text)): (usize, (&Heading, &Option<&str>))| {
-            let alignment = if heading.kind == Kind::Number { CellAlignment::Right } else { CellAlignment::Left };
+            let alignment = if heading.kind == ValueKind::Number { CellAlignment::Right } else { CellAlignment::Left };
             let cell = Cell::new(printable(text.unwrap_or_default())).set_alignment(alignment);
             match marks.as_bytes().get(at).filter(|_| self.coloured) {
                 Some(b'+') => cell.fg(Color::DarkGreen),
@@ -86,7 +86,7 @@ impl Screen {
         let least = |(at, content): (usize, u16)| {
             let longest_number =
                 || self.table.column_cells_iter(at).flatten().map(|cell| cell.content().len() as u16).max();
-            let number = (headings[at].kind == Kind::Number).then(longest_number).flatten();
+            let number = (headings[at].kind == ValueKind::Number).then(longest_number).flatten();
             content.min(NARROWEST).max(number.unwrap_or(0))
         };
         let least = self.table.column_max_content_widths().into_iter().enumerate().map(least).collect_vec();

@@ -1,8 +1,8 @@
 //! A table's settings as flags. Each has the name of its key in annals.toml.
 
+use annals_core::config::{Engine, Format, Layout, OnBadRow, OnNewColumn, OnSchemaChange, Settings, Strategy};
+use annals_core::error::Result;
 use clap::Args;
-
-use crate::config::{Engine, Format, Layout, OnBadRow, OnNewColumn, OnSchemaChange, Settings, Strategy};
 
 #[derive(Args)]
 #[command(next_help_heading = "Reading")]
@@ -118,7 +118,7 @@ pub(super) struct StoringFlags {
 
 #[derive(Args)]
 #[command(next_help_heading = "Storing")]
-pub(super) struct AdoptingFlags {
+pub(super) struct ImportFlags {
     /// The columns that identify a row [default: the config's]
     #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
     key: Vec<String>,
@@ -136,7 +136,7 @@ pub(super) struct AdoptingFlags {
     timezone: Option<String>,
 }
 
-impl AdoptingFlags {
+impl ImportFlags {
     pub(super) fn settings(self) -> Settings {
         let Self { key, strategy, ignore, rename, timezone } = self;
         Settings { key, strategy, ignore, rename: rename.into_iter().collect(), timezone, ..Settings::default() }

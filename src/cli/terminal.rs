@@ -4,12 +4,12 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use annals_core::error::{Error, OrFail, Result};
+use annals_core::progress::Progress;
+use annals_core::report::RunReport;
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 
 use super::output::printable;
-use crate::error::{Error, OrFail, Result};
-use crate::progress::Progress;
-use crate::report::RunReport;
 
 pub(super) fn note(text: &str) {
     // With stderr gone there is nowhere to say so.

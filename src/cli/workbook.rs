@@ -2,11 +2,10 @@
 
 use std::path::Path;
 
+use annals_core::error::{Error, OrFail, Result};
+use annals_history::query::{Heading, Rows, ValueKind};
 use chrono::{Datelike, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
 use rust_xlsxwriter::{Format, Workbook, Worksheet, XlsxError};
-
-use crate::error::{Error, OrFail, Result};
-use crate::query::{Heading, Kind, Rows};
 
 const DOING: &str = "cannot write the workbook";
 /// Excel's own.
@@ -49,7 +48,7 @@ impl<'a> Sheet<'a> {
             self.cells.write_string_with_format(0, column, &heading.name, &bold).or_fail(DOING)?;
             // A time that is too wide for its column shows as ###.
             self.cells
-                .set_column_width(column, if heading.kind == Kind::Timestamp { 20 } else { 14 })
+                .set_column_width(column, if heading.kind == ValueKind::Timestamp { 20 } else { 14 })
                 .or_fail(DOING)?;
         }
         self.next_row = 1;
@@ -74,13 +73,13 @@ impl<'a> Sheet<'a> {
         Ok(())
     }
 
-    fn put(&mut self, column: u16, kind: Kind, text: &str) -> Result<(), XlsxError> {
+    fn put(&mut self, column: u16, kind: ValueKind, text: &str) -> Result<(), XlsxError> {
         let row = self.next_row;
         match (kind, number(text), serial(text)) {
-            (Kind::Boolean, ..) => self.cells.write_boolean(row, column, text == "true"),
-            (Kind::Number, Some(number), _) => self.cells.write_number(row, column, number),
-            (Kind::Date, _, Some(days)) => self.cells.write_number_with_format(row, column, days, &self.date),
-            (Kind::Timestamp, _, Some(days)) => self.cells.write_number_with_format(row, column, days, &self.time),
+            (ValueKind::Boolean, ..) => self.cells.write_boolean(row, column, text == "true"),
+            (ValueKind::Number, Some(number), _) => self.cells.write_number(row, column, number),
+            (ValueKind::Date, _, Some(days)) => self.cells.write_number_with_format(row, column, days, &self.date),
+            (ValueKind::Timestamp, _, Some(days)) => self.cells.write_number_with_format(row, column, days, &self.time),
             _ => self.cells.write_string(row, column, text),
         }
         .map(drop)

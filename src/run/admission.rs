@@ -1,9 +1,9 @@
 //! Whether a table may be read from the database that its source now leads to.
 
-use crate::error::{Error, OrFail, Result};
-use crate::extract::database::identity::Identity;
-use crate::warehouse::Warehouse;
-use crate::warehouse::sources::{self, SourceRecord};
+use annals_connectors::sql::identity::Identity;
+use annals_core::error::{Error, OrFail, Result};
+use annals_history::catalog::sources::{self, SourceRecord};
+use annals_history::warehouse::Warehouse;
 
 #[derive(Clone, Default)]
 pub(super) struct Admission {

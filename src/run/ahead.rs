@@ -3,14 +3,17 @@
 
 use std::collections::HashMap;
 
+use annals_core::config::Settings;
+use annals_core::error::Result;
+use annals_history::catalog::checkpoints::Checkpoint;
+use annals_history::catalog::columns::History;
+use annals_history::catalog::ledger;
+use annals_history::catalog::sources::{self, SourceRecord};
+use annals_history::table::Table;
+use annals_history::warehouse::Warehouse;
+
 use super::ingest::Target;
 use super::poll::{Cursor, Start};
-use crate::config::Settings;
-use crate::error::Result;
-use crate::warehouse::position::Position;
-use crate::warehouse::schema::History;
-use crate::warehouse::sources::{self, SourceRecord};
-use crate::warehouse::{Table, Warehouse, ledger};
 
 #[derive(Default)]
 pub(super) struct Ahead(HashMap<String, Stored>);
@@ -18,14 +21,14 @@ pub(super) struct Ahead(HashMap<String, Stored>);
 struct Stored {
     table: Table,
     history: History,
-    position: Option<Position<Cursor>>,
+    position: Option<Checkpoint<Cursor>>,
     sources: Vec<SourceRecord>,
 }
 
 impl Ahead {
     pub(super) fn read(warehouse: &Warehouse) -> Result<Self> {
         let ((mut histories, mut positions), (tables, mut sources)) = warehouse.side_by_side(
-            |second| Ok((History::of_every_table(second)?, Position::select(second, "true")?)),
+            |second| Ok((History::of_every_table(second)?, Checkpoint::select(second, "true")?)),
             // The warehouse remembers the number, so the first run need not ask.
             || {
                 ledger::next_run(warehouse)
@@ -45,7 +48,7 @@ impl Ahead {
         let Some(Stored { table, history, position, sources }) = self.0.remove(name) else {
             return Ok(Start {
                 target: Target::resolve(warehouse, name, settings, true)?,
-                position: Position::read(warehouse, name.trim())?,
+                position: Checkpoint::read(warehouse, name.trim())?,
                 sources: sources::of_table(warehouse, name.trim())?,
             });
         };

@@ -1,26 +1,27 @@
 //! Taking a column out of a table: hiding one that `ignore` has come to name, and erasing one for good.
 
+use annals_core::config::{Settings, Strategy, same_name};
+use annals_core::error::{Error, Result, nearest};
+use annals_core::report::{RunReport, Status};
+use annals_history::catalog::ledger::{self, RunKind, RunRecord};
+use annals_history::table::{Role, Table};
+use annals_history::timeline::erase::erase_column;
+use annals_history::timeline::erase_rejects;
+use annals_history::timeline::splice::{Edit, splice};
+use annals_history::warehouse::Warehouse;
 use itertools::Itertools;
 
 use super::erase::{record, start};
 use super::ingest::Target;
 use super::session::Attempt;
 use super::{Annals, engine};
-use crate::config::{Settings, Strategy, same_name};
-use crate::error::{Error, Result, nearest};
-use crate::load::erase::erase_column;
-use crate::load::erase_rejects;
-use crate::load::splice::{Edit, splice};
-use crate::report::{RunReport, Status};
-use crate::warehouse::ledger::{self, Entry, Kind};
-use crate::warehouse::{Role, Table, Warehouse};
 
 impl Annals {
     /// Erases columns, and keeps them from being loaded again. With `lift`, lets them be loaded again.
     /// The report counts the versions that only they made as `deleted`.
     pub(crate) fn drop_columns(&self, name: &str, columns: &[String], lift: bool, dry_run: bool) -> Result<RunReport> {
         self.erase_from(name, "alter --drop-column", dry_run, |warehouse, before, report| {
-            let entry = Entry::new(Kind::Alter);
+            let entry = RunRecord::new(RunKind::Alter);
             let (mut table, plan) = (before.clone(), self.plan_of(before)?);
             // A column has a name here, and may have others in the source.
             let mut names = Vec::new();
@@ -109,7 +110,7 @@ impl Annals {
             table.settings.ignore.clone_from(&settings.ignore);
             (table.settings.overwrite, table.settings.punch_through) =
                 (plan.settings.overwrite, plan.settings.punch_through);
-            let entry = Entry::new(Kind::Alter);
+            let entry = RunRecord::new(RunKind::Alter);
             let mut report = start(warehouse, &table, format!("ignore {}", settings.ignore.join(", ")))?;
             warehouse.transaction(|| {
                 engine::enter(warehouse, &before)?;
@@ -117,7 +118,7 @@ impl Annals {
             })?;
             engine::tidy(warehouse, name).map(|()| Some(report))
         };
-        let failed = |error| Some(Attempt::new(name, "ignore", Kind::Alter).report.stopped(error));
+        let failed = |error| Some(Attempt::new(name, "ignore", RunKind::Alter).report.stopped(error));
         reports.extend(hide().unwrap_or_else(failed).inspect(|report| self.progress.finished(report)));
     }
 }

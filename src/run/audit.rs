@@ -1,14 +1,15 @@
 //! Puts a source's statements into the audit trail, without the text of those that may hold what must not be stored.
 
+use annals_connectors::listed::Listed;
+use annals_connectors::sql::catalog;
+use annals_connectors::sql::server::{Server, Sibling};
+use annals_connectors::statements::{Effect, Logged, TableName, all_named, command_of, first_named, mentions};
+use annals_core::config::same_name;
+use annals_core::error::Result;
+use annals_history::catalog::audit::{self, AuditEntry};
+use annals_history::warehouse::Warehouse;
 use itertools::Itertools;
 use sqlparser::dialect::Dialect;
-
-use crate::config::{Server, Sibling, same_name};
-use crate::error::Result;
-use crate::extract::database::catalogue::{self, Listed};
-use crate::extract::statements::{Effect, Logged, TableName, all_named, command_of, first_named, mentions};
-use crate::warehouse::Warehouse;
-use crate::warehouse::statements::{self, Entry};
 
 /// One source's part of the trail.
 pub(super) struct Trail<'a> {
@@ -26,7 +27,7 @@ impl Trail<'_> {
     /// A statement log is read once for each table, and again while a transaction is open. Each entry is kept once.
     pub(super) fn keep_new(&self, warehouse: &Warehouse, run: i64, logged: &[Logged]) -> Result<()> {
         let Some(first) = logged.iter().map(|statement| statement.id.unwrap_or(i64::MAX)).min() else { return Ok(()) };
-        let kept = statements::numbered_from(warehouse, &self.server.name, first)?;
+        let kept = audit::numbered_from(warehouse, &self.server.name, first)?;
         self.keep(warehouse, run, logged.iter().filter(|statement| !kept.contains(&(statement.id, statement.at))))
     }
 
@@ -41,11 +42,11 @@ impl Trail<'_> {
             return Ok(());
         }
         let configured =
-            server.tables.iter().filter_map(|table| Some((table, catalogue::find(self.catalogue, &table.from).ok()?)));
-        let (configured, forgetful) = (configured.collect_vec(), statements::forgetful(warehouse)?);
+            server.tables.iter().filter_map(|table| Some((table, catalog::find(self.catalogue, &table.from).ok()?)));
+        let (configured, forgetful) = (configured.collect_vec(), audit::forgetful(warehouse)?);
         let forgets = |table: &Sibling| forgetful.iter().any(|name| same_name(name, &table.name));
         let guarded = server.tables.iter().filter(|table| forgets(table) || !table.ignored.is_empty()).collect_vec();
-        let entries = logged.iter().map(|&&Logged { id, place, at, ref command, ref text, ref effect }| {
+        let entries = logged.iter().map(|&&Logged { id, log_position, at, ref command, ref text, ref effect }| {
             let tables = self.written(effect, text, &configured);
             let is_private = |table: &&Sibling| {
                 // Any other statement can give a column's value without its name.
@@ -55,10 +56,11 @@ impl Trail<'_> {
             };
             let is_kept =
                 self.is_on_configured(text, &configured, !guarded.is_empty()) && !guarded.iter().any(is_private);
-            let (text, place) = (is_kept.then_some(text.as_str()), place.map(|place| place.to_string()));
-            Entry { id, place, at, command: command.as_deref(), tables, text }
+            let (text, log_position) =
+                (is_kept.then_some(text.as_str()), log_position.map(|log_position| log_position.to_string()));
+            AuditEntry { id, log_position, at, command: command.as_deref(), tables, text }
         });
-        statements::record(warehouse, &server.name, run, &entries.collect_vec())
+        audit::record(warehouse, &server.name, run, &entries.collect_vec())
     }
 
     /// Whether the text writes a configured table by its name. A view can give a column another name, so with `only`,

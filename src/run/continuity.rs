@@ -1,12 +1,12 @@
 //! Whether a source has gone on from where a position was taken, or may have been restored, rebuilt or set back.
 
+use annals_connectors::sql::identity::Incarnation;
+use annals_core::change::event::text_digest;
+use annals_core::config::{Plan, Settings};
+use annals_core::time;
+use annals_core::value::time::Time;
 use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
-
-use crate::config::{Plan, Settings};
-use crate::extract::database::identity::Incarnation;
-use crate::extract::events::digest;
-use crate::time::{self, Time};
 
 /// Clocks are set back by this much in the ordinary way of things.
 const SLIP: TimeDelta = TimeDelta::seconds(1);
@@ -67,8 +67,8 @@ impl Continuity {
             timeline: incarnation.timeline.clone(),
             counter: incarnation.counter,
             replayed: incarnation.replayed.clone(),
-            storage: digest(storage_version),
-            settings: digest(&settings.to_string()),
+            storage: text_digest(storage_version),
+            settings: text_digest(&settings.to_string()),
             triggers: String::new(),
             clocks,
         }

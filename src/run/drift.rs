@@ -1,10 +1,12 @@
 //! `check --source`: the changes that the capture modes miss, found by a dry run that verifies every row.
 
-use super::{Annals, RunOptions};
-use crate::config::Location;
-use crate::error::Result;
-use crate::query::check::Finding;
-use crate::warehouse::Table;
+use annals_connectors::registry::Location;
+use annals_core::error::Result;
+use annals_history::query::check::Finding;
+use annals_history::table::Table;
+
+use super::Annals;
+use super::options::RunOptions;
 
 impl Annals {
     /// One finding for each database table that has been loaded. A snapshot misses nothing, but it may be refused.

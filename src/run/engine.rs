@@ -1,13 +1,15 @@
 //! Which engine a table is on: moving it to the one that its settings name, and tidying Spark's storage.
 
+use annals_core::config::{Engine, Settings};
+use annals_core::error::Result;
+use annals_core::report::RunReport;
+use annals_history::catalog::ledger::RunKind;
+use annals_history::engine::spark::storage::{self, Home};
+use annals_history::table::Table;
+use annals_history::warehouse::Warehouse;
+
 use super::ingest::Target;
 use super::session::{Attempt, Session};
-use crate::config::{Engine, Settings};
-use crate::error::Result;
-use crate::report::RunReport;
-use crate::spark::storage::{self, Home};
-use crate::warehouse::ledger::Kind;
-use crate::warehouse::{Table, Warehouse};
 
 /// Within the run's transaction, so that a run that fails moves nothing.
 pub(super) fn switch(warehouse: &Warehouse, target: &mut Target) -> Result<()> {
@@ -46,7 +48,7 @@ pub(super) fn around(
         }
     };
     if let Some(error) = settle().err().filter(|_| reports.iter().all(|report| report.error.is_none())) {
-        let failure = Attempt::new(name, "its storage", Kind::Snapshot).report.stopped(error);
+        let failure = Attempt::new(name, "its storage", RunKind::Snapshot).report.stopped(error);
         session.progress.finished(&failure);
         reports.push(failure);
     }

@@ -2,30 +2,35 @@
 
 use std::path::Path;
 
+use annals_connectors::sql::server::Sibling;
+use annals_core::config::{Engine, Plan, Strategy, not_on_spark};
+use annals_core::error::{Error, Result, counted};
+use annals_core::fs::{atomic, scratch};
+use annals_core::report::RunReport;
+use annals_core::time;
+use annals_core::value::time::Time;
+use annals_history::catalog::forgotten::Forgotten;
+use annals_history::catalog::ledger::{self, RunKind, RunRecord};
+use annals_history::catalog::{audit, checkpoints};
+use annals_history::compare::owner::Owners;
+use annals_history::engine::spark::storage::Home;
+use annals_history::publish::known;
+use annals_history::table::Table;
+use annals_history::timeline::erase::{erase_keys, erase_past};
+use annals_history::timeline::erase_rejects;
+use annals_history::warehouse::Warehouse;
+
 use super::erased_keys::{self, Keys};
 use super::ingest::finish;
-use super::verify::Progress;
+use super::verify::VerifyProgress;
 use super::{Annals, engine};
-use crate::compare::owner::Owners;
-use crate::config::{Engine, Plan, Sibling, Strategy, not_on_spark};
-use crate::error::{Error, Result, counted};
-use crate::load::erase::{erase_keys, erase_past};
-use crate::load::erase_rejects;
-use crate::publish::known;
-use crate::report::RunReport;
-use crate::spark::storage::Home;
-use crate::time::{self, Time};
-use crate::warehouse::forgotten::Forgotten;
-use crate::warehouse::ledger::{self, Entry, Kind};
-use crate::warehouse::{Table, Warehouse, position, statements};
-use crate::{aside, scratch};
 
 impl Annals {
     /// Erases keys, and keeps them from being loaded again. With `lift`, lets them be loaded again.
     /// The report counts the keys as `read`, their versions as `deleted`, and their bad rows as `rejected`.
     pub(crate) fn forget(&self, name: &str, keys: &Keys, lift: bool, dry_run: bool) -> Result<RunReport> {
         self.erase_from(name, "forget", dry_run, |warehouse, before, report| {
-            let entry = Entry::new(Kind::Forget);
+            let entry = RunRecord::new(RunKind::Forget);
             let table = &mut Table { forgets: true, ..before.clone() };
             let mut forgotten = Forgotten::of(warehouse, table)?;
             report.warnings = erased_keys::select(warehouse, table, keys, &self.plan_of(table)?)?;
@@ -40,7 +45,7 @@ impl Annals {
                 }
                 digests.iter().for_each(|(digest, _)| _ = forgotten.digests.remove(digest));
                 forgotten.save(warehouse, table)?;
-                position::forget(warehouse, &table.name)?;
+                checkpoints::forget(warehouse, &table.name)?;
             } else if !digests.is_empty() {
                 let is_unknown =
                     |(digest, is_stored): &&(String, bool)| !is_stored && !forgotten.digests.contains(digest);
@@ -64,7 +69,7 @@ impl Annals {
         let plan = self.plan_of(table)?;
         let owners = Owners::new(table, forgotten, &plan)?;
         forgotten.save(warehouse, table)?;
-        Progress::forget_keys(warehouse, &table.name, &owners)?;
+        VerifyProgress::forget_keys(warehouse, &table.name, &owners)?;
         report.deleted = erase_keys(warehouse, table)?;
         report.rejected = erase_rejects::of_keys(warehouse, table, &owners)?;
         self.erase_traces(warehouse, table, report)
@@ -73,7 +78,7 @@ impl Annals {
     /// Erases the texts that may quote any of the table's values, has the file purged, and warns of what is out of reach.
     pub(super) fn erase_traces(&self, warehouse: &Warehouse, table: &Table, report: &mut RunReport) -> Result<()> {
         let in_source = Sibling::new(&table.name, &self.config.table(&table.name)?.unwrap_or_default()).in_source;
-        statements::withhold(warehouse, &table.name, &in_source)?;
+        audit::withhold(warehouse, &table.name, &in_source)?;
         ledger::erase_errors(warehouse, &table.name, report.run)?;
         report.warnings.push(out_of_reach(&warehouse.path, table)?);
         warehouse.require_purge()
@@ -98,7 +103,7 @@ impl Annals {
             if !dry_run {
                 // A move from Spark that was killed has left its files.
                 Home::of(&warehouse, &table)?.remove()?;
-                let resisting = scratch::sweep(aside::folder_of(&warehouse.path)).into_iter();
+                let resisting = scratch::sweep(atomic::folder_of(&warehouse.path)).into_iter();
                 report.warnings.extend(resisting.map(|folder| {
                     format!(
                         "a killed command may have left a copy in {}, which this user cannot delete",
@@ -106,7 +111,7 @@ impl Annals {
                     )
                 }));
             }
-            Ok(report.rehearsed_if(dry_run))
+            Ok(report.as_dry_run_if(dry_run))
         });
         // Even after a failure, since the same command may have been killed before.
         let concluded = self.conclude_amendment(warehouse, dry_run);
@@ -132,7 +137,7 @@ impl Annals {
             ))
             .with_hint("prune is for new-row and history-table"));
         }
-        let each = |table| prune(&warehouse, table, before).map(|report| report.rehearsed_if(dry_run));
+        let each = |table| prune(&warehouse, table, before).map(|report| report.as_dry_run_if(dry_run));
         let reports = warehouse.amend(dry_run, || tables.iter().map(each).collect())?;
         tables.iter().try_for_each(|table| engine::tidy(&warehouse, &table.name))?;
         self.conclude_amendment(warehouse, dry_run).map(|()| reports)
@@ -159,7 +164,7 @@ fn out_of_reach(warehouse: &Path, table: &Table) -> Result<String> {
 }
 
 fn prune(warehouse: &Warehouse, before: &Table, time: Time) -> Result<RunReport> {
-    let (entry, mut table) = (Entry::new(Kind::Prune), before.clone());
+    let (entry, mut table) = (RunRecord::new(RunKind::Prune), before.clone());
     let mut report = start(warehouse, before, format!("before {}", time::display(time)))?;
     engine::enter(warehouse, before)?;
     // Nothing ends after the newest observation, and a later horizon would turn away the next load.
@@ -180,7 +185,7 @@ pub(super) fn start(warehouse: &Warehouse, table: &Table, input: String) -> Resu
 /// Ends such a run, which has made `table` of `before`.
 pub(super) fn record(
     warehouse: &Warehouse,
-    entry: &Entry,
+    entry: &RunRecord,
     (table, before): (&mut Table, &Table),
     report: &mut RunReport,
 ) -> Result<()> {

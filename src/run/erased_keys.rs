@@ -3,23 +3,25 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use annals_core::config::{Format, Plan, Settings};
+use annals_core::error::{Error, ErrorKind, OrFail, Result, counted};
+use annals_core::file::{self, Plain};
+use annals_core::sql::{Literal, ident};
+use annals_core::time;
+use annals_core::value::{ColumnType, to_text};
+use annals_history::catalog::forgotten::Forgotten;
+use annals_history::query::in_users_sql;
+use annals_history::query::versions::WHERE_HINT;
+use annals_history::table::typed_key::{TypedKey, parsed};
+use annals_history::table::{Column, FOREVER, Table};
+use annals_history::warehouse::Warehouse;
+use annals_history::warehouse::append::batch_of;
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow::compute::filter;
 use itertools::Itertools;
 
 use super::files::Files;
 use super::pair;
-use crate::config::{Format, Plan, Settings};
-use crate::error::{Error, OrFail, Result, counted};
-use crate::extract::file::{self, Plain};
-use crate::query::versions::WHERE_HINT;
-use crate::sql::{Literal, ident};
-use crate::time;
-use crate::value::{ColumnType, to_text};
-use crate::warehouse::append::batch_of;
-use crate::warehouse::forgotten::Forgotten;
-use crate::warehouse::typed_key::{TypedKey, parsed};
-use crate::warehouse::{Column, FOREVER, Table, Warehouse};
 
 pub(crate) enum Keys<'a> {
     /// A value for each column of the key.
@@ -122,7 +124,7 @@ fn select_where(warehouse: &Warehouse, table: &Table, condition: &str) -> Result
     // That function takes one query, and nothing that writes.
     warehouse
         .scratch("erased_keys", &format!("AS FROM query({})", query.sql()))
-        .map_err(|error| error.in_users_sql(WHERE_HINT))?;
+        .map_err(|error| in_users_sql(error, WHERE_HINT))?;
     let sql = format!(
         "SELECT count(*), count(*) FILTER (NOT is_open AND EXISTS (FROM {} s WHERE {})) FROM erased_keys v",
         table.open(),
@@ -184,8 +186,8 @@ fn read_list(path: &Path, table: &Table, plan: &Plan) -> Result<Vec<Vec<ArrayRef
         return Ok(vec![]);
     };
     let by_source_names = Plan::new(pair::TABLE, Settings { rename, ..settings.clone() })?;
-    let header =
-        file::open(&input.label, &input.parts, format, &by_source_names).map(|rows| rows.description().columns.clone());
+    let header = annals_history::files::open(&input.label, &input.parts, format, &by_source_names)
+        .map(|rows| rows.description().columns.clone());
     let names = header.into_iter().flatten().map(|column| column.name).collect_vec();
     let find = |part: &String| {
         names.iter().find(|name| by_source_names.means(part, by_source_names.stored_name(name))).cloned()
@@ -203,7 +205,7 @@ fn read_list(path: &Path, table: &Table, plan: &Plan) -> Result<Vec<Vec<ArrayRef
     }
     let (listed, _) = pair::load(&[files], &settings).map_err(|error| {
         let names = table.settings.key.join(",");
-        error.into_usage().with_hint(format!(
+        error.with_kind(ErrorKind::Usage).with_hint(format!(
             "list one key a line, in UTF-8 and as `annals show` writes it, or give the file the header {names}"
         ))
     })?;

@@ -3,21 +3,22 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use annals_core::config::{Engine, Plan, Settings};
+use annals_core::error::{Error, ErrorKind, Result};
+use annals_core::file::{self, Plain, Stat};
+use annals_core::input::Input;
+use annals_core::report::RunReport;
+use annals_core::time;
+use annals_core::value::time::Time;
+use annals_history::catalog::file_traits::FileTraits;
+use annals_history::catalog::ledger::{Digest, FileMark, RunKind};
+use annals_history::compare::Observing;
+
 use super::engine;
 use super::ingest::{Ingest, Target};
 use super::inputs::{FileInput, Gathering, has_own_times, refuse_several_undated};
 use super::session::{Attempt, Session};
 use super::stream::events;
-use crate::compare::Observing;
-use crate::config::{Engine, Plan, Settings};
-use crate::error::{Error, Result};
-use crate::extract::Input;
-use crate::extract::file::{self, Plain, Stat};
-use crate::report::RunReport;
-use crate::spark::export::Export;
-use crate::time::{self, Time};
-use crate::warehouse::file_traits::FileTraits;
-use crate::warehouse::ledger::{Digest, FileMark, Kind};
 
 /// The inputs of one command for one table, oldest first.
 #[derive(Clone, Default)]
@@ -67,7 +68,7 @@ impl Files {
             } else {
                 file::stat(path)?;
                 if settings.format.is_none() {
-                    file::format_of(&Plain::at(path)).map_err(Error::into_usage)?;
+                    file::format_of(&Plain::at(path)).map_err(|error| error.with_kind(ErrorKind::Usage))?;
                 }
                 gathering.add_file(path, None);
             }
@@ -96,8 +97,8 @@ impl Files {
         (table, settings, configured): (&str, &Settings, bool),
     ) -> Vec<RunReport> {
         let of_events = settings.format.filter(|format| format.is_events());
-        let kind =
-            of_events.map_or(if settings.delta == Some(true) { Kind::Delta } else { Kind::Snapshot }, |_| Kind::Log);
+        let kind = of_events
+            .map_or(if settings.delta == Some(true) { RunKind::Delta } else { RunKind::Snapshot }, |_| RunKind::Log);
         let start = |input: &FileInput| Attempt::new(table, &input.label, kind);
         let mut elsewhere = None;
         session.each(&self.inputs, start, |input, attempt| {
@@ -159,10 +160,7 @@ fn recall(session: &Session, target: &mut Target, configured: bool) -> Result<Fi
 }
 
 fn open(input: &FileInput, plan: &Plan) -> Result<Box<dyn Input>> {
-    match plan.engine() {
-        Engine::Spark => Ok(Box::new(Export::open(&input.label, &input.parts, plan.settings.format, plan)?)),
-        Engine::Duckdb => file::open(&input.label, &input.parts, plan.settings.format, plan),
-    }
+    annals_history::files::open(&input.label, &input.parts, plan.settings.format, plan)
 }
 
 fn digest_meanwhile(input: FileInput) -> Digest {

@@ -3,20 +3,20 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use annals_core::config::{Capture, Engine, Settings, expand};
+use annals_core::error::{Error, OrFail, Result};
+use annals_core::file::name::time_in_name;
+use annals_core::file::{self, Stat};
+use annals_core::report::{RunReport, Status};
+use annals_history::catalog::file_traits::FileTraits;
+use annals_history::catalog::ledger::{self, Recorded, RunKind};
+use annals_history::table::Table;
 use glob::{MatchOptions, Pattern};
 use itertools::Itertools;
 
 use super::files::Files;
 use super::inputs::{FileInput, Gathering, has_marker, ledger_name, name_of};
 use super::session::{Attempt, Session};
-use crate::config::{Capture, Engine, Settings, expand};
-use crate::error::{Error, OrFail, Result};
-use crate::extract::file::name::time_in_name;
-use crate::extract::file::{self, Stat};
-use crate::report::{RunReport, Status};
-use crate::warehouse::Table;
-use crate::warehouse::file_traits::FileTraits;
-use crate::warehouse::ledger::{self, Kind, Recorded};
 
 /// A table whose source is a folder.
 pub(super) struct Folder<'a> {
@@ -44,7 +44,7 @@ impl Folder<'_> {
         let Self { session, table, settings, .. } = *self;
         let (mut listing, fault) = self.list().map_or_else(|error| (Listing::default(), Some(error)), |it| (it, None));
         let reports = if listing.unloaded.is_empty() {
-            let start = |(): &()| Attempt::new(table, &self.path.to_string_lossy(), Kind::Snapshot);
+            let start = |(): &()| Attempt::new(table, &self.path.to_string_lossy(), RunKind::Snapshot);
             session.each(&[()], start, |(), attempt| {
                 fault.clone().map_or(Ok(()), Err)?;
                 (attempt.report.run, attempt.report.status) = (listing.last_run, Status::Skipped);
@@ -186,8 +186,9 @@ impl Loaded<'_> {
         let runs = runs_of(&input.name).chain(runs_of(&own_name)).sorted_by_key(|run| -run.run);
         // A file that goes back to an earlier content has changed, so only its last run counts.
         let has_namesakes = self.namesakes.get(&input.name).is_none_or(|count| *count > 1);
-        let runs = runs
-            .filter(|run| !has_namesakes || input.time.is_none() || run.kind == Kind::Log || run.as_of == input.time);
+        let runs = runs.filter(|run| {
+            !has_namesakes || input.time.is_none() || run.kind == RunKind::Log || run.as_of == input.time
+        });
         let runs = runs.take(if has_namesakes && input.time.is_none() { usize::MAX } else { 1 });
         let marks = runs.filter_map(|run| Some((run.run, run.file.as_ref()?))).collect_vec();
         if marks.is_empty() || marks.iter().any(|(_, mark)| mark.stat == stat.to_string()) {

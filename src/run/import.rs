@@ -1,22 +1,23 @@
 //! `annals import`: another tool's history as one dated delta, which can be undone like any other run.
 
+use annals_core::config::{Plan, Settings, same_name};
+use annals_core::error::Result;
+use annals_core::input::{Description, Input};
+use annals_core::report::{RunReport, Status};
+use annals_core::sql::Literal;
+use annals_core::value::time::TICK;
+use annals_history::catalog::ledger::{Digest, FileMark, RunKind};
+use annals_history::compare::Observing;
+use annals_history::compare::owner::{Owner, Owners};
+use annals_history::import::{Dropped, ImportedHistory, Origin, matching_name};
+use annals_history::table::Table;
+use annals_history::warehouse::Warehouse;
 use itertools::Itertools;
 
 use super::Annals;
 use super::ingest::{Ingest, Target};
 use super::inputs::ledger_name;
 use super::session::{Attempt, Permits, Session};
-use crate::compare::Observing;
-use crate::compare::owner::{Owner, Owners};
-use crate::config::{Plan, Settings, same_name};
-use crate::error::Result;
-use crate::extract::adopted::{Adopted, Dropped, Origin, spelt_like};
-use crate::extract::{Description, Input};
-use crate::report::{RunReport, Status};
-use crate::sql::Literal;
-use crate::time::TICK;
-use crate::warehouse::ledger::{Digest, FileMark, Kind};
-use crate::warehouse::{Table, Warehouse};
 
 impl Annals {
     pub(crate) fn import(
@@ -34,9 +35,9 @@ impl Annals {
         // The other tool's faults are told by their keys, so the forgotten ones must be gone before that.
         let is_forgotten = |key: &[String]| owners.of_key(key) == Owner::Forgotten;
         let is_forgotten = (!forgotten.is_empty()).then_some(&is_forgotten as _);
-        let mut adopted =
-            Adopted::read(origin, &plan, is_forgotten, self.limits).map_err(|error| error.about(table))?;
-        let (label, settings) = (adopted.description().label.clone(), as_delta(&plan, adopted.description()));
+        let mut imported =
+            ImportedHistory::read(origin, &plan, is_forgotten, self.limits).map_err(|error| error.about(table))?;
+        let (label, settings) = (imported.description().label.clone(), as_delta(&plan, imported.description()));
         let Settings { ignore, overwrite, punch_through, types, rename, latest_by, .. } = &settings;
         // A setting may name a column that the other tool never had.
         let named = [ignore, overwrite, punch_through]
@@ -57,21 +58,21 @@ impl Annals {
         };
         let reports = session.each(
             &[()],
-            |()| Attempt::new(table, &label, Kind::Delta),
+            |()| Attempt::new(table, &label, RunKind::Delta),
             |(), attempt| {
                 let target = Target::resolve(&warehouse, table, &settings, configured.is_some())?;
-                let digest = adopted.digest.clone();
+                let digest = imported.digest.clone();
                 attempt.entry.file = Some(FileMark {
                     name: ledger_name(origin.file),
                     stat: String::new(),
                     digest: Digest::new(Box::new(|| digest)),
                 });
-                let observing = Observing::Delta(adopted.newest + TICK);
-                Ingest { session: &session, target: &target, observing, elsewhere }.run(&mut adopted, attempt)?;
+                let observing = Observing::Delta(imported.newest + TICK);
+                Ingest { session: &session, target: &target, observing, elsewhere }.run(&mut imported, attempt)?;
                 if attempt.report.status == Status::Skipped {
                     Ok(())
                 } else {
-                    record(&warehouse, &adopted, &mut attempt.report)
+                    record(&warehouse, &imported, &mut attempt.report)
                 }
             },
         );
@@ -83,24 +84,24 @@ impl Annals {
 fn as_delta(plan: &Plan, input: &Description) -> Settings {
     let columns = input.columns.iter().map(|column| column.name.clone()).collect_vec();
     let mut settings = Settings { strategy: plan.settings.strategy, delta: Some(true), ..plan.settings.remembered() };
-    let respell = |name: &String| spelt_like(name, &columns).unwrap_or(name).clone();
+    let restyle = |name: &String| matching_name(name, &columns).unwrap_or(name).clone();
     for names in [&mut settings.key, &mut settings.overwrite, &mut settings.punch_through] {
-        *names = names.iter().map(respell).collect();
+        *names = names.iter().map(restyle).collect();
     }
     for entries in [&mut settings.types, &mut settings.rename] {
-        *entries = entries.iter().map(|(name, value)| (respell(name), value.clone())).collect();
+        *entries = entries.iter().map(|(name, value)| (restyle(name), value.clone())).collect();
     }
-    settings.deleted = plan.settings.deleted.as_ref().and_then(|name| spelt_like(name, &columns)).cloned();
+    settings.deleted = plan.settings.deleted.as_ref().and_then(|name| matching_name(name, &columns)).cloned();
     settings
 }
 
 /// Counts the run in the other tool's rows, and keeps those that were left out.
-fn record(warehouse: &Warehouse, adopted: &Adopted, report: &mut RunReport) -> Result<()> {
-    (report.read, report.rejected) = (adopted.rows, adopted.dropped.len() as u64);
-    report.warnings.extend(adopted.warnings.iter().cloned());
+fn record(warehouse: &Warehouse, imported: &ImportedHistory, report: &mut RunReport) -> Result<()> {
+    (report.read, report.rejected) = (imported.rows, imported.dropped.len() as u64);
+    report.warnings.extend(imported.warnings.iter().cloned());
     let RunReport { run, read, rejected, .. } = *report;
     let (name, input) = (report.table.sql(), report.input.sql());
-    for rows in adopted.dropped.chunks(1000) {
+    for rows in imported.dropped.chunks(1000) {
         let row = |Dropped { row, reason, record }: &Dropped| {
             format!("({run}, {name}, {input}, {row}, {}, {})", reason.sql(), record.sql())
         };
@@ -113,7 +114,7 @@ fn record(warehouse: &Warehouse, adopted: &Adopted, report: &mut RunReport) -> R
 }
 
 /// The plan with a rename for each of the input's columns that an imported table has in another style.
-pub(super) fn respelt(plan: &Plan, table: &Table, input: &Description) -> Plan {
+pub(super) fn with_imported_names(plan: &Plan, table: &Table, input: &Description) -> Plan {
     let arriving = input.columns.iter().map(|column| plan.stored_name(&column.name)).collect_vec();
     let unclaimed = table
         .columns
@@ -122,7 +123,7 @@ pub(super) fn respelt(plan: &Plan, table: &Table, input: &Description) -> Plan {
         .filter(|stored| !arriving.iter().any(|name| same_name(name, stored)));
     let mut plan = plan.clone();
     for (column, name) in input.columns.iter().zip(&arriving).filter(|(_, name)| table.column(name).is_none()) {
-        if let Some(stored) = spelt_like(name, unclaimed.clone()) {
+        if let Some(stored) = matching_name(name, unclaimed.clone()) {
             plan.settings.rename.insert(column.name.clone(), stored.clone());
         }
     }

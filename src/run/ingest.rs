@@ -2,26 +2,33 @@
 
 use std::borrow::Cow;
 
+use annals_core::config::{Engine, Plan, Settings, Strategy, not_on_spark, same_name};
+use annals_core::error::{Error, Result, counted};
+use annals_core::input::{Description, Input};
+use annals_core::report::RunReport;
+use annals_core::sql::Literal;
+use annals_core::time;
+use annals_core::value::time::{TICK, Time};
+use annals_history::catalog::columns::History;
+use annals_history::catalog::forgotten::Forgotten;
+use annals_history::catalog::ledger;
+use annals_history::compare::classify::{self, Changes, Span};
+use annals_history::compare::suspicions::Suspect;
+use annals_history::compare::{Comparison, Observing, Staged, guards, polled, unkeyed};
+use annals_history::engine::spark::export::Export;
+use annals_history::engine::spark::storage;
+use annals_history::table::{Role, Table};
+use annals_history::timeline::append::append;
+use annals_history::timeline::chain::chain;
+use annals_history::timeline::splice::{Edit, splice};
+use annals_history::timeline::{notes, overwrite};
+use annals_history::views;
+use annals_history::warehouse::Warehouse;
 use chrono::TimeDelta;
 
-use super::import::respelt;
+use super::import::with_imported_names;
 use super::outbox::{self, Effect};
 use super::session::{Attempt, Session};
-use crate::compare::classify::{self, Changes, Span};
-use crate::compare::suspicions::Suspect;
-use crate::compare::{Comparison, Observing, Staged, guards, polled, unkeyed};
-use crate::config::{Engine, Plan, Settings, Strategy, not_on_spark, same_name};
-use crate::error::{Error, Result, counted};
-use crate::extract::{Description, Input};
-use crate::load::splice::{Edit, splice};
-use crate::load::{append::append, chain::chain, notes, overwrite, views};
-use crate::report::RunReport;
-use crate::spark::storage;
-use crate::sql::Literal;
-use crate::time::{self, TICK, Time};
-use crate::warehouse::forgotten::Forgotten;
-use crate::warehouse::schema::History;
-use crate::warehouse::{Role, Table, Warehouse, ledger};
 
 /// The table that a run loads into, and the settings that hold for it.
 pub(super) struct Target {
@@ -92,13 +99,16 @@ impl Ingest<'_> {
             elsewhere,
         } = *self;
         let mut table = stored.clone().map_or_else(|| Table::fresh(warehouse, &plan.table), Ok)?;
-        let plan =
-            &*if table.imported { Cow::Owned(respelt(plan, &table, input.description())) } else { Cow::Borrowed(plan) };
+        let plan = &*if table.imported {
+            Cow::Owned(with_imported_names(plan, &table, input.description()))
+        } else {
+            Cow::Borrowed(plan)
+        };
         let Attempt { entry, report, passed_over, compared, missed, source_change, .. } = attempt;
         report.table.clone_from(&table.name);
         report.as_of = Some(observing.time());
         entry.scoped = !plan.settings.scope.is_empty();
-        if input.for_spark().is_some() {
+        if Export::of(input).is_some() {
             storage::open(warehouse, &table)?;
         } else if [plan.engine(), table.engine()].contains(&Engine::Spark) {
             return Err(not_on_spark("any input but Parquet and CSV files"));
@@ -122,7 +132,7 @@ impl Ingest<'_> {
         if let Some((file, digest)) = entry.file.as_mut().zip(staged.digest.take()) {
             file.digest = ledger::Digest::new(Box::new(|| digest));
         }
-        crate::failpoint::at("staged");
+        annals_core::failpoint::at("staged");
         match observing {
             Observing::Poll { at, logged: true, .. } if staged.rows > 0 => {
                 polled::drop_overtaken_deletes(warehouse, &table, at)?;
@@ -196,7 +206,7 @@ impl Ingest<'_> {
             attempt.skip_for(earlier);
             return Ok(());
         }
-        crate::failpoint::at("compared");
+        annals_core::failpoint::at("compared");
         attempt.outcome = Some((self.store(table, (span, &changes), &staged, input, attempt)?, history));
         Ok(())
     }
@@ -281,7 +291,7 @@ impl Ingest<'_> {
         let run = report.run;
         report.warnings.extend(self.remarks(&table, span, entry.scoped, &report.input)?);
         ledger::record(warehouse, entry, report)?;
-        crate::failpoint::at("recorded");
+        annals_core::failpoint::at("recorded");
         if entry.scoped {
             notes::keep_scope(warehouse, &table, run, observing)?;
         }
@@ -305,7 +315,7 @@ impl Ingest<'_> {
         }
         let effect = if staged.stored > 0 { Effect::InOrder(None) } else { effect };
         outbox::queue(warehouse, &table, stored.as_ref(), run, effect)?;
-        crate::failpoint::at("stored");
+        annals_core::failpoint::at("stored");
         table.newest = table.newest.max(Some(span.last));
         table.undoable_run = Some(run);
         finish(warehouse, &mut table, stored.as_ref(), report).map(|()| table)
@@ -330,7 +340,7 @@ impl Ingest<'_> {
 }
 
 /// What follows every change to storage: versions redrawn if a column's role has changed, Spark's generation, the
-/// views, the catalogue.
+/// views, the catalog.
 pub(super) fn finish(
     warehouse: &Warehouse,
     table: &mut Table,

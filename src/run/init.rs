@@ -1,21 +1,23 @@
-//! `annals init`: a config from a source's catalogue.
+//! `annals init`: a config from a source's catalog.
 
 use std::fmt::Write as _;
 use std::fs::OpenOptions;
 use std::io::Write as _;
 use std::path::Path;
 
+use annals_connectors::listed::Listed;
+use annals_connectors::registry::Location;
+use annals_connectors::sql::dialect::Zone;
+use annals_connectors::sql::server::Server;
+use annals_connectors::sql::{DbColumn, TableRead, catalog};
+use annals_core::config::{Config, DEFAULT_FILE, DEFAULT_WAREHOUSE, Plan, Settings, SourceConfig};
+use annals_core::error::{Error, OrFail, Result, counted};
+use annals_core::fs::Access;
+use annals_core::sql;
+use annals_core::value::ColumnType;
 use itertools::Itertools;
 
 use super::source::Connection;
-use crate::config::{Address, DEFAULT_FILE, DEFAULT_WAREHOUSE, Location, Plan, Server, Settings, SourceConfig};
-use crate::error::{Error, OrFail, Result, counted};
-use crate::extract::database::catalogue::{self, Listed};
-use crate::extract::database::dialect::Zone;
-use crate::extract::database::{DbColumn, TableRead};
-use crate::sql;
-use crate::value::ColumnType;
-use crate::warehouse::Access;
 
 /// Column names without case or punctuation, likeliest first.
 const UPDATED: &str = "updatedat lastupdate lastupdated lastupdatedat modifiedat lastmodified lastmodifiedat lastmodifieddate updatetime \
@@ -31,15 +33,16 @@ pub(crate) fn init(url: &str, config: &Path, warehouse: Option<&Path>) -> Result
             Error::usage(format!("{} exists already", config.display())).with_hint("name a new file with --config")
         );
     }
-    let Location::Database(server) = SourceConfig::of_url(url).locate("db", Path::new(""))? else {
+    let source = SourceConfig { url: Some(url.into()), ..SourceConfig::default() };
+    let Location::Database(server) = annals_connectors::registry::locate(&Config::default(), "db", &source)? else {
         return Err(Error::usage("init needs a database"));
     };
     // It reads no rows, and each table's run is refused by itself.
     let server = Server { row_security: true, ..server };
     let mut connection = Connection::open(&server, Access::Read)?;
-    let url = match &server.address {
+    let url = match server.endpoint.file() {
         // A path in the config is relative to it.
-        Address::Sqlite(path) if config.parent().is_some_and(|folder| folder != Path::new("")) => {
+        Some(path) if config.parent().is_some_and(|folder| folder != Path::new("")) => {
             format!("sqlite://{}", std::path::absolute(path).or_fail("finding the source")?.display())
         }
         _ => url.into(),
@@ -129,7 +132,7 @@ fn free_name(table: &Listed, taken: &[String]) -> String {
 fn section(connection: &mut Connection, table: &Listed, name: &str) -> Result<(String, Option<&'static str>)> {
     let mut lines = vec![format!("[tables.{}]", bare(name)), "source = \"db\"".into()];
     lines.extend((table.path() != name).then(|| format!("from = {}", quoted(&table.path()))));
-    let key = catalogue::best_key(&mut *connection.database, table)?.filter(|_| !table.is_view);
+    let key = catalog::best_key(&mut *connection.database, table)?.filter(|_| !table.is_view);
     let Some(key) = key else {
         let why = match table.is_view {
             true => "it is a view or a partition, so it has no key of its own. Name the columns that identify a row.",
@@ -142,13 +145,14 @@ fn section(connection: &mut Connection, table: &Listed, name: &str) -> Result<(S
     let read = TableRead::begin(&mut *connection.database, &connection.tables, &plan)?;
     let columns = read.kept().into_iter().cloned().collect_vec();
     read.end()?;
-    let stamps =
+    let timestamps =
         columns.iter().filter(|column| is_instant(column) && !key.columns.contains(&column.source.name)).collect_vec();
-    match stamps.iter().copied().find(|column| column.stamped_on_update).or_else(|| named_like(&stamps, UPDATED)) {
+    match timestamps.iter().copied().find(|column| column.is_auto_updated).or_else(|| named_like(&timestamps, UPDATED))
+    {
         Some(updated) => {
             lines.push(format!("capture = \"timestamp\"\nupdated = {}", quoted(&updated.source.name)));
             lines.extend(
-                named_like(&stamps, CREATED).map(|created| format!("created = {}", quoted(&created.source.name))),
+                named_like(&timestamps, CREATED).map(|created| format!("created = {}", quoted(&created.source.name))),
             );
         }
         None => lines.push("capture = \"snapshot\"  # no column shows when a row was updated".into()),
@@ -171,7 +175,7 @@ fn section(connection: &mut Connection, table: &Listed, name: &str) -> Result<(S
 fn is_instant(column: &DbColumn) -> bool {
     let column_type = column.source.column_type;
     column_type != ColumnType::Date
-        && (column_type.is_datetime() || column.source.loose || column.declared.starts_with("TEXT"))
+        && (column_type.is_datetime() || column.source.untyped || column.declared.starts_with("TEXT"))
 }
 
 fn named_like<'a>(columns: &[&'a DbColumn], names: &str) -> Option<&'a DbColumn> {

@@ -3,16 +3,16 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use annals_core::config::{Format, Settings};
+use annals_core::error::{Error, Result};
+use annals_core::file::name::{DatedPath, Dating};
+use annals_core::file::{self, PartFile, Plain, Stat};
+use annals_core::time;
+use annals_core::value::time::Time;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use percent_encoding::percent_decode_str;
 use xxhash_rust::xxh3::xxh3_128;
-
-use crate::config::{Format, Settings};
-use crate::error::{Error, Result};
-use crate::extract::file::name::{DatedPath, Dating};
-use crate::extract::file::{self, PartFile, Plain, Stat};
-use crate::time::{self, Time};
 
 /// What Spark and Hadoop put in a folder once all its parts are written, and while they are not.
 const MARKER: &str = "_SUCCESS";
@@ -122,7 +122,7 @@ pub(super) struct Gathering<'a> {
 
 impl<'a> Gathering<'a> {
     pub(super) fn new(settings: &'a Settings, warehouse: &Path, source: Option<&'a Path>, as_of: Option<Time>) -> Self {
-        let project = absolute(crate::aside::folder_of(warehouse));
+        let project = absolute(annals_core::fs::atomic::folder_of(warehouse));
         Self { settings, as_of: as_of.map(time::whole_micros), project, source, found: vec![], warnings: vec![] }
     }
 
@@ -167,7 +167,7 @@ impl<'a> Gathering<'a> {
 
     /// `listed` is the named folder that it was found in.
     pub(super) fn add_file(&mut self, path: &Path, listed: Option<&Path>) {
-        let (parent, whole) = (crate::aside::folder_of(path), absolute(path));
+        let (parent, whole) = (annals_core::fs::atomic::folder_of(path), absolute(path));
         let shared = whole.iter().zip(&self.project).take_while(|(own, other)| own == other).count();
         let folders =
             whole.iter().dropping_back(1).skip(shared).map(|name| name.to_string_lossy().into()).collect_vec();
@@ -214,7 +214,7 @@ impl<'a> Gathering<'a> {
             // Scoped files of one time stand each for their own scope, unless they are plainly parts.
             self.settings.scope.is_empty() || found.is_listed || found.has_marker
         } else {
-            let is_in_own_folder = |source| crate::aside::folder_of(&found.part.file.path) != source;
+            let is_in_own_folder = |source| annals_core::fs::atomic::folder_of(&found.part.file.path) != source;
             found.is_listed || self.source.is_some_and(|source| found.has_marker || is_in_own_folder(source))
         };
         match time {
@@ -267,7 +267,7 @@ impl<'a> Gathering<'a> {
             Error::refused(format!("{} is still being written, or its job has failed", folder.display()))
                 .with_hint(format!("load it once its folder {UNFINISHED} is gone"))
         });
-        let doubt = group.iter().find_map(|found| match &found.dating {
+        let warning = group.iter().find_map(|found| match &found.dating {
             Ok(Dating::Undated(Some(text))) => Some(format!(
                 "{label} is dated now, though {text} in its path may be a time. --name-format says where the time is, or \
                  that there is none"
@@ -279,7 +279,7 @@ impl<'a> Gathering<'a> {
             time: if let Ok(Dating::At(time)) = first.dating { Some(time) } else { None },
             has_marker: group.iter().all(|found| found.has_marker),
             fault: unfinished.or_else(|| group.iter().find_map(|found| found.dating.as_ref().err().cloned())),
-            warnings: doubt.into_iter().collect(),
+            warnings: warning.into_iter().collect(),
             parts: group.iter().map(|found| found.part.clone()).collect(),
             label,
         }

@@ -4,7 +4,7 @@ mod admission;
 mod ahead;
 mod alter;
 mod audit;
-pub(crate) mod capture;
+mod capture;
 mod continuity;
 mod drift;
 mod engine;
@@ -12,7 +12,7 @@ mod erase;
 pub(crate) mod erased_keys;
 mod files;
 mod folder;
-pub(crate) mod import;
+mod import;
 mod ingest;
 pub(crate) mod init;
 mod inputs;
@@ -32,26 +32,28 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
+use annals_connectors::registry::Location;
+use annals_core::config::{Config, Settings, same_name};
+use annals_core::error::{Error, ErrorKind, Result, nearest};
+use annals_core::fs::{Access, atomic, scratch};
+use annals_core::progress::{Progress, Silent};
+use annals_core::report::RunReport;
+use annals_history::catalog::forgotten::Forgotten;
+use annals_history::engine::spark::Spark;
+use annals_history::publish::known;
+use annals_history::table::Table;
+use annals_history::warehouse::{Limits, Warehouse};
 use itertools::Itertools;
-
-pub use options::{LoadOptions, Options, RunOptions, UndoOptions};
-use poll::Reading;
-use session::{Permits, Session};
-use source::Connections;
-pub(crate) use stream::Following;
-use stream::{Desk, Hold};
 
 use self::files::Files;
 use self::folder::Folder;
-use crate::config::{Config, Location, Settings, same_name};
-use crate::error::{Error, ErrorKind, Result, nearest};
-use crate::progress::{Progress, Silent};
-use crate::publish::known;
-use crate::report::RunReport;
-use crate::spark::Spark;
-use crate::warehouse::forgotten::Forgotten;
-use crate::warehouse::{Access, Limits, Table, Warehouse};
-use crate::{aside, scratch};
+use self::poll::ReadMode;
+use self::session::{Permits, Session};
+use self::source::Connections;
+use self::stream::{Desk, Hold};
+
+pub use options::{LoadOptions, Options, RunOptions, UndoOptions};
+pub(crate) use stream::Following;
 
 /// A configured table: its name, its settings and its source.
 type Sourced<'a> = (&'a str, Settings, Location);
@@ -77,7 +79,7 @@ impl Annals {
     pub fn open(options: &Options) -> Result<Self> {
         let config = Config::read(options.config.as_deref())?;
         let path = options.warehouse.clone().map_or_else(|| config.warehouse(), Ok)?;
-        scratch::sweep(aside::folder_of(&aside::resolved(&path)));
+        scratch::sweep(atomic::folder_of(&atomic::resolved(&path)));
         scratch::sweep(&std::env::temp_dir());
         let limits = Limits { threads: config.threads, memory: config.memory_limit()? };
         let (publish_to, wait) = (config.publish()?, options.wait);
@@ -99,9 +101,9 @@ impl Annals {
         feeds.into_iter().for_each(|mut feed| desk.drain(&mut *feed));
         let mut reports = desk.reports.take();
         let reading = match options {
-            RunOptions { full: true, .. } => Reading::Everything,
-            RunOptions { checks_source: true, .. } => Reading::Checking,
-            _ => Reading::WhatIsNew,
+            RunOptions { full: true, .. } => ReadMode::Everything,
+            RunOptions { checks_source: true, .. } => ReadMode::Checking,
+            _ => ReadMode::WhatIsNew,
         };
         match desk.session(|session| self.read_each(session, &others, connections, reading)) {
             Ok(own) => reports.extend(own),
@@ -119,9 +121,9 @@ impl Annals {
         session: &Session,
         tables: &[&Sourced],
         mut connections: Connections,
-        reading: Reading,
+        reading: ReadMode,
     ) -> Result<Vec<RunReport>> {
-        crate::failpoint::fail("reading-ahead")?;
+        annals_core::failpoint::fail("reading-ahead")?;
         let mut ahead = ahead::Ahead::read(session.warehouse)?;
         let reports = (1..).zip(tables).flat_map(|(place, (name, settings, location))| {
             let source = location.label();
@@ -217,7 +219,7 @@ impl Annals {
             warehouse.migrate()?;
         }
         warehouse.path = self.path.canonicalize().or_else(|_| std::path::absolute(&self.path)).unwrap_or_default();
-        warehouse.engagement.spark = Rc::new(Spark::new(self.config.spark.clone(), &self.path));
+        warehouse.spark_transaction.spark = Rc::new(Spark::new(self.config.spark.clone(), &self.path));
         Ok(warehouse)
     }
 
@@ -255,7 +257,7 @@ impl Annals {
             Error::usage(format!("{name}: no source is set"))
                 .with_hint("add source = \"<name>\", naming an entry of [sources]")
         })?;
-        let location = self.config.locate(source)?;
+        let location = annals_connectors::registry::locate(&self.config, source, self.config.source(source)?)?;
         Ok((name, settings, location))
     }
 }

@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use annals_core::config::Settings;
 use chrono::{DateTime, Utc};
-
-use crate::config::Settings;
 
 /// Where a project is.
 #[derive(Clone, Debug)]

@@ -1,16 +1,19 @@
 //! A table's changes on their way to a topic. They are queued in the run's transaction, and dropped once they have arrived.
 
+use annals_connectors::kafka::Producer;
+use annals_connectors::kafka::broker::Broker;
+use annals_core::config::{ChangeMode, Settings, expand};
+use annals_core::error::Result;
+use annals_core::sql::Literal;
+use annals_core::time;
+use annals_core::value::time::Time;
+use annals_history::query::changes::changelog;
+use annals_history::query::{Row, added, each_row};
+use annals_history::table::{FOREVER, Role, Table};
+use annals_history::warehouse::Warehouse;
 use itertools::Itertools;
 
 use super::Annals;
-use crate::config::{ChangeMode, Settings};
-use crate::error::Result;
-use crate::kafka::Producer;
-use crate::query::changes::changelog;
-use crate::query::{Row, added, each_row};
-use crate::sql::Literal;
-use crate::time::{self, Time};
-use crate::warehouse::{FOREVER, Role, Table, Warehouse};
 
 /// A condition on a table's notes, which hold its queue.
 pub(super) const QUEUED: &str = "kind IN ('+I', '-U', '+U', '-D')";
@@ -106,7 +109,9 @@ impl Annals {
         if warehouse.count(&format!("SELECT count(*) FROM {notes} WHERE {QUEUED}"))? == 0 {
             return Ok(());
         }
-        let (producer, topic) = (Producer::connect(&self.config.sink(sink)?)?, topic.as_ref().unwrap_or(&table.name));
+        let settings = self.config.sink(sink)?;
+        let broker = Broker::of_sink(sink, &expand(settings.url.trim())?, settings)?;
+        let (producer, topic) = (Producer::connect(&broker)?, topic.as_ref().unwrap_or(&table.name));
         let sql = format!(
             "SELECT kind AS {}, {}, observed_at AS {} FROM {notes} v WHERE {QUEUED} ORDER BY v.run, v.observed_at, {}, v.kind <> '-U'",
             added(table, "change"),

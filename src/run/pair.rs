@@ -2,17 +2,18 @@
 
 use std::path::Path;
 
+use annals_core::config::{Format, Settings};
+use annals_core::error::{Error, Result};
+use annals_core::progress::Silent;
+use annals_core::report::RunReport;
+use annals_core::time;
+use annals_core::value::ColumnType;
+use annals_history::table::Table;
+use annals_history::warehouse::{Limits, Warehouse};
 use itertools::Itertools;
 
 use super::files::Files;
 use super::session::{Permits, Session};
-use crate::config::{Format, Settings};
-use crate::error::{Error, Result};
-use crate::progress::Silent;
-use crate::report::RunReport;
-use crate::time;
-use crate::value::ColumnType;
-use crate::warehouse::{Limits, Table, Warehouse};
 
 pub(crate) const TABLE: &str = "diff";
 

@@ -3,14 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use annals_core::error::{Error, ErrorKind, Result};
+use annals_core::fs::{Access, atomic};
+use annals_core::report::RunReport;
+use annals_core::time;
+use annals_history::publish::{Published, known, publish, reader};
+use annals_history::table::Table;
+use annals_history::warehouse::Warehouse;
 use itertools::Itertools;
 
 use super::Annals;
-use crate::error::{Error, ErrorKind, Result};
-use crate::publish::{Published, known, publish, reader};
-use crate::report::RunReport;
-use crate::warehouse::{Access, Table, Warehouse};
-use crate::{aside, time};
 
 const DEFAULT_FOLDER: &str = "published";
 
@@ -94,7 +96,7 @@ impl Annals {
         {
             return Ok((self.readable()?, None));
         }
-        copy.path = aside::resolved(&self.path);
+        copy.path = atomic::resolved(&self.path);
         let warning = format!("{busy}, so this is the published copy of {} in {}", time::display(at), folder.display());
         Ok((copy, Some(warning)))
     }

@@ -3,19 +3,22 @@
 use std::fs;
 use std::path::Path;
 
+use annals_core::config::{Engine, not_on_spark};
+use annals_core::error::{Cause, Error, ErrorKind, OrFail, Result, counted};
+use annals_core::fs::scratch::Scratch;
+use annals_core::fs::{Access, atomic};
+use annals_core::report::RunReport;
+use annals_history::catalog::checkpoints;
+use annals_history::catalog::forgotten::Forgotten;
+use annals_history::catalog::ledger::{self, RunKind, RunRecord};
+use annals_history::table::Table;
+use annals_history::warehouse::Warehouse;
+use annals_history::warehouse::replacing::Replacement;
+
 use super::erase::{record, start};
 use super::ingest::finish;
 use super::undo::unfinished_undo;
 use super::{Annals, erased_keys};
-use crate::aside;
-use crate::config::{Engine, not_on_spark};
-use crate::error::{Error, ErrorKind, OrFail, Result, counted};
-use crate::report::RunReport;
-use crate::scratch::Scratch;
-use crate::warehouse::forgotten::Forgotten;
-use crate::warehouse::ledger::{self, Entry, Kind};
-use crate::warehouse::replacing::Replacement;
-use crate::warehouse::{Access, Table, Warehouse, position, schema};
 
 /// What a restore does.
 #[derive(Default)]
@@ -27,7 +30,7 @@ pub(crate) struct Restored {
 
 impl Annals {
     pub(crate) fn restore(&self, backup: &Path, dry_run: bool) -> Result<Restored> {
-        let path = &aside::resolved(&self.path);
+        let path = &atomic::resolved(&self.path);
         let (scratch, mut restored) = (self.copy_of(backup, path)?, Restored::default());
         let damaged = |error: Error| {
             Error::failed(format!("{} cannot be restored, and nothing was changed: {error}", backup.display()))
@@ -63,9 +66,9 @@ impl Annals {
             for (table, forgotten) in erasures.into_iter().flatten() {
                 restored.tables.extend(self.erase_again(&copy, &table, forgotten)?);
             }
-            position::mark_restored(&copy)
+            checkpoints::mark_restored(&copy)
         })?;
-        restored.tables = restored.tables.into_iter().map(|report| report.rehearsed_if(dry_run)).collect();
+        restored.tables = restored.tables.into_iter().map(|report| report.as_dry_run_if(dry_run)).collect();
         if dry_run {
             return Ok(restored);
         }
@@ -94,7 +97,9 @@ impl Annals {
         let _unchanging =
             Warehouse::open(backup, Access::Read, self.wait, self.limits).map_err(|error| match error.kind() {
                 ErrorKind::Usage => named("holds no history"),
-                _ if error.is_damage() => error.with_hint("it is damaged, or is no backup. Nothing was changed"),
+                _ if error.cause() == Cause::DamagedWarehouse => {
+                    error.with_hint("it is damaged, or is no backup. Nothing was changed")
+                }
                 _ => error,
             })?;
         let (scratch, log) = (Scratch::beside(path)?, backup.with_added_extension("wal"));
@@ -104,7 +109,7 @@ impl Annals {
                 // A backup may be read-only, and its copy must not be.
                 let mut copy = fs::File::create(&to).or_fail(&doing)?;
                 fs::File::open(from).and_then(|mut file| std::io::copy(&mut file, &mut copy)).or_fail(&doing)?;
-                crate::readers::Readers::of(from).confine(&to)?;
+                annals_core::fs::permissions::Readers::of(from).confine(&to)?;
             }
         }
         Ok(scratch)
@@ -125,7 +130,7 @@ impl Annals {
                 .about(&table.name)
                 .with_hint("restore a later backup"));
         }
-        let entry = Entry::new(Kind::Forget);
+        let entry = RunRecord::new(RunKind::Forget);
         let mut report = start(copy, &table, "what was erased since the backup".into())?;
         if has_more_keys {
             known.digests.extend(forgotten.digests);
@@ -151,7 +156,7 @@ fn erasures(warehouse: &Warehouse) -> Result<Vec<(Table, Forgotten)>> {
 fn add_empty(copy: &Warehouse, present: &Table) -> Result<Table> {
     let Table { name, settings, columns, source_columns, .. } = present.clone();
     let mut table = Table { settings, columns, source_columns, ..Table::fresh(copy, &name)? };
-    schema::create_storage(copy, &table)?;
+    annals_history::storage::create_storage(copy, &table)?;
     finish(copy, &mut table, None, &mut RunReport::default()).map(|()| table)
 }
 

@@ -1,11 +1,12 @@
 //! The transaction around each run: commit it, or roll it back and record why.
 
-use crate::error::{ErrorKind, Result};
-use crate::progress::Progress;
-use crate::report::{RunReport, Status};
-use crate::warehouse::ledger::{self, Entry, Kind};
-use crate::warehouse::schema::History;
-use crate::warehouse::{Table, Warehouse};
+use annals_core::error::{ErrorKind, Result};
+use annals_core::progress::Progress;
+use annals_core::report::{RunReport, Status};
+use annals_history::catalog::columns::History;
+use annals_history::catalog::ledger::{self, RunKind, RunRecord};
+use annals_history::table::Table;
+use annals_history::warehouse::Warehouse;
 
 /// The guards that the user has lifted.
 #[derive(Clone, Copy, Default)]
@@ -27,7 +28,7 @@ pub(super) struct Session<'a> {
 
 /// A run in the making.
 pub(super) struct Attempt {
-    pub(super) entry: Entry,
+    pub(super) entry: RunRecord,
     pub(super) report: RunReport,
     /// Rows that were known to be stored before they reached the comparator.
     pub(super) passed_over: u64,
@@ -42,9 +43,9 @@ pub(super) struct Attempt {
 }
 
 impl Attempt {
-    pub(super) fn new(table: &str, input: &str, kind: Kind) -> Self {
+    pub(super) fn new(table: &str, input: &str, kind: RunKind) -> Self {
         Self {
-            entry: Entry::new(kind),
+            entry: RunRecord::new(kind),
             report: RunReport { table: table.trim().into(), input: input.into(), ..RunReport::default() },
             passed_over: 0,
             source_change: None,
@@ -82,7 +83,7 @@ impl Session<'_> {
     ) -> Vec<RunReport> {
         let mut reports = Vec::new();
         // A dry run keeps one transaction open, so that each input meets the history that those before it would leave.
-        let mut rehearsed: Vec<&T> = Vec::new();
+        let mut previewed: Vec<&T> = Vec::new();
         let mut open = false;
         for input in inputs {
             let mut attempt = start(input);
@@ -93,14 +94,14 @@ impl Session<'_> {
             };
             let mut outcome = Ok(());
             if !open {
-                let replay = |()| rehearsed.iter().try_for_each(|&earlier| perform(earlier, &mut start(earlier)));
+                let replay = |()| previewed.iter().try_for_each(|&earlier| perform(earlier, &mut start(earlier)));
                 outcome = self.warehouse.begin().and_then(replay);
             }
             outcome = outcome.and_then(|()| perform(input, &mut attempt));
             let stored = outcome.is_ok() && attempt.report.status == Status::Loaded;
             open = stored && self.dry_run;
             if open {
-                rehearsed.push(input);
+                previewed.push(input);
                 attempt.report.status = Status::DryRun;
             } else if stored {
                 outcome = self.warehouse.commit().map(|()| committed(&mut attempt.report));
@@ -134,7 +135,7 @@ impl Session<'_> {
 
     /// Commits the runs that wait for it, and fails their reports if it cannot.
     pub(super) fn settle(&self, mut reports: Vec<RunReport>) -> Vec<RunReport> {
-        if let Err(error) = self.warehouse.catch_up() {
+        if let Err(error) = self.warehouse.flush() {
             for report in reports.iter_mut().filter(|report| self.warehouse.is_waiting(report.run)) {
                 *report = std::mem::take(report).stopped(error.clone());
                 self.progress.finished(report);

@@ -5,21 +5,24 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use annals_connectors::listed::Listed;
+use annals_connectors::sql::dialect::Zone;
+use annals_connectors::sql::history_log::Extent;
+use annals_connectors::sql::identity::Incarnation;
+use annals_connectors::sql::server::Server;
+use annals_connectors::sql::watermark::Activity;
+use annals_connectors::sql::{Database, catalog};
+use annals_connectors::statements::Logged;
+use annals_core::config::{Capture, Settings};
+use annals_core::error::{Error, Result};
+use annals_core::fs::Access;
+use annals_core::report::RunReport;
+use annals_core::retry::with_retries;
+use annals_history::catalog::ledger::RunKind;
+
 use super::ahead::Ahead;
-use super::poll::{self, Consumed, Reading};
+use super::poll::{self, Consumed, ReadMode};
 use super::session::{Attempt, Session};
-use crate::config::{Capture, Server, Settings};
-use crate::error::{Error, Result};
-use crate::extract::database::catalogue::{self, Listed};
-use crate::extract::database::dialect::Zone;
-use crate::extract::database::history_log::Extent;
-use crate::extract::database::identity::Incarnation;
-use crate::extract::database::watermark::Activity;
-use crate::extract::database::{self, Database, patiently};
-use crate::extract::statements::Logged;
-use crate::report::RunReport;
-use crate::warehouse::Access;
-use crate::warehouse::ledger::Kind;
 
 /// An earlier look at the open transactions is as safe as a new one, and on MySQL a new one costs 0.1 s.
 const ACTIVITY_KEEPS: Duration = Duration::from_secs(5);
@@ -41,14 +44,14 @@ pub(super) struct Connection {
 
 impl Connection {
     pub(super) fn open(server: &Server, access: Access) -> Result<Self> {
-        let mut database = database::connect(server, access)?;
-        let (tables, zone) = (catalogue::tables(&mut *database)?, database.dialect().zone(&mut *database)?);
+        let mut database = server.connect(access)?;
+        let (tables, zone) = (catalog::tables(&mut *database)?, database.dialect().zone(&mut *database)?);
         let incarnation = database.incarnation(server)?;
         Ok(Self { database, tables, zone, incarnation, activity: None, said: vec![], statements: None })
     }
 
     /// Also returns the source's clock now.
-    pub(super) fn activity(&mut self, fresh: bool) -> Result<(Activity, crate::time::Time)> {
+    pub(super) fn activity(&mut self, fresh: bool) -> Result<(Activity, annals_core::value::time::Time)> {
         if let Some((_, activity)) = self.activity.as_ref().filter(|(at, _)| !fresh && at.elapsed() < ACTIVITY_KEEPS) {
             return Ok((activity.clone(), self.database.clock()?));
         }
@@ -90,7 +93,7 @@ impl Connections {
     }
 
     fn open(server: &Server) -> Result<Connection> {
-        Connection::open(server, Access::Read).map_err(Error::lasting)
+        Connection::open(server, Access::Read).map_err(Error::out_of_retries)
     }
 
     /// A failure leaves the connection in a state that nobody knows, so it is dropped.
@@ -106,7 +109,7 @@ impl Connections {
 
 fn start(table: &str, settings: &Settings) -> Attempt {
     let polled = settings.capture.is_some_and(|capture| capture != Capture::Snapshot);
-    Attempt::new(table, settings.name_in_source(table), if polled { Kind::Poll } else { Kind::Snapshot })
+    Attempt::new(table, settings.name_in_source(table), if polled { RunKind::Poll } else { RunKind::Snapshot })
 }
 
 /// The run may be left waiting for its commit, so `Session::settle` must follow.
@@ -115,12 +118,12 @@ pub(super) fn run(
     (table, settings): (&str, &Settings),
     (connections, server): (&mut Connections, &Server),
     ahead: &mut Ahead,
-    reading: Reading,
+    reading: ReadMode,
 ) -> Vec<RunReport> {
     let (warehouse, consumed) = (session.warehouse, RefCell::new(Consumed::default()));
     let work = |(): &(), attempt: &mut Attempt| {
         let (fresh, mut tried) = (attempt.report.clone(), false);
-        *consumed.borrow_mut() = patiently(server.retries, || {
+        *consumed.borrow_mut() = with_retries(server.retries, || {
             if std::mem::replace(&mut tried, true) {
                 warehouse.roll_back();
                 warehouse.begin()?;
@@ -130,7 +133,7 @@ pub(super) fn run(
             connections.with(server, |connection| poll::read(session, (connection, server), start, reading, attempt))
         })?;
         if consumed.borrow().is_empty() {
-            warehouse.may_wait(attempt.report.run);
+            warehouse.allow_group_commit(attempt.report.run);
         }
         Ok(())
     };

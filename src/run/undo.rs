@@ -3,16 +3,20 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use annals_core::config::{Plan, Strategy};
+use annals_core::error::{Error, OrFail, Result};
+use annals_core::report::RunReport;
+use annals_history::catalog::columns::History;
+use annals_history::catalog::ledger::{self, Recorded, RunKind, RunRecord};
+use annals_history::catalog::{checkpoints, delivered, sources};
+use annals_history::table::Table;
+use annals_history::timeline::splice::{Edit, splice};
+use annals_history::warehouse::Warehouse;
+
 use super::ingest::finish;
+use super::options::UndoOptions;
 use super::outbox::{self, Effect, QUEUED};
-use super::{Annals, UndoOptions, engine};
-use crate::config::{Plan, Strategy};
-use crate::error::{Error, OrFail, Result};
-use crate::load::splice::{Edit, splice};
-use crate::report::RunReport;
-use crate::warehouse::ledger::{self, Entry, Kind, Recorded};
-use crate::warehouse::schema::History;
-use crate::warehouse::{Table, Warehouse, delivered, position, sources};
+use super::{Annals, engine};
 
 impl Annals {
     /// Withdraws one run: history becomes what the other runs alone would have made it.
@@ -36,7 +40,7 @@ impl Annals {
             // If it stays, a repeat of this undo only passes for the rest of it.
             let _ = fs::remove_file(marker);
         }
-        Ok(report.rehearsed_if(dry_run))
+        Ok(report.as_dry_run_if(dry_run))
     }
 }
 
@@ -47,7 +51,7 @@ pub(super) fn unfinished_undo(warehouse: &Path) -> PathBuf {
 }
 
 fn withdraw(warehouse: &Warehouse, run: i64) -> Result<RunReport> {
-    let entry = Entry::new(Kind::Undo);
+    let entry = RunRecord::new(RunKind::Undo);
     let (recorded, before) = undoable(warehouse, run)?;
     let mut table = before.clone();
     let mut report = RunReport {
@@ -59,8 +63,8 @@ fn withdraw(warehouse: &Warehouse, run: i64) -> Result<RunReport> {
     };
     engine::enter(warehouse, &table)?;
     ledger::mark_undone(warehouse, run, report.run)?;
-    crate::failpoint::at("marked-undone");
-    let snapshot = recorded.as_of.filter(|_| recorded.kind == Kind::Snapshot);
+    annals_core::failpoint::at("marked-undone");
+    let snapshot = recorded.as_of.filter(|_| recorded.kind == RunKind::Snapshot);
     let versions = splice(warehouse, &mut table, report.run, Edit::Withdraw { run, snapshot })?;
     (report.inserted, report.updated, report.deleted) = (versions.added, versions.altered, versions.removed);
     warehouse.execute(&format!("DELETE FROM {} WHERE run = {run} AND NOT {QUEUED}", table.notes()))?;
@@ -69,14 +73,14 @@ fn withdraw(warehouse: &Warehouse, run: i64) -> Result<RunReport> {
         outbox::queue(warehouse, &table, Some(&before), report.run, Effect::Spliced)?;
     }
 
-    crate::failpoint::at("withdrawn");
+    annals_core::failpoint::at("withdrawn");
     let history = History::read(warehouse, &table, None)?;
     let zone = Plan::new(&table.name, table.settings.clone())?.zone;
-    history.shrink(warehouse, &mut table, zone)?;
+    annals_history::storage::retype::shrink(&history, warehouse, &mut table, zone)?;
     history.arrange(&mut table);
     table.newest = ledger::newest(warehouse, &table)?;
     table.undoable_run = None;
-    position::forget(warehouse, &table.name)?;
+    checkpoints::forget(warehouse, &table.name)?;
     sources::withdraw(warehouse, &table.name)?;
     finish(warehouse, &mut table, Some(&before), &mut report)?;
     ledger::record(warehouse, &entry, &report)?;
@@ -87,12 +91,12 @@ fn undoable(warehouse: &Warehouse, run: i64) -> Result<(Recorded, Table)> {
     let listed = "`annals runs` lists the runs";
     let recorded = ledger::find(warehouse, run)?
         .ok_or_else(|| Error::usage(format!("there is no run {run}")).with_hint(listed))?;
-    if recorded.kind == Kind::Undo {
+    if recorded.kind == RunKind::Undo {
         return Err(
             Error::usage(format!("run {run} is itself an undo")).with_hint("to bring a file back, load it again")
         );
     }
-    if matches!(recorded.kind, Kind::Forget | Kind::Prune | Kind::Alter) {
+    if matches!(recorded.kind, RunKind::Forget | RunKind::Prune | RunKind::Alter) {
         return Err(Error::usage(format!("run {run} loaded nothing, and what it erased is gone for good"))
             .with_hint("only a backup has that. `--lift` lets a key or a column be loaded or restored again"));
     }

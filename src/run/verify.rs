@@ -5,24 +5,24 @@
 
 use std::time::Duration;
 
+use annals_connectors::sql::TableRead;
+use annals_connectors::sql::slice::{Bound, Slice};
+use annals_core::config::{Capture, Plan, Verify};
+use annals_core::error::{Result, counted};
+use annals_core::report::RunReport;
+use annals_core::value::time::Time;
+use annals_history::catalog::checkpoints::Checkpoint;
+use annals_history::catalog::forgotten::Forgotten;
+use annals_history::catalog::ledger::RunKind;
+use annals_history::compare::Observing;
+use annals_history::compare::owner::{Owner, Owners};
+use annals_history::warehouse::Warehouse;
 use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 
 use super::continuity::Clocks;
 use super::ingest::{Ingest, Target};
 use super::session::{Attempt, Session};
-use crate::compare::Observing;
-use crate::compare::owner::{Owner, Owners};
-use crate::config::{Capture, Plan, Verify};
-use crate::error::{Result, counted};
-use crate::extract::database::TableRead;
-use crate::extract::database::slice::{Bound, Slice};
-use crate::report::RunReport;
-use crate::time::Time;
-use crate::warehouse::Warehouse;
-use crate::warehouse::forgotten::Forgotten;
-use crate::warehouse::ledger::Kind;
-use crate::warehouse::position::Position;
 
 const LEAST_ROWS: u64 = 100_000;
 /// Every row is compared within this time.
@@ -33,13 +33,13 @@ pub(super) const WHILE_FOLLOWING: Duration = Duration::from_secs(3600);
 /// Where verification stands in a table. It is stored with the position, as `verification`.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Progress {
+pub(super) struct VerifyProgress {
     /// When the last slice was compared.
     at: Clocks,
     bound: Bound,
 }
 
-impl Progress {
+impl VerifyProgress {
     /// For a table that has just been read whole.
     pub(super) fn complete(at: Clocks) -> Self {
         Self { at, bound: Bound::new() }
@@ -56,7 +56,7 @@ impl Progress {
     /// A bound is a key of the table. If it may be a key that is being forgotten, verification starts afresh, with
     /// every row.
     pub(super) fn forget_keys(warehouse: &Warehouse, table: &str, owners: &Owners) -> Result<()> {
-        let Some(mut position) = Position::<serde_json::Value>::read(warehouse, table)? else { return Ok(()) };
+        let Some(mut position) = Checkpoint::<serde_json::Value>::read(warehouse, table)? else { return Ok(()) };
         let bound = Bound::deserialize(&position.cursor["verification"]["bound"]).unwrap_or_default();
         if bound.is_empty() || owners.of_key(&bound) == Owner::Other {
             return Ok(());
@@ -125,7 +125,7 @@ pub(super) struct Verification<'a> {
 
 impl Verification<'_> {
     /// Returns what is to be added to the run's report. The ledger has all of that but `verified` and `repaired`.
-    pub(super) fn repair(&mut self, read: &mut TableRead, progress: &mut Progress) -> Result<RunReport> {
+    pub(super) fn repair(&mut self, read: &mut TableRead, progress: &mut VerifyProgress) -> Result<RunReport> {
         let (mut found, was_whole) = self.first_look(read, progress)?;
         if found.repaired > 0 && !was_whole {
             found.verified = 0;
@@ -139,20 +139,24 @@ impl Verification<'_> {
     }
 
     /// Compares as much as is due. Also returns whether that was the whole table.
-    pub(super) fn first_look(&mut self, read: &mut TableRead, progress: &mut Progress) -> Result<(RunReport, bool)> {
+    pub(super) fn first_look(
+        &mut self,
+        read: &mut TableRead,
+        progress: &mut VerifyProgress,
+    ) -> Result<(RunReport, bool)> {
         let slice = self.slice(read, progress)?;
         let found = self.compare(read, slice.as_ref())?;
         let was_whole = slice.is_none();
-        *progress = Progress { at: self.clocks, bound: slice.map(|slice| slice.end).unwrap_or_default() };
+        *progress = VerifyProgress { at: self.clocks, bound: slice.map(|slice| slice.end).unwrap_or_default() };
         Ok((found, was_whole))
     }
 
     /// `None` for the whole table.
-    fn slice(&self, read: &mut TableRead, progress: &Progress) -> Result<Option<Slice>> {
+    fn slice(&self, read: &mut TableRead, progress: &VerifyProgress) -> Result<Option<Slice>> {
         let warehouse = self.session.warehouse;
         let large = self.target.stored.as_ref().filter(|table| table.next_version_id as u64 > LEAST_ROWS);
         let Some(table) = large.filter(|_| self.need.extent == Extent::Slice) else { return Ok(None) };
-        let rows = warehouse.books_aside(|| warehouse.count(&format!("SELECT count(*) FROM {}", table.open())))?;
+        let rows = warehouse.without_flushing(|| warehouse.count(&format!("SELECT count(*) FROM {}", table.open())))?;
         let forgotten = Forgotten::of(warehouse, table)?;
         let owners = table.forgets.then(|| Owners::new(table, &forgotten, &self.target.plan)).transpose()?;
         // Its last key is stored, so a slice that would end at a forgotten one goes on past that.
@@ -175,14 +179,14 @@ impl Verification<'_> {
         let unread = self.already_read.as_ref().map(|(read, _)| format!("CASE WHEN {read} THEN 0 ELSE 1 END = 1"));
         let conditions: Vec<_> =
             slice.map(|slice| format!("({})", slice.condition)).into_iter().chain(unread).collect();
-        read.restrict((!conditions.is_empty()).then(|| crate::sql::all(conditions)));
+        read.restrict((!conditions.is_empty()).then(|| annals_core::sql::all(conditions)));
         let may_end_keys = self.need.extent == Extent::WholeWithDeletes || !target.plan.ignores_deletes();
         let finds_deletes = may_end_keys && !self.has_scanned_keys && slice.is_none_or(|slice| slice.wraps);
         let at = target.after_all_observations(self.clocks.source);
         let observing = Observing::Verification { at, finds_deletes, unsettled: *unsettled };
 
         let mut attempt =
-            Attempt::new(&target.plan.table, target.plan.settings.name_in_source(&target.plan.table), Kind::Poll);
+            Attempt::new(&target.plan.table, target.plan.settings.name_in_source(&target.plan.table), RunKind::Poll);
         (attempt.report.run, attempt.entry.continues) = (self.run, true);
         Ingest { session, target, observing, elsewhere: &[] }.run(read, &mut attempt)?;
         target.advance(&mut attempt);
@@ -239,11 +243,11 @@ mod tests {
         for minutes in [1, 60, 12 * 60, 24 * 60 - 5, 24 * 60, 24 * 60 + 5, 36 * 60, 3 * 24 * 60, 4 * 24 * 60] {
             let interval = TimeDelta::minutes(minutes);
             let now = Clocks { source: Time::default() + interval, own: Time::default() };
-            let due = Progress::default().rows_due(now, ROWS);
+            let due = VerifyProgress::default().rows_due(now, ROWS);
             assert!(due >= LEAST_ROWS);
             assert!(interval * ROWS.div_ceil(due) as i32 <= CYCLE + TimeDelta::hours(1), "{minutes}");
         }
         let next_night = Clocks { source: Time::default(), own: Time::default() + TimeDelta::days(1) };
-        assert!(Progress::default().rows_due(next_night, ROWS) < ROWS / 6);
+        assert!(VerifyProgress::default().rows_due(next_night, ROWS) < ROWS / 6);
     }
 }

@@ -1,11 +1,11 @@
 //! A stacked bar for each run.
 
+use annals_history::query::overview::Counts;
 use indicatif::HumanCount;
 use itertools::Itertools;
 use maud::{Markup, html};
 
 use super::moment;
-use crate::query::overview::Counts;
 
 const KINDS: [(&str, &str); 3] = [("new", "inserted"), ("changed", "updated"), ("deleted", "deleted")];
 /// The plot's edges, in the picture's units.

@@ -4,14 +4,14 @@ mod chart;
 
 use std::path::Path;
 
+use annals_core::error::{Error, OrFail, Result};
+use annals_core::fs::atomic;
+use annals_core::time;
+use annals_core::value::time::Time;
+use annals_history::query::overview::{Activity, Change, Notice, Overview, Reject};
 use chrono::TimeDelta;
 use indicatif::{HumanCount, HumanDuration};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-
-use crate::aside;
-use crate::error::{Error, OrFail, Result};
-use crate::query::overview::{Activity, Change, Event, Overview, Reject};
-use crate::time::{self, Time};
 
 /// A night, and two hours for it to run late.
 const STALE: TimeDelta = TimeDelta::hours(26);
@@ -27,7 +27,7 @@ pub(super) fn write(path: &Path, warehouse: &Path, tables: &[Overview]) -> Resul
         );
     }
     let page = page(tables, time::now()).into_string();
-    aside::export(path, warehouse, |fresh| {
+    atomic::export(path, warehouse, |fresh| {
         std::fs::write(fresh, page).or_fail(format_args!("cannot write {}", path.display()))
     })
 }
@@ -134,10 +134,10 @@ fn change(Change { at, kind, key, values }: &Change) -> Markup {
     }
 }
 
-fn events(events: &[Event]) -> Markup {
+fn events(events: &[Notice]) -> Markup {
     html! {
         @if events.is_empty() { p.quiet { "None." } }
-        table { @for Event { at, what } in events { tr { td.time { (moment(*at)) } td { (what) } } } }
+        table { @for Notice { at, what } in events { tr { td.time { (moment(*at)) } td { (what) } } } }
     }
 }
 

@@ -1,24 +1,28 @@
 //! The modes that write to the source: the marks or log entries that a run takes, and its receipt for them.
 
-use super::{Cursor, Poll};
-use crate::config::{Capture, Plan, Server};
-use crate::error::{Error, Result};
-use crate::extract::database::catalogue::Listed;
-use crate::extract::database::change_log::{ChangeLog, Entries, Health};
-use crate::extract::database::flags::Marks;
-use crate::extract::database::receipt::{Receipt, ReceiptTable};
-use crate::extract::database::{self, TableRead, patiently};
-use crate::report::RunReport;
+use annals_connectors::listed::Listed;
+use annals_connectors::sql::TableRead;
+use annals_connectors::sql::change_log::{ChangeLog, Entries, Health};
+use annals_connectors::sql::flags::Marks;
+use annals_connectors::sql::receipt::{Receipt, ReceiptTable};
+use annals_connectors::sql::server::Server;
+use annals_core::config::{Capture, Plan};
+use annals_core::error::{Error, Result};
+use annals_core::fs::Access;
+use annals_core::report::RunReport;
+use annals_core::retry::with_retries;
+use annals_history::catalog::checkpoints::Checkpoint;
+
+use super::Poll;
+use super::cursor::Cursor;
 use crate::run::continuity::{Continuity, Lapse};
 use crate::run::source::Connection;
-use crate::warehouse::Access;
-use crate::warehouse::position::Position;
 
 const OUTDATED: &str = "its triggers are those of an earlier annals, or have been altered";
 
 /// What the source must be told once a run is committed.
 #[derive(Default)]
-pub(in crate::run) struct Consumed {
+pub(crate) struct Consumed {
     taken: Taken,
     receipt: Option<Handover>,
 }
@@ -157,16 +161,15 @@ impl Consumed {
         };
     }
 
-    pub(in crate::run) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.taken.is_empty() && self.receipt.is_none()
     }
 
     /// Leaves the receipt, and then clears what was taken. Returns warnings, since the run itself is stored.
-    pub(in crate::run) fn acknowledge(&self, server: &Server) -> Vec<String> {
+    pub(crate) fn acknowledge(&self, server: &Server) -> Vec<String> {
         let mut warnings = Vec::new();
         if let Some(Handover { table, found, next, .. }) = &self.receipt
-            && let Err(error) =
-                patiently(server.retries, || table.write(&mut *database::connect(server, Access::Write)?, next))
+            && let Err(error) = with_retries(server.retries, || table.write(&mut *server.connect(Access::Write)?, next))
         {
             warnings.push(format!(
                 "its receipt cannot be kept in {}, so the next run compares every row: {error}. `annals capture install` \
@@ -195,8 +198,8 @@ impl Taken {
     }
 
     fn clear(&self, server: &Server) -> Result<()> {
-        let writer = || database::connect(server, Access::Write);
-        patiently(server.retries, || match self {
+        let writer = || server.connect(Access::Write);
+        with_retries(server.retries, || match self {
             Self::Marks(marks) if !self.is_empty() => marks.clear(&mut *writer()?),
             Self::Entries(taken) if !self.is_empty() => taken.log.clear(&mut *writer()?, &taken.entries, taken.newest),
             _ => Ok(()),
@@ -208,7 +211,7 @@ impl Taken {
 pub(super) fn clear_leftovers(
     (connection, server): (&mut Connection, &Server),
     plan: &Plan,
-    Position { cursor, current_load, .. }: &Position<Cursor>,
+    Checkpoint { cursor, current_load, .. }: &Checkpoint<Cursor>,
 ) -> Result<()> {
     if cursor.consumed.is_empty() {
         return Ok(());
@@ -223,8 +226,8 @@ pub(super) fn clear_leftovers(
         return Ok(());
     }
     let newest = cursor.newest_consumed.unwrap_or(current_load.timestamp_micros());
-    let clear = || log.clear(&mut *database::connect(server, Access::Write)?, &cursor.consumed, newest);
-    patiently(server.retries, clear).map_err(|error| {
+    let clear = || log.clear(&mut *server.connect(Access::Write)?, &cursor.consumed, newest);
+    with_retries(server.retries, clear).map_err(|error| {
         error.about("cannot clear the change log").with_hint("this user needs DELETE on the log's table")
     })
 }

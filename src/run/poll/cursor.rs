@@ -1,17 +1,17 @@
 //! What a polled table's position holds beside its times.
 
+use annals_connectors::sql::change_log::Entries;
+use annals_connectors::sql::watermark::Watermark;
+use annals_core::config::Plan;
+use annals_core::value::time::Time;
 use serde::{Deserialize, Serialize};
 
-use crate::config::Plan;
-use crate::extract::database::change_log::Entries;
-use crate::extract::database::watermark::Watermark;
 use crate::run::continuity::Continuity;
-use crate::run::verify::Progress;
-use crate::time::Time;
+use crate::run::verify::VerifyProgress;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(in crate::run) struct Cursor {
+pub(crate) struct Cursor {
     pub(super) watermark: Option<Watermark>,
     /// The highest sequence number at each of some times, oldest first. Work that starts later draws a higher one.
     samples: Vec<(Time, i128)>,
@@ -28,7 +28,7 @@ pub(in crate::run) struct Cursor {
     /// The token of the receipt that the source is given after this run.
     pub(super) receipt: Option<String>,
     pub(super) continuity: Option<Continuity>,
-    pub(super) verification: Progress,
+    pub(super) verification: VerifyProgress,
     /// The number of the statement log's last entry, and a digest of it.
     pub(super) last_entry: Option<(i128, u64)>,
 }

@@ -6,30 +6,32 @@ mod statements;
 mod window;
 mod zones;
 
+use annals_connectors::listed::Listed;
+use annals_connectors::sql::TableRead;
+use annals_connectors::sql::history_log::HistoryLog;
+use annals_connectors::sql::server::Server;
+use annals_connectors::statements::Logged;
+use annals_core::config::{Capture, Plan, Settings, Verify};
+use annals_core::error::{Error, Result};
+use annals_core::input::Input;
+use annals_history::catalog::checkpoints::{self, Checkpoint};
+use annals_history::catalog::ledger;
+use annals_history::catalog::sources::SourceRecord;
+use annals_history::compare::Observing;
 use xxhash_rust::xxh3::xxh3_128;
 
-pub(super) use self::consumed::Consumed;
-pub(super) use self::cursor::Cursor;
 use super::admission::Admission;
 use super::continuity::{Clocks, Continuity, Lapse};
 use super::ingest::{Ingest, Target};
 use super::session::{Attempt, Session};
 use super::source::Connection;
-use super::verify::{Need, Progress, Verification};
-use crate::compare::Observing;
-use crate::config::{Capture, Plan, Server, Settings, Verify};
-use crate::error::{Error, Result};
-use crate::extract::Input;
-use crate::extract::database::TableRead;
-use crate::extract::database::catalogue::Listed;
-use crate::extract::database::history_log::HistoryLog;
-use crate::extract::statements::Logged;
-use crate::warehouse::ledger;
-use crate::warehouse::position::{self, Position};
-use crate::warehouse::sources::SourceRecord;
+use super::verify::{Need, Verification, VerifyProgress};
+
+pub(super) use self::consumed::Consumed;
+pub(super) use self::cursor::Cursor;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Reading {
+pub(super) enum ReadMode {
     /// What is new, with the verification that is due.
     WhatIsNew,
     /// The same between the hourly verifications of `--follow`.
@@ -42,7 +44,7 @@ pub(super) enum Reading {
 /// What the warehouse has of a table when its run starts.
 pub(super) struct Start {
     pub(super) target: Target,
-    pub(super) position: Option<Position<Cursor>>,
+    pub(super) position: Option<Checkpoint<Cursor>>,
     pub(super) sources: Vec<SourceRecord>,
 }
 
@@ -50,17 +52,17 @@ pub(super) struct Start {
 struct Poll<'a> {
     session: &'a Session<'a>,
     plan: &'a Plan,
-    reading: Reading,
+    reading: ReadMode,
     /// The position to go on from. `None` if there is none that holds.
-    previous: Option<Position<Cursor>>,
-    next: Position<Cursor>,
+    previous: Option<Checkpoint<Cursor>>,
+    next: Checkpoint<Cursor>,
     /// When `next` was taken.
     clocks: Clocks,
     /// Why the position may not hold after all, so that this run verifies every row.
-    doubt: Option<String>,
+    verify_reason: Option<String>,
     /// Why the capture mode can miss a change in this set-up, so that every run does.
     blind_spot: Option<String>,
-    /// Why the window can miss a row whose stamp or number has moved. A key scan finds those.
+    /// Why the window can miss a row whose timestamp or number has moved. A key scan finds those.
     late_rows: Option<&'static str>,
     warnings: Vec<String>,
 }
@@ -76,7 +78,7 @@ pub(super) fn read(
     session: &Session,
     (connection, server): (&mut Connection, &Server),
     Start { mut target, position, sources }: Start,
-    reading: Reading,
+    reading: ReadMode,
     attempt: &mut Attempt,
 ) -> Result<Consumed> {
     let (plan, warehouse, had_position) = (&target.plan.clone(), session.warehouse, position.is_some());
@@ -95,7 +97,7 @@ pub(super) fn read(
         let observing = Observing::Snapshot(target.after_all_observations(poll.next.current_load));
         Ingest { session, target: &target, observing, elsewhere: &[] }.run(&mut read, attempt)?;
         if had_position {
-            position::forget(warehouse, &plan.table)?;
+            checkpoints::forget(warehouse, &plan.table)?;
         }
     } else {
         let storage = read.storage()?;
@@ -115,7 +117,7 @@ pub(super) fn read(
         poll.warnings.extend(zones::contradicted(&poll, &target, &attempt.report)?);
         let already_read = match consumed.played_log() {
             // Only a statement of its own sees the entries of all the rows that it sees.
-            Some(log) if !storage.is_transactional => read.leave_view().map(|()| Some(log.has_entry()))?,
+            Some(log) if !storage.is_transactional => read.leave_snapshot().map(|()| Some(log.has_entry()))?,
             Some(_) => None,
             None => selection.window.clone(),
         };
@@ -133,8 +135,8 @@ impl<'a> Poll<'a> {
     fn begin(
         session: &'a Session<'a>,
         (connection, server): (&mut Connection, &Server),
-        (plan, previous): (&'a Plan, Option<Position<Cursor>>),
-        reading: Reading,
+        (plan, previous): (&'a Plan, Option<Checkpoint<Cursor>>),
+        reading: ReadMode,
         attempt: &Attempt,
     ) -> Result<(Self, Option<std::sync::Arc<[Logged]>>)> {
         let capture = plan.capture();
@@ -149,7 +151,7 @@ impl<'a> Poll<'a> {
         if let Some(previous) = previous.as_ref().filter(|_| capture == Capture::Trigger && !session.dry_run) {
             consumed::clear_leftovers((connection, server), plan, previous)?;
         }
-        let flaw = connection.database.view_flaw();
+        let flaw = connection.database.snapshot_flaw();
         if let Some(flaw) = flaw.filter(|_| capture == Capture::Trigger) {
             return Err(Error::failed(flaw.why));
         }
@@ -172,7 +174,18 @@ impl<'a> Poll<'a> {
         };
         let statements = history_log.as_ref().map(listed).transpose()?.flatten();
         Ok((
-            Self { session, plan, reading, previous, next, clocks, doubt: None, blind_spot: None, late_rows, warnings },
+            Self {
+                session,
+                plan,
+                reading,
+                previous,
+                next,
+                clocks,
+                verify_reason: None,
+                blind_spot: None,
+                late_rows,
+                warnings,
+            },
             statements,
         ))
     }
@@ -185,14 +198,14 @@ impl<'a> Poll<'a> {
                     self.warnings.push(format!("{cause}, so it was read whole"));
                 }
             }
-            Lapse::Possible(cause) => _ = self.doubt.get_or_insert(cause),
+            Lapse::Possible(cause) => _ = self.verify_reason.get_or_insert(cause),
         }
     }
 
     /// Keeps the previous position only if it is of this source, this timeline, and what is read now.
     fn judge_position(&mut self, continuity: Continuity, is_other_source: bool, mut is_replica: bool) {
         self.previous.take_if(|previous| is_other_source || previous.origin != self.next.origin);
-        if let Some(Position { cursor: before, .. }) = &self.previous {
+        if let Some(Checkpoint { cursor: before, .. }) = &self.previous {
             is_replica |= before.continuity.as_ref().is_some_and(|before| continuity.has_replayed_since(before));
             let has_counted_down = self.plan.capture().by_sequence() && self.next.cursor.has_counted_down_since(before);
             let counted_down = has_counted_down.then(|| Lapse::Possible("its highest number has gone down".into()));
@@ -217,7 +230,7 @@ impl<'a> Poll<'a> {
         consumed: &Consumed,
         statements: Option<&[Logged]>,
     ) -> Result<Selection> {
-        let is_full = self.reading == Reading::Everything;
+        let is_full = self.reading == ReadMode::Everything;
         let (mut finds_deletes, mut gone) = (is_full || !self.plan.ignores_deletes(), vec![]);
         let window = match self.previous.as_ref().filter(|_| !is_full) {
             None => None,
@@ -241,12 +254,12 @@ impl<'a> Poll<'a> {
 
     /// How much must be compared, now that the window has been stored.
     fn need(&self, selection: &Selection, missed: u64) -> Option<Need> {
-        let (plan, is_routine) = (self.plan, self.reading != Reading::OnlyWhatIsNew);
+        let (plan, is_routine) = (self.plan, self.reading != ReadMode::OnlyWhatIsNew);
         let is_ignored = |cursor: &String| plan.lists(&plan.settings.ignore, plan.stored_name(cursor));
         let has_scanned_cursors = selection.finds_deletes && !plan.cursors().any(is_ignored);
         let blind_spot = self.blind_spot.clone().or(self.late_rows.filter(|_| !has_scanned_cursors).map(Into::into));
-        let cause = self.doubt.clone().or(blind_spot.filter(|_| is_routine));
-        if self.reading == Reading::Checking || self.next.cursor.full_is_due(plan, self.next.current_load) {
+        let cause = self.verify_reason.clone().or(blind_spot.filter(|_| is_routine));
+        if self.reading == ReadMode::Checking || self.next.cursor.full_is_due(plan, self.next.current_load) {
             Some(Need::full(cause))
         } else if cause.is_some()
             || (missed > 0 && self.late_rows.is_none() && plan.settings.verify != Some(Verify::Off))
@@ -269,14 +282,16 @@ impl<'a> Poll<'a> {
         let (cursor, clocks) = (&mut self.next.cursor, self.clocks);
         let needs_deletes = need.as_ref().is_some_and(Need::is_full) && !selection.finds_deletes;
         if read.is_whole() && !needs_deletes {
-            cursor.verification = Progress::complete(clocks);
+            cursor.verification = VerifyProgress::complete(clocks);
             if selection.finds_deletes {
                 cursor.last_full = Some(clocks.source);
             }
             return Ok(());
         }
-        cursor.verification =
-            self.previous.as_ref().map_or(Progress::complete(clocks), |previous| previous.cursor.verification.clone());
+        cursor.verification = self
+            .previous
+            .as_ref()
+            .map_or(VerifyProgress::complete(clocks), |previous| previous.cursor.verification.clone());
         let Some(need) = need else { return Ok(()) };
         if need.is_full() {
             cursor.last_full = Some(clocks.source);

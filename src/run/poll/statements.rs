@@ -2,23 +2,25 @@
 
 use std::sync::Arc;
 
+use annals_connectors::sql::history_log::HistoryLog;
+use annals_connectors::sql::server::Server;
+use annals_connectors::statements::Logged;
+use annals_core::config::Plan;
+use annals_core::error::Result;
+use annals_core::report::RunReport;
+use annals_history::catalog::checkpoints::Checkpoint;
+
 use super::cursor::Cursor;
-use crate::config::{Plan, Server};
-use crate::error::Result;
-use crate::extract::database::history_log::HistoryLog;
-use crate::extract::statements::Logged;
-use crate::report::RunReport;
 use crate::run::audit::Trail;
 use crate::run::session::Session;
 use crate::run::source::Connection;
-use crate::warehouse::position::Position;
 
 /// Puts the new statements into the audit trail. Returns those that the table may not have been read for, or `None`
 /// if that cannot be told.
 pub(super) fn since(
     session: &Session,
     (connection, server, log): (&mut Connection, &Server, &HistoryLog),
-    (plan, stored, next): (&Plan, Option<&Position<Cursor>>, &mut Cursor),
+    (plan, stored, next): (&Plan, Option<&Checkpoint<Cursor>>, &mut Cursor),
     (report, warnings): (&RunReport, &mut Vec<String>),
 ) -> Result<Option<Arc<[Logged]>>> {
     let bound = stored.and_then(|stored| stored.cursor.settled_number(stored.last_load, plan));

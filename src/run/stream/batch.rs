@@ -2,14 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use crate::compare::Observing;
-use crate::error::Result;
-use crate::extract::Input;
-use crate::extract::log::Journal;
+use annals_core::change::journal::Journal;
+use annals_core::error::Result;
+use annals_core::input::Input;
+use annals_core::time;
+use annals_core::value::time::TICK;
+use annals_history::catalog::columns::History;
+use annals_history::compare::Observing;
+
 use crate::run::ingest::{Ingest, Target};
 use crate::run::session::{Attempt, Permits, Session};
-use crate::time::{self, TICK};
-use crate::warehouse::schema::History;
 
 /// With a run for each batch, following would add millions of rows a year to the ledger, and slow every later run.
 const LONGEST_RUN: Duration = Duration::from_secs(3600);

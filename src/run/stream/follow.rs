@@ -3,14 +3,16 @@
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
+use annals_core::error::{Error, Result};
+use annals_core::report::{RunReport, Status};
+use annals_history::warehouse::Warehouse;
+
 use super::{Desk, Hold, feeds};
-use crate::error::{Error, Result};
-use crate::report::{RunReport, Status};
-use crate::run::poll::Reading;
+use crate::run::options::RunOptions;
+use crate::run::poll::ReadMode;
 use crate::run::source::Connections;
 use crate::run::verify::WHILE_FOLLOWING;
-use crate::run::{Annals, RunOptions, Sourced};
-use crate::warehouse::Warehouse;
+use crate::run::{Annals, Sourced};
 
 /// Long enough for a waiting reader to get in.
 const PAUSE: Duration = Duration::from_millis(250);
@@ -81,13 +83,13 @@ impl Annals {
             if last_round.is_none_or(|last| last.elapsed() >= following.every) {
                 let outcome = rounds.attempt(following, || {
                     let reading = match last_verified {
-                        None if options.full => Reading::Everything,
-                        Some(last) if Instant::elapsed(&last) < WHILE_FOLLOWING => Reading::OnlyWhatIsNew,
-                        _ => Reading::WhatIsNew,
+                        None if options.full => ReadMode::Everything,
+                        Some(last) if Instant::elapsed(&last) < WHILE_FOLLOWING => ReadMode::OnlyWhatIsNew,
+                        _ => ReadMode::WhatIsNew,
                     };
                     self.round(desk, &others, reading)?;
                     last_round = Some(Instant::now());
-                    if reading != Reading::OnlyWhatIsNew {
+                    if reading != ReadMode::OnlyWhatIsNew {
                         last_verified = last_round;
                     }
                     Ok(())
@@ -114,7 +116,7 @@ impl Annals {
     }
 
     /// Reads the tables that have no log, and publishes.
-    fn round(&self, desk: &Desk, tables: &[&Sourced], reading: Reading) -> Result<()> {
+    fn round(&self, desk: &Desk, tables: &[&Sourced], reading: ReadMode) -> Result<()> {
         if tables.is_empty() && self.publish_to.is_none() {
             return Ok(());
         }

@@ -2,24 +2,26 @@
 //!
 //! Its `last_load` is the log's clock there, and its `current_load` the last time at which nothing was left to read.
 
+use annals_connectors::sql::log::{Commit, Visible, Watched};
+use annals_core::change::event::text_digest;
+use annals_core::config::{Plan, Settings};
+use annals_core::error::{Error, Result};
+use annals_core::input::log_position::LogPosition;
+use annals_core::value::time::Time;
+use annals_history::catalog::checkpoints::LOG;
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Plan, Settings};
-use crate::error::{Error, Result};
-use crate::extract::events::digest;
-use crate::extract::log::{Commit, Place, Visible, Watched};
 use crate::run::continuity::Continuity;
-use crate::run::verify::Progress;
-use crate::time::Time;
-use crate::warehouse::position::LOG;
+use crate::run::verify::VerifyProgress;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Mark {
+pub(super) struct LogCursor {
     /// Which log it is.
     pub(super) log: String,
     /// Every commit before this is stored.
-    pub(super) place: Place,
+    #[serde(rename = "place")]
+    pub(super) log_position: LogPosition,
     /// When the log was read up to there.
     pub(super) reached: Time,
     /// Later commits that the last snapshot had already.
@@ -29,27 +31,28 @@ pub(super) struct Mark {
     /// When every row was last read, for `full_every`.
     pub(super) snapshot_at: Time,
     /// Why the log may have missed something since.
-    pub(super) doubt: Option<String>,
+    #[serde(rename = "doubt")]
+    pub(super) snapshot_reason: Option<String>,
     /// As `Watched::clock_offset`, when the log was last read.
     pub(super) clock_offset: Option<i64>,
     pub(super) continuity: Option<Continuity>,
-    pub(super) verification: Progress,
+    pub(super) verification: VerifyProgress,
     /// It comes from a backup. If the log no longer reaches back to it, a snapshot takes its place unasked.
     pub(super) is_restored: bool,
 }
 
-impl Default for Mark {
+impl Default for LogCursor {
     fn default() -> Self {
-        let (log, reached, covered, definition, snapshot_at, doubt, clock_offset, continuity, verification) =
+        let (log, reached, covered, definition, snapshot_at, snapshot_reason, clock_offset, continuity, verification) =
             Default::default();
         Self {
             log,
-            place: Place::Line(0),
+            log_position: LogPosition::Line(0),
             reached,
             covered,
             definition,
             snapshot_at,
-            doubt,
+            snapshot_reason,
             clock_offset,
             continuity,
             verification,
@@ -58,9 +61,9 @@ impl Default for Mark {
     }
 }
 
-impl Mark {
+impl LogCursor {
     pub(super) fn lacks(&self, commit: &Commit) -> bool {
-        commit.start >= self.place && !self.covered.as_ref().is_some_and(|covered| covered.has(commit))
+        commit.start >= self.log_position && !self.covered.as_ref().is_some_and(|covered| covered.has(commit))
     }
 
     /// The log's times are local. Once the server's offset has changed, only its zone tells which commits had which.
@@ -76,20 +79,23 @@ impl Mark {
         Ok(())
     }
 
-    pub(super) fn move_to(&mut self, place: Place, reached: Time) {
-        (self.place, self.reached) = (self.place.max(place), self.reached.max(reached));
+    pub(super) fn move_to(&mut self, log_position: LogPosition, reached: Time) {
+        (self.log_position, self.reached) = (self.log_position.max(log_position), self.reached.max(reached));
         self.is_restored = false;
-        self.covered.take_if(|covered| covered.until <= place);
+        self.covered.take_if(|covered| covered.until <= log_position);
     }
 }
 
 /// Which table of which source. A position says nothing of any other.
 pub(super) fn origin(Settings { source, from, .. }: &Settings) -> String {
-    format!("{LOG}{:016x}", digest(&serde_json::json!([source, from]).to_string()))
+    format!("{LOG}{:016x}", text_digest(&serde_json::json!([source, from]).to_string()))
 }
 
 /// All that decides which values a snapshot gives.
 pub(super) fn definition(Watched { definition, plan: Plan { settings, .. }, .. }: &Watched) -> String {
     let Settings { ignore, deleted, types, rename, timezone, .. } = settings;
-    format!("{:016x}", digest(&serde_json::json!([definition, ignore, deleted, types, rename, timezone]).to_string()))
+    format!(
+        "{:016x}",
+        text_digest(&serde_json::json!([definition, ignore, deleted, types, rename, timezone]).to_string())
+    )
 }

@@ -2,7 +2,7 @@
 
 mod backlog;
 mod batch;
-pub(super) mod events;
+pub(crate) mod events;
 mod follow;
 mod mark;
 mod pass;
@@ -12,22 +12,25 @@ mod topic;
 mod verifying;
 
 use std::cell::RefCell;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
+use annals_connectors::registry::Location;
+use annals_core::config::Capture;
+use annals_core::error::{Error, Result};
+use annals_core::report::{RunReport, Status};
+use annals_core::retry::with_retries;
+use annals_history::catalog::ledger::RunKind;
+use annals_history::warehouse::Warehouse;
 use itertools::Itertools;
 
-pub(crate) use follow::Following;
-
-use self::tail::Tail;
+use self::tail::Replicator;
 use self::topic::Topic;
+use super::options::RunOptions;
 use super::session::{Attempt, Permits, Session};
-use super::{Annals, RunOptions, Sourced};
-use crate::config::{Capture, Location};
-use crate::error::{Error, Result};
-use crate::extract::database::patiently;
-use crate::report::{RunReport, Status};
-use crate::warehouse::Warehouse;
-use crate::warehouse::ledger::Kind;
+use super::{Annals, Sourced};
+
+pub(crate) use follow::Following;
 
 /// A batch ends at the first commit past one of these. It fills two of DuckDB's row groups, which two cores store.
 const BATCH_CHANGES: usize = 2 * 122_880;
@@ -58,7 +61,7 @@ pub(super) fn feeds<'a>(tables: &'a [Sourced], full: bool) -> (Vec<Box<dyn Feed 
     }
     for (server, _) in logged.iter().unique_by(|(server, _)| &server.name) {
         let own = logged.iter().filter(|(other, _)| other.name == server.name).map(|(_, table)| *table);
-        feeds.push(Box::new(Tail::new(server, own, full)));
+        feeds.push(Box::new(Replicator::new(server, own, full)));
     }
     (feeds, others)
 }
@@ -125,14 +128,14 @@ impl<'a> Desk<'a> {
 
     /// Tells of a batch that is stored, or would be.
     fn finish(&self, report: RunReport) {
-        let report = report.rehearsed_if(self.options.dry_run);
+        let report = report.as_dry_run_if(self.options.dry_run);
         self.annals.progress.finished(&report);
         self.keep(report);
     }
 
     /// Records that a table's run has failed. If not even that can be done, the failure is still reported.
     fn fail(&self, table: &str, error: &Error) {
-        let start = |(): &()| Attempt::new(table, table, Kind::Log);
+        let start = |(): &()| Attempt::new(table, table, RunKind::Log);
         let reports = self.session(|session| {
             let source = self.annals.source_of(table)?.2.label();
             Ok(Session { source: Some(&source), ..*session }.each(&[()], start, |(), _| Err(error.clone())))
@@ -143,7 +146,7 @@ impl<'a> Desk<'a> {
 
     /// Reads a feed once, to its present end.
     pub(super) fn drain(&self, feed: &mut dyn Feed) {
-        patiently(feed.retries(), || feed.advance(self)).unwrap_or_else(|error| self.abandon(feed, &error));
+        with_retries(feed.retries(), || feed.advance(self)).unwrap_or_else(|error| self.abandon(feed, &error));
     }
 
     fn abandon(&self, feed: &dyn Feed, error: &Error) {

@@ -5,18 +5,21 @@
 
 use std::time::Instant;
 
+use annals_connectors::sql::log::{Commit, Horizon, Log, Watched, lost};
+use annals_connectors::sql::read_ahead::read_ahead;
+use annals_connectors::statements::{Effect, Logged, command_of};
+use annals_core::change::Change;
+use annals_core::config::Capture;
+use annals_core::error::{Cause, Error, ErrorKind, Result};
+use annals_core::input::log_position::LogPosition;
+use annals_core::value::time::{TICK, Time};
+use annals_history::catalog::checkpoints::{Checkpoint, LOG};
+use annals_history::warehouse::Warehouse;
 use itertools::Itertools;
 
 use super::Desk;
-use super::mark::{self, Mark};
-use super::tailed::{Stored, Tailed};
-use crate::config::Capture;
-use crate::error::{Error, ErrorKind, Result};
-use crate::extract::log::{Change, Commit, Horizon, Log, Place, Watched, is_lost, lost, read_ahead};
-use crate::extract::statements::{Effect, Logged, command_of};
-use crate::time::{TICK, Time};
-use crate::warehouse::Warehouse;
-use crate::warehouse::position::{LOG, Position};
+use super::mark::{self, LogCursor};
+use super::tailed::{ReplicatedTable, Stored};
 
 /// What a table is in the view for.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,22 +30,22 @@ pub(super) enum Due {
 }
 
 /// Each vector has one entry a table.
-pub(super) struct Pass<'a, 'b> {
+pub(super) struct Cycle<'a, 'b> {
     pub(super) desk: &'a Desk<'a>,
-    pub(super) tables: &'a mut [Tailed<'b>],
+    pub(super) tables: &'a mut [ReplicatedTable<'b>],
     due: Vec<Due>,
     pub(super) faults: Vec<Option<Error>>,
     pub(super) stored: bool,
     /// The horizon is one step into a backlog, and not the log's end.
     pub(super) is_step: bool,
     /// The view may lack the commits after this place.
-    pub(super) settled: Option<Place>,
+    pub(super) settled: Option<LogPosition>,
     /// The time given to the first of those.
     unsettled: Option<Time>,
 }
 
-impl<'a, 'b> Pass<'a, 'b> {
-    pub(super) fn new(desk: &'a Desk<'a>, tables: &'a mut [Tailed<'b>], due: Vec<Due>) -> Self {
+impl<'a, 'b> Cycle<'a, 'b> {
+    pub(super) fn new(desk: &'a Desk<'a>, tables: &'a mut [ReplicatedTable<'b>], due: Vec<Due>) -> Self {
         let faults = vec![None; due.len()];
         Self { desk, tables, due, faults, stored: false, is_step: false, settled: None, unsettled: None }
     }
@@ -53,9 +56,9 @@ impl<'a, 'b> Pass<'a, 'b> {
         (log, watched): (&mut dyn Log, &[Watched]),
         horizon: &Horizon,
         heartbeat: bool,
-    ) -> Result<Place> {
+    ) -> Result<LogPosition> {
         let reached = match self.read(log, watched, horizon) {
-            Err(error) if is_lost(&error) && self.tables.iter().all(|table| table.full) => {
+            Err(error) if error.cause() == Cause::LogGap && self.tables.iter().all(|table| table.full) => {
                 self.tables.iter_mut().for_each(|table| table.skip_log(&error));
                 horizon.start()
             }
@@ -82,17 +85,17 @@ impl<'a, 'b> Pass<'a, 'b> {
         }
         if self.stored && !self.desk.options.dry_run {
             let needed = self.desk.session(|session| earliest_needed(self.desk, session.warehouse, log.name()))?;
-            needed.map_or(Ok(()), |place| log.release(place))?;
+            needed.map_or(Ok(()), |log_position| log.release(log_position))?;
         }
         Ok(reached)
     }
 
-    fn positions(&mut self) -> impl Iterator<Item = &mut Position<Mark>> {
+    fn positions(&mut self) -> impl Iterator<Item = &mut Checkpoint<LogCursor>> {
         self.tables.iter_mut().filter_map(|table| table.position.as_mut())
     }
 
-    fn read(&mut self, log: &mut dyn Log, watched: &[Watched], horizon: &Horizon) -> Result<Place> {
-        let earliest = self.positions().map(|position| (position.cursor.place, position.last_load)).min();
+    fn read(&mut self, log: &mut dyn Log, watched: &[Watched], horizon: &Horizon) -> Result<LogPosition> {
+        let earliest = self.positions().map(|position| (position.cursor.log_position, position.last_load)).min();
         let Some((from, mut clock)) = earliest else { return Ok(horizon.start()) };
         // A gap is looked for on connecting. This finds one that has opened since.
         if from > horizon.end || horizon.kept_from.is_some_and(|kept| from < kept) {
@@ -121,9 +124,9 @@ impl<'a, 'b> Pass<'a, 'b> {
         Ok(reached)
     }
 
-    fn move_to(&mut self, place: Place, clock: Time, now: Time) {
-        for position in self.positions().filter(|position| position.cursor.place <= place) {
-            position.cursor.move_to(place, now);
+    fn move_to(&mut self, log_position: LogPosition, clock: Time, now: Time) {
+        for position in self.positions().filter(|position| position.cursor.log_position <= log_position) {
+            position.cursor.move_to(log_position, now);
             position.last_load = position.last_load.max(clock);
         }
     }
@@ -139,13 +142,13 @@ impl<'a, 'b> Pass<'a, 'b> {
             commit.changes.into_iter().filter(|(index, _)| touched.iter().any(|(own, _)| own == index))
         {
             match (change, &mut self.tables[index]) {
-                (Change::Doubt { why, .. }, Tailed { position: Some(position), .. }) => {
-                    position.cursor.doubt = Some(why)
+                (Change::NeedsSnapshot { why, .. }, ReplicatedTable { position: Some(position), .. }) => {
+                    position.cursor.snapshot_reason = Some(why)
                 }
-                (Change::Statement(place, text), table) => {
+                (Change::Statement(log_position, text), table) => {
                     let said = |text: Box<str>| Logged {
                         id: None,
-                        place: Some(place),
+                        log_position: Some(log_position),
                         at: Some(at),
                         command: Some(command_of(&text)),
                         effect: Effect::on(&watched[index].table),
@@ -167,7 +170,7 @@ impl<'a, 'b> Pass<'a, 'b> {
             loop {
                 let mut culprit = None;
                 let stored = session.warehouse.amend(session.dry_run, || {
-                    let mut each = |(index, table): (usize, &Tailed)| {
+                    let mut each = |(index, table): (usize, &ReplicatedTable)| {
                         culprit = Some(index);
                         table.check_unmoved(session.warehouse)?;
                         table.store_changes(
@@ -200,10 +203,15 @@ impl<'a, 'b> Pass<'a, 'b> {
     }
 
     /// Takes the table's snapshot or verifies it, if it is in the view for that.
-    fn read_table(&mut self, index: usize, view: (&mut dyn Log, &Watched), point: (&Horizon, Place)) -> Result<()> {
+    fn read_table(
+        &mut self,
+        index: usize,
+        view: (&mut dyn Log, &Watched),
+        point: (&Horizon, LogPosition),
+    ) -> Result<()> {
         let (table, due, started) = (&self.tables[index], self.due[index], Instant::now());
         // What the log has just cast doubt on is left to the snapshot of the next pass.
-        if due == Due::Nothing || (due == Due::Verification && (table.has_doubt() || table.position.is_none())) {
+        if due == Due::Nothing || (due == Due::Verification && (table.needs_snapshot() || table.position.is_none())) {
             return Ok(());
         }
         let stored = self.desk.session(|session| {
@@ -230,12 +238,12 @@ impl<'a, 'b> Pass<'a, 'b> {
 }
 
 /// The earliest place that any table needs, those that this run leaves out too.
-fn earliest_needed(desk: &Desk, warehouse: &Warehouse, log: &str) -> Result<Option<Place>> {
+fn earliest_needed(desk: &Desk, warehouse: &Warehouse, log: &str) -> Result<Option<LogPosition>> {
     let mut places = Vec::new();
-    for (name, position) in Position::<Mark>::select(warehouse, &format!("origin LIKE '{LOG}%'"))? {
+    for (name, position) in Checkpoint::<LogCursor>::select(warehouse, &format!("origin LIKE '{LOG}%'"))? {
         let settings = desk.annals.config.table(&name)?.filter(|settings| settings.capture == Some(Capture::Log));
         if position.cursor.log == log && settings.is_some_and(|settings| mark::origin(&settings) == position.origin) {
-            places.push(position.cursor.place);
+            places.push(position.cursor.log_position);
         }
     }
     Ok(places.into_iter().min())

@@ -3,20 +3,22 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use annals_connectors::sql::catalog;
+use annals_connectors::sql::identity::Incarnation;
+use annals_connectors::sql::log::{Horizon, Log, Watched, lost};
+use annals_connectors::sql::server::Server;
+use annals_core::config::{Plan, Settings, Start};
+use annals_core::error::{Error, Result};
+use annals_core::input::log_position::LogPosition;
+use annals_history::catalog::sources;
 use itertools::Itertools;
 
-use super::mark::Mark;
-use super::pass::{Due, Pass};
-use super::tailed::Tailed;
+use super::mark::LogCursor;
+use super::pass::{Cycle, Due};
+use super::tailed::ReplicatedTable;
 use super::{Desk, Feed};
-use crate::config::{Plan, Server, Settings, Start};
-use crate::error::{Error, Result};
-use crate::extract::database::identity::Incarnation;
-use crate::extract::database::{self, catalogue};
-use crate::extract::log::{Horizon, Log, Place, Watched, lost};
 use crate::run::admission::Admission;
 use crate::run::session::Session;
-use crate::warehouse::sources;
 
 /// How often a quiet log's position is stored, which lets the server drop what is before it.
 pub(super) const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -36,36 +38,37 @@ pub(super) struct Open {
 pub(super) enum Left {
     Nothing,
     /// A snapshot or a verification.
-    Reading,
+    ReadMode,
     /// More of a backlog.
     Steps,
 }
 
-pub(super) struct Tail<'a> {
+pub(super) struct Replicator<'a> {
     server: &'a Server,
     /// Those that have not failed.
-    pub(super) tables: Vec<Tailed<'a>>,
+    pub(super) tables: Vec<ReplicatedTable<'a>>,
     /// `None` after a fault, when the next pass starts again from the warehouse.
     pub(super) open: Option<Open>,
     /// Where the log ended at the last pass, if that got there.
-    head: Option<Place>,
+    head: Option<LogPosition>,
     saved: Instant,
     /// When the tables were last verified.
     pub(super) verified: Option<Instant>,
 }
 
-impl<'a> Tail<'a> {
+impl<'a> Replicator<'a> {
     pub(super) fn new(
         server: &'a Server,
         tables: impl IntoIterator<Item = (&'a str, &'a Settings)>,
         full: bool,
     ) -> Self {
-        let tables = tables.into_iter().map(|(name, settings)| Tailed::new(name, settings, server, full)).collect();
+        let tables =
+            tables.into_iter().map(|(name, settings)| ReplicatedTable::new(name, settings, server, full)).collect();
         Self { server, tables, open: None, head: None, saved: Instant::now(), verified: None }
     }
 
     /// Takes out each table for which `work` fails, unless the fault is the source's. Returns the others' results.
-    fn each<T>(&mut self, desk: &Desk, mut work: impl FnMut(&mut Tailed) -> Result<T>) -> Result<Vec<T>> {
+    fn each<T>(&mut self, desk: &Desk, mut work: impl FnMut(&mut ReplicatedTable) -> Result<T>) -> Result<Vec<T>> {
         let mut results = Vec::new();
         while let Some(table) = self.tables.get_mut(results.len()) {
             match work(table) {
@@ -78,12 +81,12 @@ impl<'a> Tail<'a> {
     }
 
     fn connect(&mut self, desk: &Desk) -> Result<Open> {
-        let mut log = database::connect_to_log(self.server)?;
-        let (incarnation, listed) = (log.database().incarnation(self.server)?, catalogue::tables(log.database())?);
+        let mut log = self.server.connect_to_log()?;
+        let (incarnation, listed) = (log.database().incarnation(self.server)?, catalog::tables(log.database())?);
         let plans = self.each(desk, |table| {
             let plan = desk.session(|Session { warehouse, permits, .. }| {
                 let plan = table.load(warehouse)?;
-                let schema = &catalogue::find(&listed, table.settings.name_in_source(&plan.table))?.schema;
+                let schema = &catalog::find(&listed, table.settings.name_in_source(&plan.table))?.schema;
                 let identity = incarnation.identity.of_table(Some(schema), None);
                 table.admission =
                     Admission::of(&sources::of_table(warehouse, &plan.table)?, identity, permits.other_source)?;
@@ -91,10 +94,10 @@ impl<'a> Tail<'a> {
             })?;
             table.position.take_if(|_| table.admission.change.is_some());
             let gap = match table.position.as_ref().map(|position| &position.cursor) {
-                Some(Mark { log: name, .. }) if name != log.name() => {
+                Some(LogCursor { log: name, .. }) if name != log.name() => {
                     Some(lost(format!("its position is in the log {name}, and the source's is {}", log.name())))
                 }
-                Some(mark) => log.gap(mark.place, mark.reached)?,
+                Some(mark) => log.gap(mark.log_position, mark.reached)?,
                 None => None,
             };
             match gap {
@@ -112,22 +115,27 @@ impl<'a> Tail<'a> {
     }
 
     /// Takes a table's first snapshot as of its `start`.
-    fn start_in_the_past(desk: &Desk, table: &mut Tailed, (log, watched): (&mut dyn Log, &Watched)) -> Result<()> {
+    fn start_in_the_past(
+        desk: &Desk,
+        table: &mut ReplicatedTable,
+        (log, watched): (&mut dyn Log, &Watched),
+    ) -> Result<()> {
         let (horizon, tables) = (log.horizon_at(&watched.plan.start)?, std::slice::from_mut(table));
-        let mut pass = Pass::new(desk, tables, vec![Due::Snapshot]);
+        let mut pass = Cycle::new(desk, tables, vec![Due::Snapshot]);
         pass.run((log, std::slice::from_ref(watched)), &horizon, false)?;
         pass.faults.pop().flatten().map_or(Ok(()), |fault| log.database().end().and(Err(fault)))
     }
 
     /// Checks each table that has not failed against the log.
     fn watch(&mut self, desk: &Desk, Open { log, incarnation, plans, .. }: &mut Open) -> Result<Vec<Watched>> {
-        let (listed, mut plans) = (Arc::<[_]>::from(catalogue::tables(log.database())?), plans.iter());
+        let (listed, mut plans) = (Arc::<[_]>::from(catalog::tables(log.database())?), plans.iter());
         self.each(desk, |table| {
             let plan = plans.next().ok_or_else(|| Error::failed("a table has no plan"))?;
-            let found = catalogue::find(&listed, table.settings.name_in_source(&plan.table))?;
-            let watched = log.watch(catalogue::loggable(found)?, plan)?;
-            let dropped =
-                |first: &Place| table.position.as_ref().is_some_and(|position| position.cursor.place < *first);
+            let found = catalog::find(&listed, table.settings.name_in_source(&plan.table))?;
+            let watched = log.watch(catalog::loggable(found)?, plan)?;
+            let dropped = |first: &LogPosition| {
+                table.position.as_ref().is_some_and(|position| position.cursor.log_position < *first)
+            };
             if let Some(first) = watched.first.filter(dropped) {
                 let gap = lost(format!("its changes before {first} have been cleaned up, or were never captured"));
                 if table.may_skip_log() { table.skip_log(&gap) } else { return Err(gap) }
@@ -149,12 +157,14 @@ impl<'a> Tail<'a> {
         desk: &'p Desk,
         log: &mut dyn Log,
         watched: &[Watched],
-    ) -> Result<(Pass<'p, 'a>, Horizon)> {
-        let from = self.tables.iter().filter_map(|table| Some(table.position.as_ref()?.cursor.place)).min();
+    ) -> Result<(Cycle<'p, 'a>, Horizon)> {
+        let from = self.tables.iter().filter_map(|table| Some(table.position.as_ref()?.cursor.log_position)).min();
         let step_end = from.filter(|_| !desk.options.dry_run).map(|from| log.step_end(from)).transpose()?.flatten();
-        let due = |(table, watched): (&Tailed, &Watched)| match table.snapshot_due(watched) {
+        let due = |(table, watched): (&ReplicatedTable, &Watched)| match table.snapshot_due(watched) {
             _ if step_end.is_some() => Due::Nothing,
-            Some(_) if desk.is_following() && table.has_doubt() && Instant::now() < table.rests_until => Due::Nothing,
+            Some(_) if desk.is_following() && table.needs_snapshot() && Instant::now() < table.rests_until => {
+                Due::Nothing
+            }
             Some(_) => Due::Snapshot,
             None if table.need.is_some() => Due::Verification,
             None => Due::Nothing,
@@ -166,7 +176,7 @@ impl<'a> Tail<'a> {
             viewed => log.horizon_without_lock(&viewed)?,
         };
         horizon.end = step_end.unwrap_or(horizon.end);
-        let mut pass = Pass::new(desk, &mut self.tables, due);
+        let mut pass = Cycle::new(desk, &mut self.tables, due);
         (pass.is_step, pass.settled) = (step_end.is_some(), settled);
         Ok((pass, horizon))
     }
@@ -185,7 +195,7 @@ impl<'a> Tail<'a> {
         }
         let (mut pass, horizon) = self.prepare(desk, &mut *open.log, &watched)?;
         let outcome = pass.run((&mut *open.log, &watched), &horizon, heartbeat);
-        let Pass { faults, stored, is_step, .. } = pass;
+        let Cycle { faults, stored, is_step, .. } = pass;
         let mut faults_in_order = faults.iter();
         self.each(desk, |_| faults_in_order.next().cloned().flatten().map_or(Ok(()), Err))?;
         let reached = outcome?;
@@ -197,12 +207,13 @@ impl<'a> Tail<'a> {
             self.open =
                 Some(Open { plans: watched.iter().map(|watched| watched.plan.clone()).collect(), watched, ..open });
         }
-        let is_unserved =
-            |table: &Tailed| table.full || table.position.is_none() || table.has_doubt() || table.need.is_some();
+        let is_unserved = |table: &ReplicatedTable| {
+            table.full || table.position.is_none() || table.needs_snapshot() || table.need.is_some()
+        };
         let left = match () {
             _ if desk.options.dry_run || desk.is_stopping() => Left::Nothing,
             _ if is_step && reached >= horizon.end => Left::Steps,
-            _ if is_step || self.tables.iter().any(is_unserved) => Left::Reading,
+            _ if is_step || self.tables.iter().any(is_unserved) => Left::ReadMode,
             _ => Left::Nothing,
         };
         self.head = Some(reached).filter(|reached| left == Left::Nothing && *reached >= horizon.end);
@@ -216,7 +227,7 @@ impl<'a> Tail<'a> {
             let before = self.tables.len();
             match self.pass(desk)? {
                 Left::Nothing => break,
-                Left::Reading => passes += usize::from(self.tables.len() == before),
+                Left::ReadMode => passes += usize::from(self.tables.len() == before),
                 Left::Steps => {}
             }
         }
@@ -224,7 +235,7 @@ impl<'a> Tail<'a> {
     }
 }
 
-impl Feed for Tail<'_> {
+impl Feed for Replicator<'_> {
     fn advance(&mut self, desk: &Desk) -> Result<()> {
         self.catch_up(desk).and_then(|()| self.verify(desk))
     }

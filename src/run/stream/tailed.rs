@@ -3,43 +3,46 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use annals_connectors::listed::Listed;
+use annals_connectors::sql::TableRead;
+use annals_connectors::sql::log::{Horizon, Log, Watched};
+use annals_connectors::sql::server::Server;
+use annals_connectors::statements::Logged;
+use annals_core::change::journal::Journal;
+use annals_core::config::{Plan, Settings};
+use annals_core::error::{Error, Result};
+use annals_core::input::log_position::LogPosition;
+use annals_core::value::time::TICK;
+use annals_history::catalog::checkpoints::Checkpoint;
+use annals_history::catalog::ledger::{self, RunKind};
+use annals_history::compare::Observing;
+use annals_history::warehouse::Warehouse;
 use sqlparser::dialect::MySqlDialect;
 
 use super::Desk;
 use super::batch::{self, Series};
-use super::mark::{self, Mark};
+use super::mark::{self, LogCursor};
 use super::verifying::Glance;
-use crate::compare::Observing;
-use crate::config::{Plan, Server, Settings};
-use crate::error::{Error, Result};
-use crate::extract::database::TableRead;
-use crate::extract::database::catalogue::Listed;
-use crate::extract::log::{Horizon, Journal, Log, Place, Watched};
-use crate::extract::statements::Logged;
 use crate::run::admission::Admission;
 use crate::run::audit::Trail;
 use crate::run::continuity::{Clocks, Continuity};
 use crate::run::ingest::{Ingest, Target};
 use crate::run::session::{Attempt, Session};
-use crate::run::verify::{Need, Progress};
-use crate::time::TICK;
-use crate::warehouse::Warehouse;
-use crate::warehouse::ledger::{self, Kind};
-use crate::warehouse::position::Position;
+use crate::run::verify::{Need, VerifyProgress};
 
 /// While following, a table that keeps calling for snapshots rests so many times as long as the last one took.
 const REST_FACTOR: u32 = 10;
 
-pub(super) struct Tailed<'a> {
+pub(super) struct ReplicatedTable<'a> {
     pub(super) name: &'a str,
     pub(super) settings: &'a Settings,
     pub(super) server: &'a Server,
     /// Nothing of it is stored.
     pub(super) is_new: bool,
     /// As the warehouse has it.
-    saved: Option<Position<Mark>>,
+    saved: Option<Checkpoint<LogCursor>>,
     /// After the changes in `journal`. `None` until a snapshot has given it one.
-    pub(super) position: Option<Position<Mark>>,
+    pub(super) position: Option<Checkpoint<LogCursor>>,
     pub(super) journal: Journal,
     /// Those that made the journal's changes. Only a binlog has them.
     pub(super) statements: Vec<Logged>,
@@ -69,11 +72,11 @@ pub(super) struct Tailed<'a> {
 /// What a transaction has done for a table, which holds once that is committed.
 pub(super) struct Stored {
     pub(super) attempt: Option<Attempt>,
-    pub(super) position: Position<Mark>,
+    pub(super) position: Checkpoint<LogCursor>,
     pub(super) series: Option<Series>,
 }
 
-impl<'a> Tailed<'a> {
+impl<'a> ReplicatedTable<'a> {
     pub(super) fn new(name: &'a str, settings: &'a Settings, server: &'a Server, full: bool) -> Self {
         let (saved, position, journal, statements, series, warnings) = Default::default();
         Self {
@@ -104,7 +107,7 @@ impl<'a> Tailed<'a> {
     /// Starts again from what the warehouse has. Returns the table's plan.
     pub(super) fn load(&mut self, warehouse: &Warehouse) -> Result<Plan> {
         let Target { plan, stored, .. } = Target::resolve(warehouse, self.name, self.settings, true)?;
-        (self.saved, self.journal) = (Position::read(warehouse, &plan.table)?, Journal::default());
+        (self.saved, self.journal) = (Checkpoint::read(warehouse, &plan.table)?, Journal::default());
         (self.statements, self.is_new) = (vec![], stored.as_ref().is_none_or(|table| table.newest.is_none()));
         self.position = self.saved.clone().filter(|saved| saved.origin == mark::origin(self.settings));
         if let Some((position, newest)) = self.position.as_mut().zip(stored.and_then(|table| table.newest)) {
@@ -126,15 +129,15 @@ impl<'a> Tailed<'a> {
 
     /// Why the table must be read whole: empty if that needs no warning.
     pub(super) fn snapshot_due(&self, watched: &Watched) -> Option<String> {
-        let Some(Position { cursor: mark, .. }) = self.position.as_ref().filter(|_| !self.full) else {
+        let Some(Checkpoint { cursor: mark, .. }) = self.position.as_ref().filter(|_| !self.full) else {
             return Some(String::new());
         };
         let redefined = (mark.definition != mark::definition(watched)).then(|| "it was altered or rewritten".into());
-        mark.doubt.clone().or(redefined)
+        mark.snapshot_reason.clone().or(redefined)
     }
 
-    pub(super) fn has_doubt(&self) -> bool {
-        self.position.as_ref().is_some_and(|position| position.cursor.doubt.is_some())
+    pub(super) fn needs_snapshot(&self) -> bool {
+        self.position.as_ref().is_some_and(|position| position.cursor.snapshot_reason.is_some())
     }
 
     /// After a snapshot that began at `started`.
@@ -143,7 +146,7 @@ impl<'a> Tailed<'a> {
         (self.is_compared, self.rests_until) = (true, Instant::now() + started.elapsed() * REST_FACTOR);
     }
 
-    pub(super) fn start(&self, session: &Session, kind: Kind) -> Result<(Target, Attempt)> {
+    pub(super) fn start(&self, session: &Session, kind: RunKind) -> Result<(Target, Attempt)> {
         let mut attempt = Attempt::new(self.name, self.settings.name_in_source(self.name), kind);
         attempt.report.run = ledger::next_run(session.warehouse)?;
         attempt.report.source = Some(self.server.label());
@@ -154,9 +157,9 @@ impl<'a> Tailed<'a> {
 
     /// While the warehouse was free, another process may have undone a run or made one.
     pub(super) fn check_unmoved(&self, warehouse: &Warehouse) -> Result<()> {
-        match Position::read(warehouse, self.name.trim())? == self.saved {
+        match Checkpoint::read(warehouse, self.name.trim())? == self.saved {
             true => Ok(()),
-            false => Err(Error::failed(format!("another command has moved the position of {}", self.name)).passing()),
+            false => Err(Error::failed(format!("another command has moved the position of {}", self.name)).transient()),
         }
     }
 
@@ -167,7 +170,7 @@ impl<'a> Tailed<'a> {
         if self.journal.is_empty() && !always {
             return Ok(Some(Stored { attempt: None, position, series: self.series.clone() }));
         }
-        let (mut target, mut attempt) = self.start(session, Kind::Log)?;
+        let (mut target, mut attempt) = self.start(session, RunKind::Log)?;
         let series =
             batch::store(session, &mut target, (&self.journal, &self.columns), self.series.as_ref(), &mut attempt)?;
         self.admission.save(session.warehouse, &attempt.report.table, attempt.report.run)?;
@@ -181,14 +184,14 @@ impl<'a> Tailed<'a> {
         &self,
         session: &Session,
         (log, watched): (&mut dyn Log, &Watched),
-        (horizon, reached): (&Horizon, Place),
+        (horizon, reached): (&Horizon, LogPosition),
     ) -> Result<Stored> {
-        let (target, mut attempt) = self.start(session, Kind::Snapshot)?;
+        let (target, mut attempt) = self.start(session, RunKind::Snapshot)?;
         let newest = target.stored.as_ref().and_then(|table| table.newest);
         let known = newest.max(self.position.as_ref().map(|position| position.last_load));
         let at = known.map_or(horizon.clock, |known| horizon.clock.max(known + TICK));
         attempt.source_change.clone_from(&self.admission.change);
-        let mut read = TableRead::in_view(log.database(), &watched.table, &target.plan)?;
+        let mut read = TableRead::in_snapshot(log.database(), &watched.table, &target.plan)?;
         let unknown = crate::run::poll::unknown_types(&read, &target);
         Ingest { session, target: &target, observing: Observing::Snapshot(at), elsewhere: &[] }
             .run(&mut read, &mut attempt)?;
@@ -198,21 +201,21 @@ impl<'a> Tailed<'a> {
         let warnings = self.warnings.iter().cloned().chain(blind_spot).chain(why).chain(unknown);
         self.admission.save(session.warehouse, &attempt.report.table, attempt.report.run)?;
         attempt.report.warnings.extend(warnings.chain(read.remarks()));
-        let cursor = Mark {
+        let cursor = LogCursor {
             log: log.name().into(),
-            place: reached.max(horizon.start()),
+            log_position: reached.max(horizon.start()),
             reached: horizon.clock,
             covered: horizon.visible.clone(),
             definition: mark::definition(watched),
             snapshot_at: at,
-            doubt: None,
+            snapshot_reason: None,
             clock_offset: watched.clock_offset,
             continuity: Some(self.continuity.clone()),
-            verification: Progress::complete(Clocks::at(horizon.clock)),
+            verification: VerifyProgress::complete(Clocks::at(horizon.clock)),
             is_restored: false,
         };
         let position =
-            Position { last_load: at, current_load: at, held_by: None, origin: mark::origin(self.settings), cursor };
+            Checkpoint { last_load: at, current_load: at, held_by: None, origin: mark::origin(self.settings), cursor };
         position.save(session.warehouse, self.name.trim())?;
         Ok(Stored { attempt: Some(attempt), position, series: None })
     }

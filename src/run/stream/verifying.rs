@@ -7,32 +7,35 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
+use annals_connectors::sql::TableRead;
+use annals_connectors::sql::identity::Incarnation;
+use annals_connectors::sql::log::{Horizon, Log, SETTLING, Watched};
+use annals_core::error::{Error, Result};
+use annals_core::time;
+use annals_core::value::time::{TICK, Time};
+use annals_history::catalog::ledger::{self, RunKind};
+use annals_history::table::Table;
+use annals_history::warehouse::Warehouse;
+
 use super::Desk;
-use super::tail::{Open, Tail};
-use super::tailed::{Stored, Tailed};
-use crate::error::{Error, Result};
-use crate::extract::database::TableRead;
-use crate::extract::database::identity::Incarnation;
-use crate::extract::log::{Horizon, Log, SETTLING, Watched};
+use super::tail::{Open, Replicator};
+use super::tailed::{ReplicatedTable, Stored};
 use crate::run::continuity::{Clocks, Continuity, Lapse};
 use crate::run::ingest::Target;
 use crate::run::session::{Attempt, Permits, Session};
-use crate::run::verify::{Need, Progress, Verification, WHILE_FOLLOWING};
-use crate::time::{self, TICK, Time};
-use crate::warehouse::ledger::{self, Kind};
-use crate::warehouse::{Table, Warehouse};
+use crate::run::verify::{Need, Verification, VerifyProgress, WHILE_FOLLOWING};
 
 /// What the routine look at a table has found.
 pub(super) struct Glance {
     verified: u64,
-    progress: Progress,
+    progress: VerifyProgress,
     /// Hashes of the keys that differed.
     suspects: HashSet<u64>,
     /// Whatever the log has brought since is dated from here on.
     since: Time,
 }
 
-impl Tail<'_> {
+impl Replicator<'_> {
     /// The routine verification of every table, if it is due. A dry run has had its own, in its only pass.
     pub(super) fn verify(&mut self, desk: &Desk) -> Result<()> {
         if desk.options.dry_run || self.verified.is_some_and(|last| last.elapsed() < WHILE_FOLLOWING) {
@@ -50,7 +53,8 @@ impl Tail<'_> {
                 None => _ = self.pass(desk)?,
             }
         }
-        let has_suspects = |table: &Tailed| table.glance.as_ref().is_some_and(|glance| !glance.suspects.is_empty());
+        let has_suspects =
+            |table: &ReplicatedTable| table.glance.as_ref().is_some_and(|glance| !glance.suspects.is_empty());
         for pause in [Duration::ZERO, SETTLING] {
             if self.tables.iter().any(has_suspects) {
                 std::thread::sleep(pause);
@@ -68,7 +72,7 @@ impl Tail<'_> {
 
     fn look_at(&mut self, desk: &Desk, index: usize, mut open: Open) -> Result<()> {
         let (table, watched) = (&mut self.tables[index], &open.watched[index]);
-        let is_served_otherwise = table.need.is_some() || table.has_doubt() || table.position.is_none();
+        let is_served_otherwise = table.need.is_some() || table.needs_snapshot() || table.position.is_none();
         let outcome = match (Need::routine(&watched.plan), &watched.blind_spot) {
             _ if is_served_otherwise => Ok(()),
             (_, Some(blind_spot)) => {
@@ -106,7 +110,7 @@ impl Tail<'_> {
     }
 }
 
-impl Tailed<'_> {
+impl ReplicatedTable<'_> {
     /// Decides whether the table must be verified whole, whatever `verify` says.
     pub(super) fn assess(&mut self, desk: &Desk, watched: &Watched, incarnation: &Incarnation) {
         let plan = &watched.plan;
@@ -156,7 +160,7 @@ impl Tailed<'_> {
         let mut progress =
             self.position.as_ref().map(|position| position.cursor.verification.clone()).unwrap_or_default();
         warehouse.amend(true, || {
-            let (target, attempt) = self.start(session, Kind::Log)?;
+            let (target, attempt) = self.start(session, RunKind::Log)?;
             let before = target.stored.as_ref().and_then(|table| table.newest);
             let mut read = TableRead::begin(log.database(), std::slice::from_ref(&watched.table), &watched.plan)?;
             let mut verification = Self::verification(session, target, attempt.report.run, need, clocks);
@@ -184,7 +188,7 @@ impl Tailed<'_> {
 
     /// The run that a verification is part of: the table's last, if that is this command's, or else a new one.
     fn run_to_join(&self, session: &Session) -> Result<(Target, Attempt)> {
-        let (target, mut attempt) = self.start(session, Kind::Log)?;
+        let (target, mut attempt) = self.start(session, RunKind::Log)?;
         let last = target.stored.as_ref().and_then(|table| table.undoable_run);
         attempt.report.table.clone_from(&target.plan.table);
         match self.last_run.filter(|run| Some(*run) == last && !session.dry_run) {
@@ -224,7 +228,7 @@ impl Tailed<'_> {
         if need.is_full() {
             mark.snapshot_at = horizon.clock;
         }
-        let mut read = TableRead::in_view(log.database(), &watched.table, &watched.plan)?;
+        let mut read = TableRead::in_snapshot(log.database(), &watched.table, &watched.plan)?;
         let mut verification =
             Verification { unsettled, ..Self::verification(session, target, attempt.report.run, need, clocks) };
         let found = verification.repair(&mut read, &mut mark.verification)?;

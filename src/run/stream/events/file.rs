@@ -1,17 +1,21 @@
 //! A file of change events, as one run.
 
-use super::{Channel, Keys, Stream, known, repeats};
-use crate::config::Format;
-use crate::error::{Error, Result};
-use crate::extract::events::{self, Event, Found};
-use crate::extract::file::Plain;
-use crate::report::Status;
+use annals_connectors::events;
+use annals_core::change::event::{Event, EventFile};
+use annals_core::config::Format;
+use annals_core::error::{Error, Result};
+use annals_core::file::Plain;
+use annals_core::report::Status;
+use annals_core::time;
+use annals_core::value::time::Time;
+
+use super::keys::Keys;
+use super::{Channel, Stream, known, repeats};
 use crate::run::ingest::Target;
 use crate::run::session::{Attempt, Session};
-use crate::time::{self, Time};
 
 /// `at` dates the events that have no time.
-pub(in crate::run) fn load_file(
+pub(crate) fn load_file(
     session: &Session,
     mut target: Target,
     (file, format, at): (&Plain, Format, Time),
@@ -19,20 +23,23 @@ pub(in crate::run) fn load_file(
 ) -> Result<()> {
     let mut stream = Stream::read(session.warehouse, &target)?;
     let table = target.plan.settings.events_of.as_deref().or(stream.events_of.as_deref());
-    let Found { events: mut found, mut warnings, decimal } = events::read_file(file, format, &known(&target), table)?;
+    let EventFile { events: mut found, mut warnings, decimal } =
+        events::read_file(file, format, &known(&target), table)?;
     if format == Format::Binlog {
         stream.events_of = table.map(Into::into);
     }
     target.plan.decimal = target.plan.decimal.or(decimal);
     let is_undated = |event: &&mut Event| {
-        event.at.is_none() && (format == Format::Connect || (format == Format::SqlserverCdc && event.rank.is_some()))
+        event.at.is_none()
+            && (format == Format::Connect || (format == Format::SqlserverCdc && event.source_order.is_some()))
     };
     let undated = found.iter_mut().filter(is_undated).map(|event| event.at = Some(at)).count();
     if undated > 0 && format == Format::SqlserverCdc {
         let events = (found.clone(), &Keys::new(&target.plan));
         let (new, _) = repeats::drop(session.warehouse, target.stored.as_ref(), events, &Default::default(), false)?;
-        if new.iter().any(|event| event.rank.zip(stream.rank).is_some_and(|(own, highest)| own.order <= highest.order))
-        {
+        if new.iter().any(|event| {
+            event.source_order.zip(stream.source_order).is_some_and(|(own, highest)| own.order <= highest.order)
+        }) {
             return Err(Error::refused(format!(
                 "{} reaches back before changes that are loaded, and has no times to place them by",
                 file.label

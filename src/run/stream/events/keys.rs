@@ -4,19 +4,18 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use annals_core::change::event::Event;
+use annals_core::change::{Cell, Change, Row, Shape};
+use annals_core::config::Plan;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
-
-use crate::config::Plan;
-use crate::extract::events::Event;
-use crate::extract::log::{Cell, Change, Row, Shape};
 
 pub(super) struct Keys<'a> {
     plan: &'a Plan,
     /// For each shape that was met, the positions of the key's columns. Holding a shape keeps its address its own.
-    layouts: RefCell<HashMap<*const Shape, Layout>>,
+    layouts: RefCell<HashMap<*const Shape, KeyOfShape>>,
 }
 
-type Layout = (Arc<Shape>, Vec<usize>);
+type KeyOfShape = (Arc<Shape>, Vec<usize>);
 
 impl<'a> Keys<'a> {
     pub(super) fn new(plan: &'a Plan) -> Self {

@@ -10,25 +10,30 @@ mod repeats;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use annals_connectors::kafka::Offsets;
+use annals_core::change::Change;
+use annals_core::change::event::{Event, Known, SourceOrder, text_digest};
+use annals_core::change::journal::Journal;
+use annals_core::error::{Error, Result};
+use annals_core::input::links::Lateness;
+use annals_core::report::Status;
+use annals_core::time;
+use annals_history::catalog::checkpoints::{Checkpoint, EVENTS};
+use annals_history::catalog::delivered;
+use annals_history::table::Table;
+use annals_history::warehouse::Warehouse;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use self::clock::Clock;
-pub(super) use self::clock::LONGEST_TRANSACTION;
-pub(in crate::run) use self::file::load_file;
 use self::keys::Keys;
 use super::batch::{self, Series};
 use super::topic::Witness;
-use crate::error::{Error, Result};
-use crate::extract::events::{Event, Known, Rank, digest};
-use crate::extract::log::{Change, Journal, Lateness};
-use crate::kafka::Offsets;
-use crate::report::Status;
 use crate::run::ingest::Target;
 use crate::run::session::{Attempt, Session};
-use crate::time;
-use crate::warehouse::position::{EVENTS, Position};
-use crate::warehouse::{Table, Warehouse, delivered};
+
+pub(super) use self::clock::LONGEST_TRANSACTION;
+pub(crate) use self::file::load_file;
 
 /// The cursor of a table that takes events.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -37,7 +42,8 @@ pub(super) struct Stream {
     /// The source's table, once one has been picked.
     events_of: Option<String>,
     ticks: Clock,
-    rank: Option<Rank>,
+    #[serde(rename = "rank")]
+    source_order: Option<SourceOrder>,
     /// Digests of the cautions that are given only once.
     warned: BTreeSet<u64>,
     pub(super) topic: String,
@@ -74,12 +80,12 @@ pub(super) fn known(Target { plan, stored, .. }: &Target) -> Known<'_> {
 impl Stream {
     pub(super) fn read(warehouse: &Warehouse, target: &Target) -> Result<Self> {
         let position =
-            Position::<Self>::read(warehouse, &target.plan.table)?.filter(|position| position.origin == EVENTS);
+            Checkpoint::<Self>::read(warehouse, &target.plan.table)?.filter(|position| position.origin == EVENTS);
         let stream = position.map(|position| position.cursor).unwrap_or_default();
         // After an undo, the last commit that was stored may be no more.
         let undone = target.stored.as_ref().is_none_or(|table| table.undoable_run.is_none());
         Ok(if undone {
-            Self { ticks: Clock::default(), rank: None, warned: BTreeSet::new(), ..stream }
+            Self { ticks: Clock::default(), source_order: None, warned: BTreeSet::new(), ..stream }
         } else {
             stream
         })
@@ -87,7 +93,7 @@ impl Stream {
 
     pub(super) fn save(&self, warehouse: &Warehouse, table: &str) -> Result<()> {
         let (last_load, current_load) = (self.ticks.newest().unwrap_or_default(), time::now());
-        Position { last_load, current_load, held_by: None, origin: EVENTS.into(), cursor: self.clone() }
+        Checkpoint { last_load, current_load, held_by: None, origin: EVENTS.into(), cursor: self.clone() }
             .save(warehouse, table)
     }
 
@@ -125,11 +131,11 @@ impl Stream {
         }
         let mut marks = reliance::marks(&events, &keys);
         marks.extend(overlaps::resolve(warehouse, stored, (&mut events, &keys), &self.ticks)?);
-        for rank in events.iter().map(|event| event.rank) {
-            self.rank = if rank > self.rank { rank } else { self.rank };
+        for source_order in events.iter().map(|event| event.source_order) {
+            self.source_order = if source_order > self.source_order { source_order } else { self.source_order };
         }
         let ticks = catch_up.as_mut().map_or(&mut self.ticks, |catch_up| &mut catch_up.ticks);
-        warnings.extend(ticks.date(events, &mut journal).map(|doubt| format!("{label}, {doubt}")));
+        warnings.extend(ticks.date(events, &mut journal).map(|warning| format!("{label}, {warning}")));
         catch_up.iter().for_each(|catch_up| self.ticks.advance_to(&catch_up.ticks));
         if channel == Channel::Topic {
             self.catching_up = catch_up;
@@ -157,7 +163,7 @@ impl Stream {
         warnings: &mut Vec<String>,
     ) -> Result<Vec<Event>> {
         let has_rows = |event: &&Event| {
-            event.table.is_some() && event.changes.iter().any(|change| !matches!(change, Change::Doubt { .. }))
+            event.table.is_some() && event.changes.iter().any(|change| !matches!(change, Change::NeedsSnapshot { .. }))
         };
         let tables = events.iter().filter(has_rows).unique_by(|event| &event.table).collect_vec();
         let given = target.plan.settings.events_of.as_ref().or(self.events_of.as_ref());
@@ -191,7 +197,7 @@ impl Stream {
         let all = events.iter_mut().flat_map(|event| std::mem::take(&mut event.cautions)).unique();
         let due = all.filter(|caution| {
             !caution.risk.is_told_once()
-                || self.warned.insert(digest(&format!("{:?} {}", caution.risk, caution.subject)))
+                || self.warned.insert(text_digest(&format!("{:?} {}", caution.risk, caution.subject)))
         });
         let by_risk = due.into_group_map_by(|caution| caution.risk).into_iter();
         by_risk
@@ -199,10 +205,10 @@ impl Stream {
             .sorted()
     }
 
-    /// A commit can be stamped before the one that it follows, so the log's own order is asked too.
+    /// A commit can be timestamped before the one that it follows, so the log's own order is asked too.
     fn is_late(&self, first: &Event, table: &Table) -> bool {
-        let Some(last) = self.ticks.last_stamp() else { return first.at <= table.newest };
-        match first.rank.zip(self.rank) {
+        let Some(last) = self.ticks.last_timestamp() else { return first.at <= table.newest };
+        match first.source_order.zip(self.source_order) {
             Some((own, highest)) if own.exact && highest.exact && first.at <= Some(last) => own.order < highest.order,
             Some((own, highest)) if own.exact == highest.exact => own.order < highest.order && first.at < Some(last),
             _ => first.at < Some(last),

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
+use annals_core::change::Change;
+use annals_core::change::event::{Event, SourceOrder};
+use annals_core::value::time::Time;
 use itertools::Itertools;
 
-use super::{Keys, LONGEST_TRANSACTION};
-use crate::extract::events::{Event, Rank};
-use crate::extract::log::Change;
-use crate::time::Time;
+use super::clock::LONGEST_TRANSACTION;
+use super::keys::Keys;
 
 type Order = (u64, u64);
 
@@ -17,14 +18,17 @@ pub(super) fn as_logged(events: Vec<Event>, keys: &Keys) -> Vec<Event> {
     if !commits.iter().tuple_windows().any(|(earlier, later)| later.goes_back_from(earlier)) {
         return events;
     }
-    let is_exact = commits.iter().all(|commit| commit.rank.is_some_and(|rank| rank.exact));
+    let is_exact = commits.iter().all(|commit| commit.source_order.is_some_and(|source_order| source_order.exact));
     let places = if is_exact { by_position(&commits) } else { by_time(&commits, keys) };
     let mut sorted = Vec::with_capacity(events.len());
     for (commit, place) in commits.iter().zip(places) {
         // An event without a time stays behind the one before it.
         let mut within = Order::default();
         for event in commit.events {
-            within = event.rank.filter(|rank| rank.orders_rows).map_or(within, |rank| rank.order);
+            within = event
+                .source_order
+                .filter(|source_order| source_order.orders_rows)
+                .map_or(within, |source_order| source_order.order);
             sorted.push((place, within));
         }
     }
@@ -37,17 +41,20 @@ struct Commit<'a> {
     transaction: Option<u64>,
     at: Time,
     /// Its highest.
-    rank: Option<Rank>,
+    source_order: Option<SourceOrder>,
 }
 
 impl Commit<'_> {
     fn order(&self) -> Order {
-        self.rank.filter(|rank| rank.orders_rows).map(|rank| rank.order).unwrap_or_default()
+        self.source_order
+            .filter(|source_order| source_order.orders_rows)
+            .map(|source_order| source_order.order)
+            .unwrap_or_default()
     }
 
-    /// A stamp alone may run backwards in a log, and so may a place, once the log has been reset.
+    /// A timestamp alone may run backwards in a log, and so may a place, once the log has been reset.
     fn goes_back_from(&self, earlier: &Self) -> bool {
-        match self.rank.zip(earlier.rank) {
+        match self.source_order.zip(earlier.source_order) {
             Some((own, other)) if own.orders_rows && other.orders_rows => {
                 (own.order < other.order && self.at <= earlier.at) || earlier.at - self.at > LONGEST_TRANSACTION
             }
@@ -60,25 +67,33 @@ fn commits(events: &[Event]) -> Vec<Commit<'_>> {
     let (mut commits, mut start) = (Vec::<Commit>::new(), 0);
     for (index, event) in events.iter().enumerate() {
         let goes_on = |commit: &Commit| {
-            let falls =
-                event.rank.zip(commit.rank).is_some_and(|(own, highest)| own.orders_rows && own.order < highest.order);
+            let falls = event
+                .source_order
+                .zip(commit.source_order)
+                .is_some_and(|(own, highest)| own.orders_rows && own.order < highest.order);
             event.transaction.is_some() && event.transaction == commit.transaction && !falls
         };
         match (commits.last_mut(), event.at) {
             (Some(commit), at) if at.is_none() || goes_on(commit) => {
-                let rank = if event.rank > commit.rank { event.rank } else { commit.rank };
+                let source_order =
+                    if event.source_order > commit.source_order { event.source_order } else { commit.source_order };
                 *commit = Commit {
                     events: &events[start..=index],
                     at: at.unwrap_or_default().max(commit.at),
-                    rank,
+                    source_order,
                     ..*commit
                 };
             }
             (None, None) => {}
             (last, at) => {
                 start = if last.is_some() { index } else { 0 };
-                let (transaction, rank) = (event.transaction, event.rank);
-                commits.push(Commit { events: &events[start..=index], transaction, at: at.unwrap_or_default(), rank });
+                let (transaction, source_order) = (event.transaction, event.source_order);
+                commits.push(Commit {
+                    events: &events[start..=index],
+                    transaction,
+                    at: at.unwrap_or_default(),
+                    source_order,
+                });
             }
         }
     }
@@ -86,10 +101,10 @@ fn commits(events: &[Event]) -> Vec<Commit<'_>> {
 }
 
 /// Where a commit goes. The last part keeps the events of commits that tie together.
-type Place = (Time, Order, usize);
+type SortKey = (Time, Order, usize);
 
 /// A position that falls while time goes on is in a new log, which comes after the old one.
-fn by_position(commits: &[Commit]) -> Vec<Place> {
+fn by_position(commits: &[Commit]) -> Vec<SortKey> {
     let (mut resets, mut newest) = (vec![Time::MIN_UTC], Time::MIN_UTC);
     for (earlier, later) in commits.iter().tuple_windows() {
         newest = newest.max(earlier.at);
@@ -101,8 +116,8 @@ fn by_position(commits: &[Commit]) -> Vec<Place> {
     commits.iter().map(|commit| (log_start(commit.at), commit.order(), 0)).collect()
 }
 
-/// The events of one key keep their order, unless both their times and their ranks say otherwise.
-fn by_time(commits: &[Commit], keys: &Keys) -> Vec<Place> {
+/// The events of one key keep their order, unless both their times and their source orders say otherwise.
+fn by_time(commits: &[Commit], keys: &Keys) -> Vec<SortKey> {
     let mut whole = HashMap::<(u64, Time), (Order, usize)>::new();
     for (index, commit) in commits.iter().enumerate() {
         if let Some(transaction) = commit.transaction {
@@ -111,7 +126,7 @@ fn by_time(commits: &[Commit], keys: &Keys) -> Vec<Place> {
         }
     }
     // The last commit of each key, of any key, and with a truncate: its place and its index.
-    let (mut of_key, mut of_any, mut of_truncate) = (HashMap::<u64, (Place, usize)>::new(), None, None);
+    let (mut of_key, mut of_any, mut of_truncate) = (HashMap::<u64, (SortKey, usize)>::new(), None, None);
     let mut places = Vec::with_capacity(commits.len());
     for (index, commit) in commits.iter().enumerate() {
         let (order, first) =
@@ -125,10 +140,10 @@ fn by_time(commits: &[Commit], keys: &Keys) -> Vec<Place> {
         } else {
             of_truncate
         });
-        let is_ranked = |commit: &Commit| commit.rank.is_some_and(|rank| rank.orders_rows);
+        let is_ordered = |commit: &Commit| commit.source_order.is_some_and(|source_order| source_order.orders_rows);
         let binding = before.filter(|(_, other)| {
             let other = &commits[*other];
-            !(is_ranked(commit) && is_ranked(other) && commit.goes_back_from(other))
+            !(is_ordered(commit) && is_ordered(other) && commit.goes_back_from(other))
         });
         let own = (commit.at, order, first);
         let place = binding
@@ -146,12 +161,12 @@ fn by_time(commits: &[Commit], keys: &Keys) -> Vec<Place> {
     places
 }
 
-/// Debezium tells of a new key by a delete and an insert with one rank, which may come from different partitions.
+/// Debezium tells of a new key by a delete and an insert with one source order, which may come from different partitions.
 pub(super) fn put_old_keys_first(events: &mut [Event], keys: &Keys) {
     let is_other_half = |insert: &Event, other: &Event| {
         other.is_delete()
-            && other.rank.is_some()
-            && (other.transaction, other.rank) == (insert.transaction, insert.rank)
+            && other.source_order.is_some()
+            && (other.transaction, other.source_order) == (insert.transaction, insert.source_order)
             && keys.of(other) != keys.of(insert)
     };
     for index in 0..events.len().saturating_sub(1) {

@@ -6,16 +6,19 @@
 
 use std::collections::HashMap;
 
+use annals_core::change::event::Event;
+use annals_core::change::{Change, Row};
+use annals_core::error::Result;
+use annals_core::input::links::Premise;
+use annals_core::value::time::Time;
+use annals_history::catalog::delivered::{self, Delivered, Reliance};
+use annals_history::table::Table;
+use annals_history::warehouse::Warehouse;
 use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Clock, Keys};
-use crate::error::Result;
-use crate::extract::events::Event;
-use crate::extract::log::{Change, Premise, Row};
-use crate::time::Time;
-use crate::warehouse::delivered::{self, Delivered, Reliance};
-use crate::warehouse::{Table, Warehouse};
+use super::clock::Clock;
+use super::keys::Keys;
 
 /// What is counted of a transaction that may go on in the next input.
 #[derive(Clone, Copy)]
@@ -63,9 +66,9 @@ pub(super) fn resolve(
     clock: &Clock,
 ) -> Result<Vec<Delivered>> {
     let is_counted = |event: &Event| event.keys_may_overlap && event.transaction.is_some();
-    let last: HashMap<_, _> = events.iter().map(|event| (event.place.partition(), event.transaction)).collect();
+    let last: HashMap<_, _> = events.iter().map(|event| (event.log_position.partition(), event.transaction)).collect();
     let may_go_on =
-        events.iter().filter(|event| is_counted(event) && last[&event.place.partition()] == event.transaction);
+        events.iter().filter(|event| is_counted(event) && last[&event.log_position.partition()] == event.transaction);
     let marks = may_go_on.filter_map(|event| Tally::of(event, keys)?.mark(event));
     let marks = marks.map(|(at, digest)| Delivered { at, digest, reliance: Reliance::None }).collect_vec();
 

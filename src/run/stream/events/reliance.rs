@@ -1,13 +1,14 @@
 //! Events whose effect depends on the rows before them, so that nothing may be put in between.
 
+use annals_core::change::Change;
+use annals_core::change::event::Event;
+use annals_core::error::{Error, Result};
+use annals_history::catalog::delivered::{self, Delivered, Reliance};
+use annals_history::table::Table;
+use annals_history::warehouse::Warehouse;
 use itertools::Itertools;
 
-use super::Keys;
-use crate::error::{Error, Result};
-use crate::extract::events::Event;
-use crate::extract::log::Change;
-use crate::warehouse::delivered::{self, Delivered, Reliance};
-use crate::warehouse::{Table, Warehouse};
+use super::keys::Keys;
 
 /// What is to be recorded of the events.
 pub(super) fn marks(events: &[Event], keys: &Keys) -> Vec<Delivered> {

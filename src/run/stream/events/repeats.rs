@@ -2,18 +2,21 @@
 
 use std::collections::{HashMap, HashSet};
 
+use annals_core::change::Change;
+use annals_core::change::event::Event;
+use annals_core::error::Result;
+use annals_core::value::time::Time;
+use annals_history::catalog::delivered;
+use annals_history::table::Table;
+use annals_history::warehouse::Warehouse;
 use itertools::Itertools;
 
-use super::{Clock, Keys};
-use crate::error::Result;
-use crate::extract::events::Event;
-use crate::extract::log::Change;
-use crate::time::Time;
-use crate::warehouse::{Table, Warehouse, delivered};
+use super::clock::Clock;
+use super::keys::Keys;
 
 /// Returns the new events, and how many changes were delivered before. `follows` says that the events come right
 /// after the stored ones.
-pub(super) fn drop(
+pub(crate) fn drop(
     warehouse: &Warehouse,
     table: Option<&Table>,
     (mut events, keys): (Vec<Event>, &Keys),
@@ -73,8 +76,10 @@ fn number_twins(events: &mut [Event], keys: &Keys) {
     let mut stretches = HashMap::<i32, Stretch>::new();
     for event in events {
         let Some(identity) = event.identity else { continue };
-        let (stretch, shared) =
-            (stretches.entry(event.place.partition()).or_default(), (event.at, event.transaction, event.position));
+        let (stretch, shared) = (
+            stretches.entry(event.log_position.partition()).or_default(),
+            (event.at, event.transaction, event.position),
+        );
         if stretch.shared != shared {
             *stretch = Stretch { shared, ..Stretch::default() };
         }

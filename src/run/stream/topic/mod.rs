@@ -5,23 +5,28 @@ mod witness;
 
 use std::time::{Duration, Instant};
 
+use annals_connectors::events::Decoder;
+use annals_connectors::kafka::broker::Broker;
+use annals_connectors::kafka::{Bounds, Consumer, Offsets};
+use annals_core::change::event::Event;
+use annals_core::config::{Format, Plan, Settings, Start};
+use annals_core::error::{Error, Result};
+use annals_core::report::{RunReport, Status};
+use annals_core::time;
+use annals_core::value::time::Time;
+use annals_history::catalog::ledger::RunKind;
+use annals_history::warehouse::Warehouse;
+
 use self::partitions::{Ending, Partitions, Reader, SKEW};
-pub(super) use self::witness::Witness;
 use self::witness::lost;
 use super::batch::Series;
 use super::events::{CatchUp, Channel, Stream, known};
 use super::tail::HEARTBEAT;
 use super::{Desk, Feed};
-use crate::config::{Broker, Format, Plan, Settings, Start};
-use crate::error::{Error, Result};
-use crate::extract::events::{Decoder, Event};
-use crate::kafka::{Bounds, Consumer, Offsets};
-use crate::report::{RunReport, Status};
 use crate::run::ingest::Target;
 use crate::run::session::{Attempt, Session};
-use crate::time::{self, Time};
-use crate::warehouse::Warehouse;
-use crate::warehouse::ledger::Kind;
+
+pub(super) use self::witness::Witness;
 
 pub(super) struct Topic<'a> {
     name: &'a str,
@@ -133,7 +138,7 @@ impl<'a> Topic<'a> {
     }
 
     fn moved(&self) -> Error {
-        Error::failed(format!("another command has moved the offsets of {}", self.name)).passing()
+        Error::failed(format!("another command has moved the offsets of {}", self.name)).transient()
     }
 
     /// With `quietly`, a batch without events makes no run.
@@ -158,7 +163,7 @@ impl<'a> Topic<'a> {
             let source = self.broker.label();
             reports = Session { source: Some(&source), ..*session }.each(
                 &[()],
-                |()| Attempt::new(self.name, topic, Kind::Log),
+                |()| Attempt::new(self.name, topic, RunKind::Log),
                 |(), attempt| {
                     let events = (std::mem::take(&mut events), Channel::Topic);
                     self.series = stream.store(session, &mut target, events, series.as_ref(), attempt)?;

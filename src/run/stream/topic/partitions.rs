@@ -2,18 +2,21 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
+use annals_connectors::events::Decoder;
+use annals_connectors::kafka::{Bounds, Consumer, Message, Offsets};
+use annals_core::change::Change;
+use annals_core::change::event::Event;
+use annals_core::config::Start;
+use annals_core::error::Result;
+use annals_core::input::log_position::LogPosition;
+use annals_core::time;
+use annals_core::value::time::Time;
 use chrono::TimeDelta;
 use itertools::Itertools;
 
-use super::Witness;
-use crate::config::Start;
-use crate::error::Result;
-use crate::extract::events::{Decoder, Event};
-use crate::extract::log::{Change, Place};
-use crate::kafka::{Bounds, Consumer, Message, Offsets};
+use super::witness::Witness;
 use crate::run::stream::events::{LONGEST_TRANSACTION, Stream};
 use crate::run::stream::{BATCH_BYTES, BATCH_CHANGES, Desk};
-use crate::time::{self, Time};
 
 /// Messages that were sent together are taken to have reached all their partitions after this long.
 pub(super) const SKEW: TimeDelta = TimeDelta::seconds(5);
@@ -113,7 +116,7 @@ impl Partitions {
         if let Some(first) = self.first_unsettled(&taken).filter(|_| !reader.desk.options.dry_run) {
             for waiting in taken.drain(first..).rev() {
                 self.queues
-                    .entry(waiting.event.place.partition())
+                    .entry(waiting.event.log_position.partition())
                     .and_modify(|queue| queue.waiting.push_front(waiting));
             }
             ending = Ending::Unsettled;
@@ -154,7 +157,7 @@ impl Partitions {
     /// The first event that is too recent to be sure that its neighbours in other partitions have arrived, if it needs
     /// them: a truncate, or half of a change of key.
     fn first_unsettled(&self, taken: &[Waiting]) -> Option<usize> {
-        let change = |event: &Event| (event.transaction, event.rank.map(|rank| rank.order));
+        let change = |event: &Event| (event.transaction, event.source_order.map(|source_order| source_order.order));
         let halves = taken.iter().filter(|waiting| waiting.key_change != 0);
         let balances = halves.map(|half| (change(&half.event), i64::from(half.key_change))).into_grouping_map().sum();
         taken.iter().position(|Waiting { event, sent_at, key_change, .. }| {
@@ -173,7 +176,7 @@ impl Queue {
         let is_seeking =
             before.is_seeking && matches!(start, Start::Time(start) if sent_at.is_some_and(|at| at < *start));
         let event = (!is_seeking)
-            .then(|| decoder.decode(Place::Offset(partition, offset), (key, value), &mut deleted))
+            .then(|| decoder.decode(LogPosition::Offset(partition, offset), (key, value), &mut deleted))
             .flatten();
         self.reached = Reached { next: offset + 1, witness: Some(Witness::of(message, deleted)), is_seeking };
         let bytes = event.as_ref().map_or(0, size);
@@ -203,22 +206,24 @@ fn precedes(a: &Event, b: &Event, last: Option<&Event>) -> bool {
     let goes_on =
         |event: &Event| event.transaction.is_some() && last.is_some_and(|last| last.transaction == event.transaction);
     let is_near = a.at.zip(b.at).is_some_and(|(a, b)| (a - b).abs() < LONGEST_TRANSACTION);
-    match a.rank.zip(b.rank) {
+    match a.source_order.zip(b.source_order) {
         // Far apart, they may be of different logs.
         Some((own, other)) if own.exact && other.exact && is_near => own.order < other.order,
-        _ => (!goes_on(a), a.at, a.rank) < (!goes_on(b), b.at, b.rank),
+        _ => (!goes_on(a), a.at, a.source_order) < (!goes_on(b), b.at, b.source_order),
     }
 }
 
 /// False for what may be the two halves of a change of key.
 fn may_part(last: &Event, next: &Event) -> bool {
     last.is_delete() == next.is_delete()
-        || last.rank.is_none()
-        || (last.transaction, last.rank) != (next.transaction, next.rank)
+        || last.source_order.is_none()
+        || (last.transaction, last.source_order) != (next.transaction, next.source_order)
 }
 
 fn reject_unplaced_truncate(mut event: Event) -> Event {
-    if event.is_truncate() && (event.position.is_none() || event.rank.is_none_or(|rank| !rank.orders_rows)) {
+    if event.is_truncate()
+        && (event.position.is_none() || event.source_order.is_none_or(|source_order| !source_order.orders_rows))
+    {
         let reason = "a truncate has no order among the events of other partitions";
         event.changes = vec![Change::bad(reason, "use a topic of one partition")];
     }

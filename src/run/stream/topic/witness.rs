@@ -5,15 +5,14 @@
 
 use std::collections::BTreeMap;
 
+use annals_connectors::kafka::{Bounds, Consumer, Message, Offsets};
+use annals_core::error::{Error, Result};
+use annals_core::value::time::Time;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::error::{Error, Result};
-use crate::kafka::{Bounds, Consumer, Message, Offsets};
-use crate::time::Time;
-
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(in crate::run::stream) struct Witness {
+pub(crate) struct Witness {
     offset: i64,
     at: Option<Time>,
     digest: u64,

@@ -1,0 +1,46 @@
+//! Where a Kafka cluster is, and how to reach it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use annals_core::config::{SinkConfig, expand, timeout};
+use annals_core::error::{Error, Result};
+
+use crate::section::Section;
+
+/// Not `Debug`, because an option may be a password.
+#[cfg_attr(not(feature = "kafka"), allow(dead_code, reason = "only the Kafka clients read it"))]
+pub struct Broker {
+    pub name: String,
+    pub servers: String,
+    pub options: Vec<(String, String)>,
+    pub timeout: Duration,
+    pub retries: u8,
+}
+
+impl Broker {
+    pub fn of_source(section: &Section) -> Result<Self> {
+        let broker = Self::new(section.name, section.url, &section.settings.options, section.connect_timeout()?)?;
+        Ok(Self { retries: section.retries(), ..broker })
+    }
+
+    pub fn of_sink(name: &str, url: &str, settings: &SinkConfig) -> Result<Self> {
+        Self::new(name, url, &settings.options, timeout("timeout", settings.timeout.as_deref(), "30s")?)
+    }
+
+    pub fn label(&self) -> String {
+        format!("kafka://{}", self.servers)
+    }
+
+    fn new(name: &str, url: &str, options: &BTreeMap<String, String>, timeout: Duration) -> Result<Self> {
+        let servers = url.strip_prefix("kafka://").map(|servers| servers.trim_end_matches('/'));
+        let servers =
+            servers.filter(|servers| !servers.is_empty() && !servers.contains(['@', '/', '?'])).ok_or_else(|| {
+                Error::usage(format!("the url of {name:?} cannot be read"))
+                    .with_hint("write it as kafka://host:9092,other:9092. A user and a password go under options")
+            })?;
+        let options =
+            options.iter().map(|(option, value)| Ok((option.clone(), expand(value)?))).collect::<Result<_>>()?;
+        Ok(Self { name: name.into(), servers: servers.into(), options, timeout, retries: 0 })
+    }
+}

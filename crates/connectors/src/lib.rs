@@ -1,0 +1,19 @@
+//! The databases, files and brokers that annals reads and writes, each in a folder of its own.
+//!
+//! It knows no warehouse. It is internal to annals, whose own crate has the stable API.
+
+mod change_export;
+pub mod events;
+pub mod kafka;
+pub mod listed;
+pub mod mysql;
+mod odbc;
+mod odbc_endpoint;
+mod oracle;
+pub mod postgres;
+pub mod registry;
+mod section;
+pub mod sql;
+mod sqlite;
+mod sqlserver;
+pub mod statements;

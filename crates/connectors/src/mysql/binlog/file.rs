@@ -1,0 +1,128 @@
+//! A binlog file on disk, as the change events of one table.
+
+use std::io::{BufReader, Read};
+
+use annals_core::change::Change;
+use annals_core::change::event::{Event as ChangeEvent, Known, SourceOrder};
+use annals_core::error::{Error, OrFail, Result};
+use annals_core::input::log_position::LogPosition;
+use mysql_common::binlog::consts::{BinlogChecksumAlg, BinlogVersion};
+use mysql_common::binlog::events::{BinlogEventHeader, Event, TransactionPayloadEvent};
+use mysql_common::binlog::{BinlogFileHeader, EventStreamReader};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::{Decoder, Prepared, Wanted, cut_off, file_number};
+use crate::sql::log::Commit;
+
+const HEADER: usize = BinlogEventHeader::LEN;
+const FORMAT_DESCRIPTION: u8 = 15;
+const TRANSACTION_PAYLOAD: u8 = 40;
+const STATEMENT_TEXTS: [u8; 2] = [29, 160];
+const START_ENCRYPTION: u8 = 164;
+
+/// `table` is `name` or `database.name`. `known` are the types that its columns are known to have.
+pub(crate) fn read((input, label): (impl Read, &str), table: &str, known: &Known) -> Result<Vec<ChangeEvent>> {
+    let mut input = BufReader::new(input);
+    BinlogFileHeader::read(&mut input).map_err(|_| not_binlog(label))?;
+    let (schema, name) = table.split_once('.').map_or((None, table), |(schema, name)| (Some(schema), name));
+    let declared = known.types().map(|(name, stored)| (name.into(), stored.to_string().to_lowercase())).collect();
+    let (wanted, mut prepared) = ([Wanted { declared, ..Wanted::new(schema, name, known.plan) }], Prepared::default());
+    let number = file_number(label.trim_end_matches(".gz"));
+    let mut decoder = Decoder::new(&wanted, (number.unwrap_or(0), 4), &mut prepared);
+    let (mut reader, mut offset, mut found) = (EventStreamReader::new(BinlogVersion::Version4), 4, Vec::new());
+    // A commit is known again by its bytes. Another file can have another at the same offset, within the same second.
+    let mut identity = Xxh3::new();
+    while let Some(bytes) = frame(&mut input, label, offset)? {
+        let event = parse(&mut reader, &bytes).ok_or_else(|| cut_off(label, offset))?;
+        if event.header().event_type_raw() == START_ENCRYPTION {
+            return Err(not_binlog(label));
+        }
+        let inner = unwrapped(&mut reader, &event).ok_or_else(|| cut_off(label, offset))?;
+        // A copy that is fetched from the server may lack these.
+        if !STATEMENT_TEXTS.contains(&event.header().event_type_raw()) {
+            identity.update(&bytes);
+        }
+        for event in [event].into_iter().chain(inner) {
+            let commit = decoder.decode(&event).map_err(|error| Error::refused(format!("{label}: {error}")))?;
+            let commit = commit.filter(|commit| !commit.changes.is_empty());
+            found.extend(commit.map(|commit| as_event(commit, identity.digest(), number.is_some())));
+        }
+        if decoder.group.is_none() {
+            identity.reset();
+        }
+        offset += bytes.len() as u64;
+    }
+    match (decoder.group.is_some(), decoder.schemas.len()) {
+        (true, _) => Err(cut_off(label, offset)),
+        (_, 2..) => Err(Error::usage(format!("{label} has a table {name} in several databases")).with_hint(format!(
+            "name one, as --events-of {}.{name}",
+            decoder.schemas.first().map_or("", String::as_str)
+        ))),
+        _ => Ok(found),
+    }
+}
+
+fn not_binlog(label: &str) -> Error {
+    Error::refused(format!("{label} is not a binlog file, or is encrypted"))
+        .with_hint("give the server's own file, or what `mysqlbinlog --raw --read-from-remote-server` writes")
+}
+
+/// The next event's bytes. mysql_common panics on an event that is cut off.
+fn frame(input: &mut impl Read, label: &str, offset: u64) -> Result<Option<Vec<u8>>> {
+    let mut bytes = Vec::new();
+    let mut more = |bytes: &mut _, count: usize| {
+        input.take(count as u64).read_to_end(bytes).or_fail(format_args!("cannot read {label}"))
+    };
+    if more(&mut bytes, HEADER)? == 0 {
+        return Ok(None);
+    }
+    let size = bytes.get(9..).and_then(<[u8]>::first_chunk).map_or(0, |size| u32::from_le_bytes(*size) as usize);
+    more(&mut bytes, size.saturating_sub(HEADER))?;
+    // Nor does it check that a format's description has room for its checksum.
+    let least = HEADER + if bytes.get(4) == Some(&FORMAT_DESCRIPTION) { 62 } else { 0 };
+    if bytes.len() == size && size >= least { Ok(Some(bytes)) } else { Err(cut_off(label, offset)) }
+}
+
+fn parse(reader: &mut EventStreamReader, bytes: &[u8]) -> Option<Event> {
+    let crc32 = BinlogChecksumAlg::BINLOG_CHECKSUM_ALG_CRC32;
+    if reader.get_fde().footer().get_checksum_alg().ok()? == Some(crc32) {
+        let (body, sum) = bytes.split_last_chunk().filter(|(body, _)| body.len() >= HEADER)?;
+        let mut actual = flate2::Crc::new();
+        actual.update(body);
+        (actual.sum() == u32::from_le_bytes(*sum)).then_some(())?;
+    }
+    reader.read(bytes).ok()?
+}
+
+/// The events inside a compressed transaction.
+fn unwrapped(reader: &mut EventStreamReader, event: &Event) -> Option<Vec<Event>> {
+    let mut inner = Vec::new();
+    if event.header().event_type_raw() == TRANSACTION_PAYLOAD {
+        let mut plain = Vec::new();
+        event.read_event::<TransactionPayloadEvent>().ok()?.decompressed().ok()?.read_to_end(&mut plain).ok()?;
+        let mut plain = &plain[..];
+        while let Some(bytes) = frame(&mut plain, "", 0).ok()? {
+            inner.push(reader.read_decompressed(&bytes[..]).ok()?.filter(|_| bytes[4] != FORMAT_DESCRIPTION)?);
+        }
+    }
+    Some(inner)
+}
+
+fn as_event(Commit { start, at, changes, .. }: Commit, identity: u64, numbered: bool) -> ChangeEvent {
+    let lacks_rows = |change| match change {
+        Change::NeedsSnapshot { why, wrote_rows: true } => {
+            Change::bad(why, "load a snapshot of the table, then the later files")
+        }
+        other => other,
+    };
+    let (file, offset) = (if let LogPosition::Binlog(file, _) = start { file } else { 0 }, start.number());
+    let changes = changes.into_iter().map(|(_, change)| lacks_rows(change));
+    ChangeEvent {
+        log_position: start,
+        at: Some(at),
+        source_order: numbered.then_some(SourceOrder::of_commit((file.into(), offset))),
+        identity: Some(identity),
+        position: Some(identity),
+        ..ChangeEvent::of(changes.filter(|change| !matches!(change, Change::Statement(..))).collect())
+    }
+}

@@ -1,0 +1,178 @@
+//! `annals.toml`: read, checked, and resolved against its own folder and the environment.
+
+mod dialect;
+mod plan;
+mod settings;
+mod source;
+mod spark;
+mod variables;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use bytesize::ByteSize;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::error::{Error, Result, nearest};
+
+pub use dialect::TextDialect;
+pub use plan::{Plan, Start, duration, heading, same_name};
+pub use settings::{
+    Capture, ChangeMode, Deletes, Engine, Format, Layout, OnBadRow, OnNewColumn, OnSchemaChange, Settings, Strategy,
+    Verify,
+};
+pub use source::{OdbcDialect, SinkConfig, SourceConfig, timeout};
+pub use spark::{SparkConfig, not_on_spark};
+pub use variables::{expand, expand_url};
+
+pub const DEFAULT_FILE: &str = "annals.toml";
+pub const DEFAULT_WAREHOUSE: &str = "warehouse.duckdb";
+const LEAST_MEMORY: ByteSize = ByteSize::mb(200);
+
+/// The settings of an annals project. Paths are relative to this file, and `${NAME}` reads the environment.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(title = "annals.toml")]
+pub struct Config {
+    /// The DuckDB file that holds the history. The default is warehouse.duckdb.
+    warehouse: Option<String>,
+    /// A folder of Parquet files, which every change to the warehouse refreshes.
+    publish: Option<String>,
+    /// How many threads to use. The default is one a core.
+    pub threads: Option<NonZeroUsize>,
+    /// The memory for DuckDB and the index of keys together, such as "4GB". The default is 80% of the machine's.
+    memory_limit: Option<String>,
+    /// Where tables are read from.
+    sources: BTreeMap<String, SourceConfig>,
+    /// Where tables' changes are sent.
+    sinks: BTreeMap<String, SinkConfig>,
+    /// How the tables with `engine = "spark"` reach Spark.
+    pub spark: SparkConfig,
+    /// The tables whose history is kept.
+    pub tables: BTreeMap<String, Settings>,
+    #[serde(skip)]
+    pub folder: PathBuf,
+}
+
+impl Config {
+    /// Reads `path`, or `annals.toml` if there is one.
+    pub fn read(path: Option<&Path>) -> Result<Self> {
+        let default = Path::new(DEFAULT_FILE);
+        let Some(path) = path.or(default.exists().then_some(default)) else { return Ok(Self::default()) };
+        let decoded = |file| DecodeReaderBytesBuilder::new().strip_bom(true).build(file);
+        let text = File::open(path).and_then(|file| std::io::read_to_string(decoded(file))).map_err(|error| {
+            Error::usage(format!("cannot read {}: {error}", path.display()))
+                .with_hint("--config names a TOML file, saved as UTF-8")
+        })?;
+        let mut config: Self = toml::from_str(&text).map_err(|error| syntax_error(path, &text, &error))?;
+        config.folder = path.parent().unwrap_or(Path::new("")).to_owned();
+        config.spark.folder.clone_from(&config.folder);
+        config.check().map_err(|error| error.about(path.display()))?;
+        Ok(config)
+    }
+
+    fn check(&self) -> Result<()> {
+        if let Some((name, _)) = self.sources.iter().find(|(_, source)| source.url.is_some() == source.path.is_some()) {
+            return Err(Error::usage(format!("source {name:?} needs either url or path"))
+                .with_hint("set url = \"sqlite://shop.db\" for a database, or path = \"exports\" for files"));
+        }
+        self.spark.check()?;
+        for name in self.tables.keys() {
+            let checked = self.table(name).and_then(|settings| Plan::new(name, settings.unwrap_or_default()));
+            let checked =
+                checked.and_then(|plan| match plan.settings.source.as_ref().map(|source| &self.sources[source]) {
+                    Some(source) if source.url.is_some() && plan.engine() == Engine::Spark => {
+                        Err(not_on_spark("a source with a url"))
+                    }
+                    _ => Ok(()),
+                });
+            checked.map_err(|error| error.about(format!("table {name}")))?;
+            self.tables[name].sink.iter().try_for_each(|sink| entry(&self.sinks, "sink", sink).map(drop))?;
+            if let Some(twin) = self.tables.keys().find(|other| *other != name && same_name(other, name)) {
+                return Err(Error::usage(format!("tables {name:?} and {twin:?} differ only in case"))
+                    .with_hint("rename one, and point it at its source table with from"));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn warehouse(&self) -> Result<PathBuf> {
+        Ok(self.folder.join(expand(self.warehouse.as_deref().unwrap_or(DEFAULT_WAREHOUSE))?))
+    }
+
+    pub fn publish(&self) -> Result<Option<PathBuf>> {
+        self.publish.as_deref().map(|folder| Ok(self.folder.join(expand(folder)?))).transpose()
+    }
+
+    /// In bytes.
+    pub fn memory_limit(&self) -> Result<Option<u64>> {
+        let bytes = |text: &String| match expand(text)?.parse() {
+            Ok(ByteSize(bytes)) if bytes >= LEAST_MEMORY.0 => Ok(bytes),
+            _ => Err(Error::usage(format!("memory_limit = {text:?} is not a size of 200MB or more"))
+                .with_hint("write it as 500MB, 4GB or 1.5GiB")),
+        };
+        self.memory_limit.as_ref().map(bytes).transpose()
+    }
+
+    /// A table's section, with its source and that source's time zone filled in.
+    pub fn table(&self, name: &str) -> Result<Option<Settings>> {
+        let Some((_, settings)) = self.tables.iter().find(|(listed, _)| same_name(listed, name)) else {
+            return Ok(None);
+        };
+        let mut settings = settings.clone();
+        if settings.source.is_none() && self.sources.len() == 1 {
+            settings.source = self.sources.keys().next().cloned();
+        }
+        if let Some(source) = &settings.source {
+            settings.timezone = settings.timezone.or(self.source(source)?.timezone.clone());
+        }
+        Ok(Some(settings))
+    }
+
+    pub fn source(&self, name: &str) -> Result<&SourceConfig> {
+        entry(&self.sources, "source", name)
+    }
+
+    pub fn has_sinks(&self) -> bool {
+        !self.sinks.is_empty()
+    }
+
+    pub fn sink(&self, name: &str) -> Result<&SinkConfig> {
+        entry(&self.sinks, "sink", name)
+    }
+}
+
+fn entry<'a, T>(entries: &'a BTreeMap<String, T>, kind: &str, name: &str) -> Result<&'a T> {
+    entries.get(name).ok_or_else(|| {
+        Error::usage(format!("there is no {kind} {name:?}")).with_hint(
+            match nearest(name, entries.keys().map(String::as_str)) {
+                Some(known) => format!("did you mean {known:?}?"),
+                None => format!("add a section [{kind}s.{name}]"),
+            },
+        )
+    })
+}
+
+/// toml's own report quotes the line, which may hold a password.
+fn syntax_error(path: &Path, text: &str, error: &toml::de::Error) -> Error {
+    let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+    let place = format!("{}, line {}", path.display(), before.matches('\n').count() + 1);
+    let message = error.message().trim();
+    let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
+    let (cause, hint) = match quoted.split_first() {
+        Some((key, known)) if message.starts_with("unknown field") => (
+            format!("unknown key {key:?}"),
+            nearest(key, known.iter().copied()).map(|key| format!("did you mean {key}?")),
+        ),
+        _ => match message.split_once("string \"").zip(message.rsplit_once(", expected")) {
+            Some((_, (_, expected))) => (format!("found text, expected{expected}"), None),
+            None => (message.to_owned(), None),
+        },
+    };
+    let hint = hint.unwrap_or_else(|| "text goes in straight quotes, and a list in brackets: key = [\"id\"]".into());
+    Error::usage(format!("{place}: {cause}")).with_hint(hint)
+}

@@ -1,0 +1,391 @@
+//! One table's settings: a `[tables.NAME]` section, the flags of `load`, or what an earlier load left.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use clap::ValueEnum;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// How one table is read, compared and stored. Whatever is left unset takes its default.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// The entry of `[sources]` that `annals run` reads.
+    pub source: Option<String>,
+    /// The table or view in the source, a file glob, or a topic. The default is the table's own name.
+    pub from: Option<String>,
+    /// A SELECT to read in place of a table.
+    pub query: Option<String>,
+    /// The columns that identify a row. The default is the primary key.
+    pub key: Vec<String>,
+    /// The shape in which history is kept.
+    pub strategy: Option<Strategy>,
+    /// What compares and stores the rows. The default is the one that has the table, else DuckDB.
+    pub engine: Option<Engine>,
+    /// Where `new-column` puts earlier values.
+    pub layout: Option<Layout>,
+    /// How many values of a column the `append` layout shows. The default is 10.
+    pub max_values: Option<u16>,
+    /// How changes are found in a database.
+    pub capture: Option<Capture>,
+    /// The column that the source stamps on every write.
+    pub updated: Option<String>,
+    /// The column that the source stamps on insert.
+    pub created: Option<String>,
+    /// A column whose numbers only go up, such as an id or a row version.
+    pub sequence: Option<String>,
+    /// The column in which the source marks the rows that it writes. It is not stored.
+    pub flag: Option<String>,
+    /// How much of the table each run compares with the source, beside its capture mode.
+    pub verify: Option<Verify>,
+    /// How often every row is compared with the source, such as "7d", which is the default under `statements`.
+    pub full_every: Option<String>,
+    /// How far before `last_load` a poll starts, such as "5m", the default.
+    pub overlap: Option<String>,
+    /// Whether a poll looks for hard deletes.
+    pub deletes: Option<Deletes>,
+    /// A soft-delete column: true or a time means that the row is gone.
+    pub deleted: Option<String>,
+    /// Files hold only changed rows, so absence means nothing.
+    pub delta: Option<bool>,
+    /// The column that dates each row of a delta.
+    pub time: Option<String>,
+    /// A file is complete only for the values of these columns that it contains.
+    pub scope: Vec<String>,
+    /// Columns that change in place in the current version.
+    pub overwrite: Vec<String>,
+    /// Columns that change in every version.
+    pub punch_through: Vec<String>,
+    /// Columns that are never read or stored.
+    pub ignore: Vec<String>,
+    /// Source name = stored name.
+    pub rename: BTreeMap<String, String>,
+    /// Column = type, in place of the type that the source declares or the values show.
+    pub types: BTreeMap<String, String>,
+    /// Of two rows with one key, keep the one with the greater value in this column.
+    pub latest_by: Option<String>,
+    /// What happens to a row that cannot be loaded.
+    pub on_bad_row: Option<OnBadRow>,
+    /// How a new column's first values are stored.
+    pub on_new_column: Option<OnNewColumn>,
+    /// What happens when a column is added, dropped or widened.
+    pub on_schema_change: Option<OnSchemaChange>,
+    /// The share of live keys that one snapshot or key scan may end. The default is 50.
+    pub max_delete_percent: Option<u8>,
+    /// The files' format. The default goes by their extension.
+    pub format: Option<Format>,
+    /// A workbook's sheet. The default is the only one that has the key.
+    pub sheet: Option<String>,
+    /// The character between a text file's fields. The default is the comma, semicolon, tab or bar that fits its header.
+    pub delimiter: Option<String>,
+    /// The character around a field that holds a delimiter or a line break. "" means none. The default is the double quote.
+    pub quote: Option<String>,
+    /// The character before a quote within quotes or, without quotes, before a delimiter. By default, a quote is doubled.
+    pub escape: Option<String>,
+    /// What stands for NULL in any column. Unset, NULL, \N, NaN, NA and N/A do so among numbers, dates and booleans.
+    pub null: Option<Vec<String>>,
+    /// The columns of a file that has no header.
+    pub header: Vec<String>,
+    /// How many lines at the end of a file are no rows. Empty ones are not counted.
+    pub skip_footer: Option<u16>,
+    /// A JSON Pointer to the array of rows, such as "/data". "" takes each outermost object for a row.
+    pub rows: Option<String>,
+    /// Where the time is in a path, as a strftime pattern such as "t_%d%m%Y". "" means that paths hold no time.
+    pub name_format: Option<String>,
+    /// A text file's encoding, such as "gbk". The default is UTF-8, or what a byte-order mark says.
+    pub encoding: Option<String>,
+    /// The decimal mark of numbers written as text: "." or ",".
+    pub decimal: Option<char>,
+    /// The strftime pattern of dates written as text, such as "%d/%m/%Y".
+    pub date_format: Option<String>,
+    /// The zone of zone-less timestamps, such as "America/Chicago". The default is the source's, else UTC.
+    pub timezone: Option<String>,
+    /// Of a stream with several tables' events, the one to take, as "name" or "database.name".
+    pub events_of: Option<String>,
+    /// Where a topic is first read from: "earliest", the default; a time; or offsets, as "0:120,1:87".
+    /// Where Oracle's log is: "current", the default; a time; or an SCN, as "scn:4711".
+    pub start: Option<String>,
+    /// The entry of `[sinks]` to which each run's changes are sent.
+    pub sink: Option<String>,
+    /// The sink's topic. The default is the table's name.
+    pub topic: Option<String>,
+    /// The kinds of change that are sent.
+    pub mode: Option<ChangeMode>,
+}
+
+macro_rules! choice {
+    ($(#[$doc:meta])* $name:ident { $($(#[$meta:meta])* $variant:ident,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, ValueEnum)]
+        #[serde(rename_all = "kebab-case")]
+        pub enum $name { $($(#[$meta])* $variant,)* }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.serialize(f)
+            }
+        }
+    };
+}
+
+choice! {
+    /// The shape in which history is kept.
+    Strategy {
+        /// One row a live key, and no past.
+        #[serde(alias = "type1")]
+        #[value(alias = "type1")]
+        Overwrite,
+        /// One row a version.
+        #[default]
+        #[serde(alias = "type2")]
+        #[value(alias = "type2")]
+        NewRow,
+        /// One row a live key, with earlier values in further columns.
+        #[serde(alias = "type3")]
+        #[value(alias = "type3")]
+        NewColumn,
+        /// Rows as first seen, and a table of what changed.
+        ChangeTable,
+        /// One row a live key, and a table of versions.
+        #[serde(alias = "type4")]
+        #[value(alias = "type4")]
+        HistoryTable,
+    }
+}
+
+choice! {
+    /// What compares and stores a table's rows.
+    Engine {
+        /// This machine, in the warehouse's file.
+        #[default]
+        Duckdb,
+        /// A Spark cluster, in Parquet files.
+        Spark,
+    }
+}
+
+choice! {
+    /// Where `new-column` puts earlier values.
+    Layout {
+        /// `c`, `c_previous` and `c_changed_at`.
+        #[default]
+        Previous,
+        /// `c` keeps its first value, and later ones go to `c_2`, `c_3` and so on.
+        Append,
+    }
+}
+
+choice! {
+    /// How changes are found in a database.
+    Capture {
+        /// Read every row.
+        #[default]
+        Snapshot,
+        /// Read the rows stamped since the last run.
+        Timestamp,
+        /// Read the rows numbered above the last run's.
+        Sequence,
+        /// Read both.
+        #[serde(rename = "timestamp+sequence")]
+        TimestampAndSequence,
+        /// Read the marked rows, and clear their marks.
+        Flag,
+        /// Read the change log that `annals capture install` sets up.
+        Trigger,
+        /// Read the database's own log: the binlog, the WAL, change tables or the redo log.
+        Log,
+        /// Read change events from files or a topic.
+        Events,
+        /// Read the rows that the statements in the source's statement log name.
+        Statements,
+    }
+}
+
+impl Capture {
+    pub fn by_time(self) -> bool {
+        matches!(self, Self::Timestamp | Self::TimestampAndSequence)
+    }
+
+    pub fn by_sequence(self) -> bool {
+        matches!(self, Self::Sequence | Self::TimestampAndSequence)
+    }
+}
+
+choice! {
+    /// How much of a table each run compares with the source, beside its capture mode.
+    Verify {
+        /// At least 100,000 rows, and enough more that every row is compared within seven days.
+        #[default]
+        Auto,
+        /// Every row.
+        Always,
+        /// None, unless the capture mode is known to be blind.
+        Off,
+    }
+}
+
+choice! {
+    /// Whether a poll looks for hard deletes.
+    Deletes {
+        /// Read every key, to find deleted rows and missed inserts.
+        #[default]
+        Scan,
+        /// Do not look.
+        Ignore,
+    }
+}
+
+choice! {
+    /// What happens to a row that cannot be loaded.
+    OnBadRow {
+        /// Refuse the run.
+        #[default]
+        Fail,
+        /// Keep the row in `_annals.rejects` and load the rest.
+        Quarantine,
+    }
+}
+
+choice! {
+    /// How a new column's first values are stored.
+    OnNewColumn {
+        /// As a change, in a new version.
+        #[default]
+        Version,
+        /// In place, in the current version.
+        Fill,
+    }
+}
+
+choice! {
+    /// What happens when a column is added, dropped or widened.
+    OnSchemaChange {
+        /// Load, with a warning.
+        #[default]
+        Warn,
+        /// Refuse the run.
+        Fail,
+    }
+}
+
+choice! {
+    /// A file format.
+    #[non_exhaustive]
+    Format {
+        /// Text separated by commas, semicolons, tabs or bars.
+        #[default]
+        Csv,
+        /// Text separated by tabs.
+        Tsv,
+        /// Tabs, no quotes, backslash escapes and \N, as Postgres's COPY and MySQL write.
+        Text,
+        /// An array of objects, or objects one after another.
+        Json,
+        /// One JSON object a line.
+        #[serde(alias = "ndjson")]
+        #[value(alias = "ndjson")]
+        Jsonl,
+        /// Apache Parquet.
+        Parquet,
+        /// Arrow IPC, as a file or a stream.
+        Arrow,
+        /// An Excel workbook.
+        Xlsx,
+        /// Debezium's change events, in JSON.
+        Debezium,
+        /// Canal's change events.
+        Canal,
+        /// Maxwell's change events.
+        Maxwell,
+        /// Plain rows, as Kafka Connect's JDBC source writes them.
+        Connect,
+        /// A MySQL or MariaDB binlog file.
+        Binlog,
+        /// An export of a SQL Server change table.
+        SqlserverCdc,
+        /// An export of Oracle's V$LOGMNR_CONTENTS.
+        Logminer,
+    }
+}
+
+impl Format {
+    pub fn is_events(self) -> bool {
+        matches!(
+            self,
+            Self::Debezium
+                | Self::Canal
+                | Self::Maxwell
+                | Self::Connect
+                | Self::Binlog
+                | Self::SqlserverCdc
+                | Self::Logminer
+        )
+    }
+}
+
+choice! {
+    /// The kinds of row in a changelog.
+    ChangeMode {
+        /// +I for each new key, and nothing else.
+        Append,
+        /// Also +U for a row's new values, and -D for a deleted row.
+        #[default]
+        Upsert,
+        /// Also -U for its old values, just before each +U.
+        Retract,
+    }
+}
+
+impl Settings {
+    pub fn name_in_source<'a>(&'a self, table: &'a str) -> &'a str {
+        self.from.as_deref().unwrap_or(table)
+    }
+
+    /// These settings, with `fallback`'s wherever they are silent.
+    pub fn or(&self, fallback: &Self) -> Self {
+        let mut merged = fallback.to_json();
+        for (name, value) in self.to_json() {
+            match (merged.get_mut(&name), value) {
+                (Some(Value::Object(entries)), Value::Object(more)) => entries.extend(more),
+                (_, value) => drop(merged.insert(name, value)),
+            }
+        }
+        serde_json::from_value(merged.into()).unwrap_or_else(|_| self.clone())
+    }
+
+    /// The settings that are set.
+    pub fn to_json(&self) -> serde_json::Map<String, Value> {
+        let Ok(Value::Object(mut all)) = serde_json::to_value(self) else { return Default::default() };
+        all.retain(|name, value| match value {
+            Value::Array(items) => !items.is_empty() || name == "null",
+            Value::Object(entries) => !entries.is_empty(),
+            other => !other.is_null(),
+        });
+        all
+    }
+
+    /// What describes the table and not one file, and so holds for later loads too.
+    pub fn remembered(&self) -> Self {
+        let Self { key, overwrite, punch_through, ignore, rename, types, latest_by, timezone, .. } = self.clone();
+        Self {
+            key,
+            strategy: Some(self.strategy.unwrap_or_default()),
+            layout: self.layout,
+            max_values: self.max_values,
+            overwrite,
+            punch_through,
+            ignore,
+            rename,
+            types,
+            latest_by,
+            on_new_column: self.on_new_column,
+            timezone,
+            sink: self.sink.clone(),
+            topic: self.topic.clone(),
+            mode: self.mode,
+            ..Self::default()
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! The sections `[sources.NAME]` and `[sinks.NAME]`, as they are written.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::plan::duration;
+use crate::error::Result;
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SourceConfig {
+    /// A database: "postgres://user@host/db", "mysql://user@host/db", "sqlite://file.db" or "odbc:DSN=name".
+    /// Or "kafka://host:9092".
+    pub url: Option<String>,
+    /// A folder of files.
+    pub path: Option<String>,
+    /// The zone of the source's zone-less timestamps. The default is UTC.
+    pub timezone: Option<String>,
+    /// How long connecting may take. The default is "15s".
+    pub connect_timeout: Option<String>,
+    /// How long the database may take to answer a statement, or to send the next rows. The default is "1h".
+    pub statement_timeout: Option<String>,
+    /// How often to try again after a fault that may pass. The default is 3.
+    pub retries: Option<u8>,
+    /// The name of Postgres's replication slot and publication. The default is "annals_<database>_<source>".
+    pub slot: Option<String>,
+    /// librdkafka's settings, such as those for TLS and SASL.
+    pub options: BTreeMap<String, String>,
+    /// The SQL that an `odbc:` source takes. The default goes by the name that its driver gives.
+    pub dialect: Option<OdbcDialect>,
+    /// The table that `statements` capture reads. The default is "history_log".
+    pub statement_log: Option<String>,
+    /// Whether the source's logged statements are kept in `_annals.statements`. The default is true.
+    pub audit: Option<bool>,
+    /// Accepts the rows that Postgres's row security lets this role see. By default, such a table is refused.
+    pub row_security: Option<bool>,
+    /// Where SQL Server has no snapshot isolation, makes writers wait while a table is read. By default, it is refused.
+    pub lock_tables: Option<bool>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum OdbcDialect {
+    /// Microsoft SQL Server.
+    Sqlserver,
+    /// Oracle.
+    Oracle,
+    /// That of Postgres, MySQL, MariaDB or SQLite if the driver names one of them, else standard.
+    Generic,
+    /// Standard SQL, whatever the driver names.
+    Standard,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SinkConfig {
+    /// "kafka://host:9092".
+    pub url: String,
+    /// How long a message may take to arrive. The default is "30s".
+    pub timeout: Option<String>,
+    /// librdkafka's settings, such as those for TLS and SASL.
+    #[serde(default)]
+    pub options: BTreeMap<String, String>,
+}
+
+/// A setting that is a time-out.
+pub fn timeout(setting: &str, given: Option<&str>, default: &str) -> Result<Duration> {
+    Ok(duration(setting, given.unwrap_or(default))?.to_std().unwrap_or_default())
+}

@@ -1,0 +1,80 @@
+//! The change events that are stored, by a digest of each, so that one that is delivered again changes nothing.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use annals_core::error::Result;
+use annals_core::sql::Literal;
+use annals_core::value::time::Time;
+use arrow::array::{ArrayRef, BooleanArray, Int64Array, UInt64Array};
+use itertools::Itertools;
+
+use crate::table::Table;
+use crate::warehouse::append::batch_of;
+use crate::warehouse::{Warehouse, time_at};
+
+pub struct Delivered {
+    pub at: Time,
+    pub digest: u64,
+    pub reliance: Reliance,
+}
+
+/// Which earlier rows an event's effect depends on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reliance {
+    None,
+    /// Those of the key with this digest.
+    Key(u64),
+    All,
+}
+
+/// How often each of some times and digests is stored. A few others may be counted too.
+pub fn among(warehouse: &Warehouse, table: &Table, events: &[(Time, u64)]) -> Result<HashMap<(Time, u64), usize>> {
+    let Some((first, last)) = events.iter().map(|(at, _)| at).minmax().into_option() else { return Ok(HashMap::new()) };
+    let sql = format!(
+        "SELECT epoch_us(stamped_at), digest FROM _annals.delivered WHERE table_id = {} AND stamped_at BETWEEN {} AND {} AND {}",
+        table.id,
+        first.sql(),
+        last.sql(),
+        warehouse.semi_join_filter(&events.iter().map(|(_, digest)| *digest).collect_vec(), ["digest".into()])
+    );
+    Ok(warehouse.rows(&sql, |row| Ok((time_at(row, 0)?.unwrap_or_default(), row.get(1)?)))?.into_iter().counts())
+}
+
+/// The events from `since` on, in runs before `first_run`, that rely on earlier rows. For each key's digest, or `None`
+/// for all keys, it gives the last one's time and run.
+pub fn relying_since(
+    warehouse: &Warehouse,
+    table: &Table,
+    since: Time,
+    first_run: i64,
+) -> Result<HashMap<Option<u64>, (Time, i64)>> {
+    let sql = format!(
+        "SELECT relies_on, epoch_us(max(stamped_at)), arg_max(run, stamped_at) FROM _annals.delivered
+         WHERE table_id = {} AND relies AND stamped_at >= {} AND run < {first_run} GROUP BY relies_on",
+        table.id,
+        since.sql()
+    );
+    let found = warehouse.rows(&sql, |row| Ok((row.get(0)?, (time_at(row, 1)?.unwrap_or_default(), row.get(2)?))))?;
+    Ok(found.into_iter().collect())
+}
+
+pub fn record(warehouse: &Warehouse, table: &Table, run: i64, events: &[Delivered]) -> Result<()> {
+    warehouse.scratch("arrived", "(micros BIGINT, digest UBIGINT, relies BOOLEAN, relies_on UBIGINT)")?;
+    let key = |event: &Delivered| if let Reliance::Key(key) = event.reliance { Some(key) } else { None };
+    let columns: [ArrayRef; 4] = [
+        Arc::new(Int64Array::from_iter_values(events.iter().map(|event| event.at.timestamp_micros()))),
+        Arc::new(UInt64Array::from_iter_values(events.iter().map(|event| event.digest))),
+        Arc::new(BooleanArray::from_iter(events.iter().map(|event| event.reliance != Reliance::None))),
+        Arc::new(UInt64Array::from_iter(events.iter().map(key))),
+    ];
+    warehouse.append("arrived", [batch_of(columns.into())])?;
+    warehouse.execute(&format!(
+        "INSERT INTO _annals.delivered SELECT {}, {run}, make_timestamptz(micros), digest, relies, relies_on FROM arrived",
+        table.id
+    ))
+}
+
+pub fn withdraw(warehouse: &Warehouse, run: i64) -> Result<()> {
+    warehouse.execute(&format!("DELETE FROM _annals.delivered WHERE run = {run}"))
+}

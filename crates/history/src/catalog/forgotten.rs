@@ -1,0 +1,143 @@
+//! The keys that must not be stored. Only a salted digest of each is kept.
+
+use std::collections::HashSet;
+use std::fmt::Write;
+use std::sync::{Arc, LazyLock};
+
+use annals_core::error::Result;
+use annals_core::value::to_text;
+use arrow::array::{Array, ArrayRef, StringArray};
+use itertools::Itertools;
+use regex::Regex;
+use sha2::{Digest, Sha256};
+
+use crate::table::Table;
+use crate::warehouse::Warehouse;
+use crate::warehouse::append::batch_of;
+
+/// A date, with the time of day unless that is midnight.
+static MOMENT: LazyLock<Result<Regex, regex::Error>> =
+    LazyLock::new(|| Regex::new(r"(?-u)^(\d+-\d\d-\d\d)(?: 00:00:00|( [\d:.]+))?(?:\+00)?$"));
+
+/// Those of one table.
+#[derive(Default)]
+pub struct Forgotten {
+    salt: String,
+    pub digests: HashSet<String>,
+}
+
+impl Forgotten {
+    /// This asks nothing of the warehouse for a table that has never forgotten a key.
+    pub fn of(warehouse: &Warehouse, table: &Table) -> Result<Self> {
+        if !table.forgets {
+            return Ok(Self::default());
+        }
+        let digests = format!("SELECT digest FROM _annals.forgotten WHERE table_id = {}", table.id);
+        Ok(Self {
+            salt: warehouse.one("SELECT salt FROM _annals.format", |row| row.get(0))?,
+            digests: warehouse.rows(&digests, |row| row.get(0))?.into_iter().collect(),
+        })
+    }
+
+    pub fn save(&self, warehouse: &Warehouse, table: &Table) -> Result<()> {
+        warehouse.scratch("digests", "(digest VARCHAR)")?;
+        warehouse.append("digests", [batch_of(vec![Arc::new(StringArray::from_iter_values(&self.digests))])])?;
+        warehouse.execute(&format!(
+            "DELETE FROM _annals.forgotten WHERE table_id = {id};
+             INSERT INTO _annals.forgotten SELECT {id}, digest FROM digests",
+            id = table.id
+        ))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.digests.is_empty()
+    }
+
+    /// The SHA-256 of a JSON array of the salt and the key's parts. Each part is its canonical text, which is empty for
+    /// NULL, so the digest stays the same when a column of the key widens.
+    pub fn digest(&self, key: &[impl AsRef<str>]) -> String {
+        let mut json = format!("[\"{}\"", self.salt);
+        for part in key.iter().map(AsRef::as_ref) {
+            json += ",\"";
+            escape(&MOMENT.as_ref().map_or(part.into(), |moment| moment.replace(part, "$1$2")), &mut json);
+            json += "\"";
+        }
+        hex::encode(Sha256::digest(json + "]"))
+    }
+
+    pub fn has(&self, key: &[impl AsRef<str>]) -> bool {
+        self.digests.contains(&self.digest(key))
+    }
+
+    /// For each row of the key's columns, whether it is a forgotten key.
+    pub fn among(&self, key: &[ArrayRef]) -> Result<Vec<bool>> {
+        let texts: Vec<StringArray> = key.iter().map(|column| to_text(column)).try_collect()?;
+        let parts = |row| texts.iter().map(|part| if part.is_valid(row) { part.value(row) } else { "" }).collect_vec();
+        Ok((0..key[0].len()).map(|row| self.has(&parts(row))).collect())
+    }
+}
+
+/// As DuckDB writes JSON, by which format 1 took its digests. serde_json has its hex digits in lower case.
+fn escape(text: &str, json: &mut String) {
+    for c in text.chars() {
+        match "\"\\\u{8}\u{c}\n\r\t".find(c) {
+            Some(at) => json.extend(['\\', b"\"\\bfnrt"[at].into()]),
+            None if c < ' ' => _ = write!(json, "\\u{:04X}", u32::from(c)),
+            None => json.push(c),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::table::{Column, Role};
+    use crate::warehouse::Limits;
+    use annals_core::value::{ColumnType, normalize};
+
+    #[test]
+    fn a_digest_is_the_one_that_format_1_took_in_sql() {
+        let (engine, forgotten) = (Warehouse::bare(Limits::default()).unwrap(), |digest| Forgotten {
+            salt: "salt".into(),
+            digests: HashSet::from([digest]),
+        });
+        let keys = [
+            ("BIGINT", "-17"),
+            ("BIGINT", "NULL"),
+            ("UBIGINT", "18446744073709551615"),
+            ("DECIMAL(9,3)", "-0.50"),
+            ("DOUBLE", "1e21"),
+            ("FLOAT", "2"),
+            ("BOOLEAN", "true"),
+            ("DATE", "'2024-01-31'"),
+            ("DATE", "'0044-03-15 (BC)'"),
+            ("TIME", "'18:30:00.25'"),
+            ("TIMESTAMP", "'2024-01-31'"),
+            ("TIMESTAMP_NS", "'2024-01-31 18:30:00.000000001'"),
+            ("TIMESTAMPTZ", "'2024-01-31 18:30:00+01'"),
+            ("UUID", "'A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11'"),
+            ("BLOB", r"'\xAB\x00'"),
+            ("JSON", r#"'{"a": 1}'"#),
+            (
+                "VARCHAR",
+                r#"'å"\/😀' || chr(0) || chr(8) || chr(9) || chr(10) || chr(12) || chr(13) || chr(31) || chr(127)"#,
+            ),
+        ];
+        for (name, value) in keys {
+            let column_type: ColumnType = name.parse().unwrap();
+            let column =
+                Column { id: 1, name: name.into(), column_type, role: Role::Key, in_scope: false, filled_at: None };
+            let (row, text) = (format!("(SELECT CAST({value} AS {name}) AS c1) v"), column.text_of("v"));
+            let sql = format!(
+                r"SELECT sha256(CAST(json_array('salt', regexp_replace(coalesce({text}, ''),
+                                                '^(\d+-\d\d-\d\d)(?: 00:00:00|( [\d:.]+))?(?:\+00)?$', '\1\2')) AS VARCHAR)) FROM {row}"
+            );
+            let (forgotten, mut found) = (forgotten(engine.one(&sql, |row| row.get(0)).unwrap()), vec![]);
+            let look = |rows: arrow::array::RecordBatch| {
+                forgotten.among(&[normalize(rows.column(0), column_type)?]).map(|among| found = among)
+            };
+            engine.stream(&format!("FROM {row}"), look).unwrap();
+            assert_eq!(found, [true], "{name} {value}");
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! The databases that each table has been read from.
+
+use std::collections::HashMap;
+
+use annals_core::error::Result;
+use annals_core::sql::Literal;
+use itertools::Itertools;
+
+use super::ledger;
+use crate::warehouse::Warehouse;
+use crate::warehouse::write_buffer::CatalogRow;
+
+/// The format that began to keep them.
+const SINCE_FORMAT: u64 = 2;
+
+/// One stretch of a table's runs that read the same database.
+#[derive(Clone)]
+pub struct SourceRecord {
+    pub first_run: i64,
+    /// JSON.
+    pub identity: String,
+}
+
+/// Oldest first.
+pub fn of_table(warehouse: &Warehouse, table: &str) -> Result<Vec<SourceRecord>> {
+    let found = select(warehouse, &format!("lower(table_name) = lower({})", table.sql()))?;
+    Ok(found.into_values().next().unwrap_or_default())
+}
+
+/// By table.
+pub fn of_every_table(warehouse: &Warehouse) -> Result<HashMap<String, Vec<SourceRecord>>> {
+    select(warehouse, "true")
+}
+
+fn select(warehouse: &Warehouse, condition: &str) -> Result<HashMap<String, Vec<SourceRecord>>> {
+    if warehouse.format < SINCE_FORMAT {
+        return Ok(HashMap::new());
+    }
+    let sql = format!("SELECT table_name, run, identity FROM _annals.sources WHERE {condition} ORDER BY run");
+    let rows = warehouse
+        .rows(&sql, |row| Ok((row.get(0)?, SourceRecord { first_run: row.get(1)?, identity: row.get(2)? })))?;
+    Ok(rows.into_iter().into_group_map())
+}
+
+/// Adds the record, or replaces that of the same first run.
+pub fn save(warehouse: &Warehouse, table: &str, record: &SourceRecord) -> Result<()> {
+    let values = format!("{}, {}, {}", table.sql(), record.first_run, record.identity.sql());
+    warehouse.buffer_row(CatalogRow { table: "sources", replaces: Some(("run", record.first_run.to_string())), values })
+}
+
+/// After an undo, forgets the latest sources if no run that read them is left. The one before is then the table's again.
+pub fn withdraw(warehouse: &Warehouse, table: &str) -> Result<()> {
+    warehouse.execute(&format!(
+        "DELETE FROM _annals.sources
+         WHERE table_name = {} AND run > (SELECT coalesce(max(run), 0) FROM _annals.runs WHERE {})",
+        table.sql(),
+        ledger::in_force(table)
+    ))
+}

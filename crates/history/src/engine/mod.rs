@@ -1,0 +1,3 @@
+//! What carries out the history logic.
+
+pub mod spark;

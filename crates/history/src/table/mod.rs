@@ -1,0 +1,259 @@
+//! A stored table, and the pieces of SQL that follow from its columns.
+
+pub mod typed_key;
+
+use annals_core::config::{Engine, Settings, Strategy, same_name};
+use annals_core::sql::{self, Literal, ident};
+use annals_core::value::time::Time;
+use annals_core::value::{ColumnType, canonical_sql};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+/// The end of an open segment, in queries that treat open and closed ones alike.
+pub const FOREVER: &str = "TIMESTAMPTZ 'infinity'";
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Key,
+    Tracked,
+    Overwrite,
+    PunchThrough,
+    /// Dates the rows. Kept in place like `Overwrite`, but a new timestamp alone is not reported as a change.
+    #[serde(rename = "stamp")]
+    Timestamp,
+    /// It was stored before `ignore` named it. Nothing shows its values, and later rows have none.
+    Ignored,
+}
+
+impl Role {
+    /// Whether a new value in such a column is reported as a change.
+    pub fn is_reported(self) -> bool {
+        !matches!(self, Self::Timestamp | Self::Ignored)
+    }
+}
+
+/// Names of the source's columns that are not stored.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LeftOut {
+    /// Those that `alter --drop-column` has erased. They are ignored whatever the settings say.
+    pub erased: Vec<String>,
+    /// The ignored ones that the source has dropped, so that a column which it adds later is not taken for one.
+    pub dropped_by_source: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Column {
+    pub id: i64,
+    pub name: String,
+    pub column_type: ColumnType,
+    pub role: Role,
+    pub in_scope: bool,
+    pub filled_at: Option<Time>,
+}
+
+impl Column {
+    /// The column in storage. Users' names appear only in views, so none can clash with the catalog.
+    pub fn stored(&self) -> String {
+        format!("c{}", self.id)
+    }
+
+    pub fn of(&self, alias: &str) -> String {
+        format!("{alias}.c{}", self.id)
+    }
+
+    /// The value as text that a person reads.
+    pub fn text_of(&self, alias: &str) -> String {
+        self.as_text(&self.of(alias))
+    }
+
+    /// `value` is an expression of this column's type.
+    pub fn as_text(&self, value: &str) -> String {
+        match self.column_type {
+            ColumnType::Blob => format!(r"'\x' || lower(hex({value}))"),
+            other => canonical_sql(value, other),
+        }
+    }
+
+    pub fn differs(&self, a: &str, b: &str) -> String {
+        format!("({} IS DISTINCT FROM {})", self.of(a), self.of(b))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Table {
+    pub id: i64,
+    pub name: String,
+    pub settings: Settings,
+    /// In the order that users see.
+    pub columns: Vec<Column>,
+    pub source_columns: Vec<String>,
+    pub next_version_id: i64,
+    pub newest: Option<Time>,
+    pub undoable_run: Option<i64>,
+    pub views_digest: Option<String>,
+    pub pruned_to: Option<Time>,
+    pub forgets: bool,
+    pub imported: bool,
+    /// The folder of its files, if it is on Spark.
+    pub generation: Option<String>,
+    pub left_out: LeftOut,
+}
+
+impl Table {
+    pub fn strategy(&self) -> Strategy {
+        self.settings.strategy.unwrap_or_default()
+    }
+
+    pub fn engine(&self) -> Engine {
+        if self.generation.is_some() { Engine::Spark } else { Engine::Duckdb }
+    }
+
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| same_name(&column.name, name))
+    }
+
+    /// In the order in which the key was given.
+    pub fn key(&self) -> Vec<&Column> {
+        self.settings.key.iter().filter_map(|name| self.column(name)).collect()
+    }
+
+    /// The columns that users see.
+    pub fn shown(&self) -> impl Iterator<Item = &Column> {
+        self.columns.iter().filter(|column| column.role != Role::Ignored)
+    }
+
+    /// Whether its timeline has values that were replaced in place, which no view shows.
+    pub fn has_replaced_values(&self) -> bool {
+        let is_in_place =
+            |column: &Column| matches!(column.role, Role::Overwrite | Role::PunchThrough | Role::Timestamp);
+        self.strategy() == Strategy::Overwrite || self.columns.iter().any(is_in_place)
+    }
+
+    pub fn scope(&self) -> impl Iterator<Item = &Column> {
+        self.columns.iter().filter(|column| column.in_scope)
+    }
+
+    pub fn tracked(&self) -> impl Iterator<Item = &Column> {
+        self.columns.iter().filter(|column| column.role == Role::Tracked)
+    }
+
+    pub fn punches_through(&self) -> bool {
+        self.columns.iter().any(|column| column.role == Role::PunchThrough)
+    }
+
+    pub fn open(&self) -> String {
+        format!("_annals.t{}_open", self.id)
+    }
+
+    pub fn closed(&self) -> String {
+        format!("_annals.t{}_closed", self.id)
+    }
+
+    pub fn notes(&self) -> String {
+        format!("_annals.t{}_notes", self.id)
+    }
+
+    pub fn storage(&self) -> [String; 3] {
+        [self.open(), self.closed(), self.notes()]
+    }
+
+    /// Open segments, and closed ones that reach `since`, as one relation.
+    pub fn segments(&self, since: Option<Time>) -> String {
+        self.segments_where(since, "true")
+    }
+
+    /// Those of them that meet a condition on `s`.
+    pub fn segments_where(&self, since: Option<Time>, condition: &str) -> String {
+        let shared =
+            format!("rowid AS row_id, {}, observed_at, valid_from, version_id, run, fingerprint", self.all("s"));
+        let recent = since.map_or_else(|| "true".into(), |since| format!("valid_to >= {}", since.sql()));
+        format!(
+            "(SELECT {shared}, {FOREVER} AS valid_to, NULL::BIGINT AS end_run, false AS superseded FROM {open} s WHERE {condition}
+              UNION ALL
+              SELECT {shared}, valid_to, end_run, superseded FROM {closed} s WHERE {recent} AND {condition})",
+            open = self.open(),
+            closed = self.closed()
+        )
+    }
+
+    /// The keys of which something was observed from a time on, as a relation.
+    pub fn keys_observed_since(&self, since: Time) -> String {
+        let ([open, closed, notes], keys, since) = (self.storage(), self.keys("s"), since.sql());
+        format!(
+            "(SELECT {keys} FROM {open} s WHERE observed_at >= {since}
+              UNION ALL SELECT {keys} FROM {closed} s WHERE valid_to >= {since}
+              UNION ALL SELECT {keys} FROM {notes} s WHERE observed_at >= {since} AND kind IN ('seen', 'gone'))"
+        )
+    }
+
+    /// `alias.c1, alias.c2, ...`
+    pub fn all(&self, alias: &str) -> String {
+        self.columns.iter().map(|column| column.of(alias)).join(", ")
+    }
+
+    /// `alias.c1 AS "id", ...`, of the columns that users see.
+    pub fn all_named(&self, alias: &str) -> String {
+        self.shown().map(|column| format!("{} AS {}", column.of(alias), ident(&column.name))).join(", ")
+    }
+
+    pub fn keys(&self, alias: &str) -> String {
+        self.key().iter().map(|column| column.of(alias)).join(", ")
+    }
+
+    /// Each part of the key as text.
+    pub fn key_texts(&self, alias: &str) -> String {
+        self.key().iter().map(|column| format!("coalesce({}, '')", column.text_of(alias))).join(", ")
+    }
+
+    /// `id=17`, for a message.
+    pub fn key_text(&self, alias: &str) -> String {
+        let part =
+            |column: &&Column| format!("{} || '=' || coalesce({}, '')", column.name.sql(), column.text_of(alias));
+        self.key().iter().map(part).join(" || ', ' || ")
+    }
+
+    /// In part of a compound key, NULL is a value.
+    pub fn same_key(&self, a: &str, b: &str) -> String {
+        let key = self.key();
+        let equals = if key.len() == 1 { "=" } else { "IS NOT DISTINCT FROM" };
+        key.iter().map(|column| format!("({} {equals} {})", column.of(a), column.of(b))).join(" AND ")
+    }
+
+    /// Whether the rows differ in a column with one of the roles that `counts` accepts.
+    pub fn differs(&self, a: &str, b: &str, counts: impl Fn(Role) -> bool) -> String {
+        let compared = self.columns.iter().filter(|column| column.role != Role::Key && counts(column.role));
+        sql::any(compared.map(|column| column.differs(a, b)))
+    }
+
+    /// Whether the same segments would make other versions now than they did `before`.
+    pub fn versions_differently_from(&self, before: &Self) -> bool {
+        let rule = |column: &Column| (column.role == Role::Tracked).then_some(column.filled_at);
+        // As numbers, 10.5 and 10.50 are one version.
+        let is_parsed = |was: &Column, now: &Column| was.column_type == ColumnType::Text && now.column_type.is_number();
+        let changed = |now: &Column| {
+            before.columns.iter().any(|was| was.id == now.id && (rule(was) != rule(now) || is_parsed(was, now)))
+        };
+        self.strategy() != Strategy::Overwrite && self.columns.iter().any(changed)
+    }
+
+    /// Whether some columns have ceased to be tracked since `before`, and all else is as it was.
+    pub fn only_tracks_less_than(&self, before: &Self) -> bool {
+        let tracked_alike = |now: &Column| before.columns.iter().all(|was| was.id != now.id || was == now);
+        self.tracked().all(tracked_alike)
+    }
+
+    /// Whether `new`, observed right after `old`, starts a version.
+    pub fn starts_version(&self, new: &str, old: &str) -> String {
+        sql::any(self.tracked().map(|column| match column.filled_at {
+            None => column.differs(new, old),
+            Some(at) => format!(
+                "({} AND NOT ({} IS NULL AND {new}.observed_at <= {}))",
+                column.differs(new, old),
+                column.of(old),
+                at.sql()
+            ),
+        }))
+    }
+}

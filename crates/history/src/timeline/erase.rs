@@ -1,0 +1,66 @@
+//! Taking values out of storage for good: those of some keys, of a column, or of the distant past.
+
+use annals_core::error::Result;
+use annals_core::sql::Literal;
+use annals_core::value::time::Time;
+
+use super::notes::is_in_scope_of;
+use crate::catalog::ledger;
+use crate::table::Table;
+use crate::warehouse::Warehouse;
+
+/// Erases the keys in the temporary table `erased_keys`, and returns how many versions they had.
+pub fn erase_keys(warehouse: &Warehouse, table: &Table) -> Result<u64> {
+    let (segments, notes) = (table.segments(None), table.notes());
+    let is_erased = format!("EXISTS (FROM erased_keys e WHERE {})", table.same_key("e", "v"));
+    if table.scope().next().is_some() {
+        let rows = format!(
+            "(SELECT {all} FROM {segments} v UNION ALL SELECT {all} FROM {notes} v WHERE kind = 'seen')",
+            all = table.all("v")
+        );
+        let [theirs, others] =
+            ["", "NOT"].map(|not| is_in_scope_of(table, &format!("(FROM {rows} v WHERE {not} {is_erased})")));
+        warehouse.execute(&format!("DELETE FROM {notes} v WHERE kind = 'scope' AND {theirs} AND NOT {others}"))?;
+    }
+    warehouse.execute(&format!("DELETE FROM {notes} v WHERE kind <> 'scope' AND {is_erased}"))?;
+    drop_versions(warehouse, table, &format!("{segments} v WHERE {is_erased}"))
+}
+
+/// Erases a column's values. A row's fingerprint has a hash of each, so it goes too, until the next snapshot.
+pub fn erase_column(warehouse: &Warehouse, table: &mut Table, index: usize) -> Result<()> {
+    let id = table.columns[index].id;
+    crate::storage::drop_column(warehouse, table, index)?;
+    for segments in [table.open(), table.closed()] {
+        warehouse.execute(&format!("ALTER TABLE {segments} ALTER fingerprint TYPE UBIGINT USING NULL"))?;
+    }
+    warehouse.execute(&format!("DELETE FROM _annals.run_columns WHERE table_id = {} AND column_id = {id}", table.id))
+}
+
+/// Drops the versions that had ended by `horizon`, and returns how many.
+pub fn erase_past(warehouse: &Warehouse, table: &Table, horizon: Time) -> Result<u64> {
+    let ([open, closed, notes], horizon) = (table.storage(), horizon.sql());
+    warehouse.execute(&format!(
+        "UPDATE _annals.runs SET pruned = true
+         WHERE {in_force} AND (as_of <= {horizon} OR run IN (
+             SELECT run FROM {open} WHERE observed_at <= {horizon}
+             UNION ALL SELECT run FROM {closed} WHERE observed_at <= {horizon}
+             UNION ALL SELECT run FROM {notes} WHERE observed_at <= {horizon}));
+         DELETE FROM {notes} WHERE kind IN ('seen', 'gone') AND observed_at <= {horizon}",
+        in_force = ledger::in_force(&table.name)
+    ))?;
+    drop_versions(warehouse, table, &format!("{closed} WHERE NOT superseded AND valid_to <= {horizon}"))
+}
+
+/// `segments` is a query from its FROM clause on.
+fn drop_versions(warehouse: &Warehouse, table: &Table, segments: &str) -> Result<u64> {
+    warehouse.scratch("dropped", &format!("AS SELECT DISTINCT version_id FROM {segments}"))?;
+    warehouse.execute(&format!(
+        "DELETE FROM {} WHERE version_id IN (SELECT version_id FROM dropped);
+         DELETE FROM {} WHERE version_id IN (SELECT version_id FROM dropped);
+         UPDATE _annals.retired SET successor = NULL WHERE table_name = {} AND successor IN (SELECT version_id FROM dropped)",
+        table.open(),
+        table.closed(),
+        table.name.sql()
+    ))?;
+    warehouse.count("SELECT count(*) FROM dropped")
+}

@@ -1,0 +1,99 @@
+//! Puts a splice's `folded` segments in the place of its `stored` ones, keeping every `version_id` that can be kept.
+
+use annals_core::error::Result;
+use annals_core::sql::Literal;
+
+use crate::table::{FOREVER, Role, Table};
+use crate::warehouse::Warehouse;
+
+/// Counts of versions.
+#[derive(Default)]
+pub struct Rewritten {
+    pub added: u64,
+    pub altered: u64,
+    pub removed: u64,
+}
+
+impl Rewritten {
+    /// If not, the splice may have left no temporary tables.
+    pub fn has_changes(&self) -> bool {
+        self.added + self.altered + self.removed > 0
+    }
+}
+
+pub(super) fn rewrite(warehouse: &Warehouse, table: &mut Table, run: i64) -> Result<Rewritten> {
+    trace_lineage(warehouse, table)?;
+    let first_id = table.next_version_id;
+    warehouse.scratch(
+        "rewritten",
+        &format!(
+            "AS WITH ids AS (
+                 SELECT k, version,
+                        coalesce(l.version_id, {first_id} - 1 + row_number() OVER (PARTITION BY l.version_id ORDER BY k, version)) AS version_id
+                 FROM (SELECT DISTINCT k, version FROM folded)
+                 LEFT JOIN (SELECT * FROM lineage WHERE version_id = successor) l USING (k, version)
+             )
+             SELECT f.*, ids.version_id,
+                    coalesce((o.valid_from, o.valid_to, o.version_id, o.superseded)
+                           = (f.valid_from, f.valid_to, ids.version_id, f.superseded) AND o.k IS NOT NULL AND NOT {differs}, false) AS looks_same,
+                    looks_same AND o.run = f.run AND o.end_run IS NOT DISTINCT FROM f.end_run AS stays
+             FROM folded f
+             JOIN ids ON ids.k = f.k AND ids.version = f.version
+             LEFT JOIN stored o ON o.k = f.k AND o.observed_at = f.observed_at",
+            differs = table.differs("f", "o", |_| true)
+        ),
+    )?;
+    let [open, closed, _] = table.storage();
+    let leaving =
+        "SELECT row_id FROM stored o ANTI JOIN (SELECT * FROM rewritten WHERE stays) f USING (k, observed_at)";
+    let columns = format!("{}, observed_at, valid_from, version_id, run, fingerprint", table.all("f"));
+    warehouse.execute(&format!(
+        "DELETE FROM {open} WHERE rowid IN ({leaving} WHERE valid_to = {FOREVER});
+         DELETE FROM {closed} WHERE rowid IN ({leaving} WHERE valid_to < {FOREVER});
+         INSERT INTO {open} BY NAME SELECT {columns} FROM rewritten f WHERE NOT stays AND valid_to = {FOREVER};
+         INSERT INTO {closed} BY NAME
+         SELECT {columns}, valid_to, end_run, superseded FROM rewritten f WHERE NOT stays AND valid_to < {FOREVER}"
+    ))?;
+    let sql = format!(
+        "SELECT count(DISTINCT version_id) FILTER (version_id >= {first_id}),
+                count(DISTINCT version_id) FILTER (version_id < {first_id} AND NOT looks_same),
+                (SELECT count(*) FROM lineage WHERE version_id IS DISTINCT FROM successor)
+         FROM rewritten"
+    );
+    let (added, altered, removed) = warehouse.one(&sql, |row| row.try_into())?;
+    table.next_version_id += added as i64;
+    if removed > 0 {
+        retire(warehouse, table, run)?;
+    }
+    Ok(Rewritten { added, altered, removed })
+}
+
+/// Makes `lineage`. An old version lives on in the first new one that overlaps it with the same tracked values.
+/// Where several live on in one, the earliest gives it its id and is the `successor` of them all.
+fn trace_lineage(warehouse: &Warehouse, table: &Table) -> Result<()> {
+    warehouse.scratch(
+        "lineage",
+        &format!(
+            "AS SELECT k, version_id, version,
+                       if(version IS NULL, NULL, first_value(version_id) OVER (PARTITION BY k, version ORDER BY born)) AS successor
+             FROM (
+                 SELECT o.k, o.version_id, min(o.valid_from) AS born,
+                        min(f.version) FILTER (NOT {differs}) AS version
+                 FROM stored o LEFT JOIN folded f ON f.k = o.k AND o.observed_at < f.valid_to AND f.observed_at < o.valid_to
+                 GROUP BY o.k, o.version_id
+             )",
+            differs = table.differs("f", "o", |role| role == Role::Tracked)
+        ),
+    )
+}
+
+/// Earlier entries are pointed past the ids that vanish, so that one lookup always ends at a version that exists.
+fn retire(warehouse: &Warehouse, table: &Table, run: i64) -> Result<()> {
+    warehouse.execute(&format!(
+        "UPDATE _annals.retired r SET successor = l.successor FROM lineage l
+         WHERE r.table_name = {name} AND r.successor = l.version_id AND l.version_id IS DISTINCT FROM l.successor;
+         INSERT INTO _annals.retired
+         SELECT {name}, version_id, successor, {run} FROM lineage WHERE version_id IS DISTINCT FROM successor",
+        name = table.name.sql()
+    ))
+}

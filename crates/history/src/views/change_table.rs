@@ -1,0 +1,40 @@
+//! The `change-table` strategy: each row as first seen, and one row for each thing that happened to it.
+
+use annals_core::sql::Literal;
+use itertools::Itertools;
+
+use super::{View, changed, steps};
+use crate::table::Table;
+
+pub(super) fn first_seen(table: &Table) -> View {
+    View::of_source(table, format!("{} v WHERE v.n = 1", steps(table)))
+}
+
+/// A key that returns with other values gets `changed` rows beside its `new` one, so that replaying gives the present.
+pub(super) fn changes(table: &Table) -> View {
+    let keys = table.keys("v");
+    let nothing = "CAST(NULL AS VARCHAR)";
+    let by_column = table.tracked().map(|column| {
+        format!(
+            " UNION ALL SELECT {keys}, valid_from, 'changed', {}, {}, {} FROM steps v WHERE {}",
+            column.name.sql(),
+            column.as_text(&format!("v.previous_{}", column.stored())),
+            column.text_of("v"),
+            changed(column)
+        )
+    });
+    let from = format!(
+        "(WITH steps AS {steps}
+          SELECT {keys}, valid_from AS changed_at, 'new' AS change, {nothing} AS attribute, {nothing} AS old_value, {nothing} AS new_value
+          FROM steps v WHERE previous_to IS DISTINCT FROM valid_from
+          UNION ALL
+          SELECT {keys}, valid_to, 'deleted', NULL, NULL, NULL FROM steps v WHERE valid_to IS DISTINCT FROM next_from
+          {by_column}) v",
+        steps = steps(table),
+        by_column = by_column.format("")
+    );
+    let key = table.key().into_iter().map(|column| (column.name.clone(), column.of("v")));
+    let added =
+        ["changed_at", "change", "attribute", "old_value", "new_value"].map(|name| (name.into(), format!("v.{name}")));
+    View { columns: key.chain(added).collect(), from }
+}

@@ -1,0 +1,192 @@
+//! What analysts see: each strategy's views and macro over a table's storage.
+
+mod change_table;
+mod new_column;
+
+use annals_core::config::Strategy;
+use annals_core::error::{Error, Result};
+use annals_core::sql::{Literal, ident};
+use annals_core::time;
+use itertools::Itertools;
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::table::{Column, Role, Table};
+use crate::warehouse::Warehouse;
+
+/// Reads the macro's argument as UTC unless it names a zone, whatever the caller's session zone is.
+const ARGUMENT: &str = r"CAST(CASE
+    WHEN regexp_matches(CAST(_annals_at AS VARCHAR), '\d:\d\d(:\d\d(\.\d+)?)?\s*[-+A-Za-z]') THEN CAST(_annals_at AS VARCHAR)
+    ELSE CAST(CAST(CAST(_annals_at AS VARCHAR) AS TIMESTAMP) AS VARCHAR) || '+00' END AS TIMESTAMPTZ)";
+
+struct View {
+    /// Each column's name and expression.
+    columns: Vec<(String, String)>,
+    /// The query from its FROM clause on.
+    from: String,
+}
+
+impl View {
+    /// The source's columns, from a relation called `v`.
+    fn of_source(table: &Table, from: String) -> Self {
+        Self { columns: table.shown().map(|column| (column.name.clone(), column.of("v"))).collect(), from }
+    }
+
+    fn select(&self) -> Result<String> {
+        if let Some((name, _)) = self.columns.iter().duplicates_by(|(name, _)| name.to_lowercase()).next() {
+            return Err(Error::usage(format!("the column {name} clashes with one that annals adds")).with_hint(format!(
+                "store it under another name, with rename = {{ {name:?} = \"source_{name}\" }} or --rename {name}=source_{name}"
+            )));
+        }
+        let columns = self.columns.iter().map(|(name, value)| format!("{value} AS {}", ident(name)));
+        Ok(format!("SELECT {} FROM {}", columns.format(", "), self.from))
+    }
+}
+
+/// The suffixes of a strategy's views.
+fn suffixes(strategy: Strategy) -> &'static [&'static str] {
+    match strategy {
+        Strategy::ChangeTable => &["", "_current", "_changes"],
+        Strategy::HistoryTable => &["", "_current", "_history"],
+        Strategy::Overwrite | Strategy::NewRow | Strategy::NewColumn => &["", "_current"],
+    }
+}
+
+/// A view that is published as files.
+pub struct Published {
+    pub name: String,
+    pub query: String,
+    /// It has closed versions too.
+    pub has_past: bool,
+}
+
+/// For the strategies that Spark has.
+pub fn published(table: &Table) -> Result<Vec<Published>> {
+    let shapes: &[_] = match table.strategy() {
+        Strategy::NewRow => &[("", true)],
+        Strategy::HistoryTable => &[("", false), ("_history", true)],
+        _ => &[("", false)],
+    };
+    let view = |&(suffix, has_past)| {
+        let query = if has_past { with_validity(table) } else { current(table) }.select()?;
+        Ok(Published { name: format!("{}{suffix}", table.name), query, has_past })
+    };
+    shapes.iter().map(view).collect()
+}
+
+/// Brings the table's views up to date, and returns warnings. `before` is the table as it was stored.
+pub fn refresh(warehouse: &Warehouse, table: &mut Table, before: Option<&Table>) -> Result<Vec<String>> {
+    let mut warnings = Vec::new();
+    let name = |suffix: &str| format!("main.{}", ident(&format!("{}{suffix}", table.name)));
+    let mut statements = Vec::new();
+    for suffix in suffixes(table.strategy()) {
+        let view = match (table.strategy(), *suffix) {
+            (Strategy::NewRow, "") | (_, "_history") => with_validity(table),
+            (Strategy::NewColumn, "") => new_column::view(warehouse, table, &mut warnings)?,
+            (Strategy::ChangeTable, "") => change_table::first_seen(table),
+            (_, "_changes") => change_table::changes(table),
+            _ => current(table),
+        };
+        statements.push(format!("CREATE VIEW {} AS {}", name(suffix), view.select()?));
+    }
+    if table.strategy() != Strategy::Overwrite {
+        let rows =
+            View::of_source(table, format!("{} v WHERE {}", versions(table), in_force_at(&unless_pruned(table))));
+        statements.push(format!("CREATE MACRO {}(_annals_at) AS TABLE {}", name("_as_of"), rows.select()?));
+    }
+    // A view remembers its columns' types, so it is made anew when one widens.
+    let types = table.columns.iter().map(|column| column.column_type).join(",");
+    let digest = format!("{:032x}", xxh3_128(format!("{statements:?}{types}").as_bytes()));
+    if table.views_digest.as_ref() == Some(&digest) {
+        return Ok(warnings);
+    }
+    if let Some(before) = before {
+        for suffix in suffixes(before.strategy()) {
+            warehouse.execute(&format!("DROP VIEW IF EXISTS {}", name(suffix)))?;
+        }
+        if before.strategy() != Strategy::Overwrite {
+            warehouse.execute(&format!("DROP MACRO TABLE IF EXISTS {}", name("_as_of")))?;
+        }
+    }
+    warehouse.execute(&statements.join("; ")).map_err(name_taken)?;
+    table.views_digest = Some(digest);
+    Ok(warnings)
+}
+
+/// The macro's argument. Before the horizon it is an error, since the answer would lack rows.
+fn unless_pruned(table: &Table) -> String {
+    let Some(horizon) = table.pruned_to else { return ARGUMENT.into() };
+    let refusal = format!("the history of {} is pruned up to {}", table.name, time::display(horizon));
+    format!("CASE WHEN {ARGUMENT} < {} THEN error({}) ELSE {ARGUMENT} END", horizon.sql(), refusal.sql())
+}
+
+fn name_taken(error: Error) -> Error {
+    let message = error.to_string();
+    match message.split_once("with name ").and_then(|(_, rest)| rest.rsplit_once(" already exists")) {
+        Some((name, _)) => Error::usage(format!("it needs the name {name}, which something else in the warehouse has"))
+            .with_hint("load into a table of another name"),
+        None => error,
+    }
+}
+
+/// One row a version: the stored columns, `valid_from`, `valid_to` (NULL while open) and `version_id`.
+pub fn versions(table: &Table) -> String {
+    let all = table.all("s");
+    let rows = format!(
+        "(SELECT {all}, valid_from, CAST(NULL AS TIMESTAMPTZ) AS valid_to, version_id FROM {} s
+          UNION ALL
+          SELECT {all}, valid_from, valid_to, version_id FROM {} s WHERE NOT superseded)",
+        table.open(),
+        table.closed()
+    );
+    if !table.punches_through() {
+        return rows;
+    }
+    let value = |column: &Column| match column.role {
+        Role::PunchThrough => format!(
+            "first_value({0}) OVER (PARTITION BY {1} ORDER BY valid_from DESC) AS {0}",
+            column.stored(),
+            table.keys("s")
+        ),
+        _ => column.stored(),
+    };
+    format!("(SELECT {}, valid_from, valid_to, version_id FROM {rows} s)", table.columns.iter().map(value).format(", "))
+}
+
+/// A condition on `versions`.
+pub fn in_force_at(time: &str) -> String {
+    format!("valid_from <= {time} AND (valid_to IS NULL OR valid_to > {time})")
+}
+
+/// `versions`, each with its number `n`, its neighbours' bounds `previous_to` and `next_from`, and each tracked
+/// column's value in the version before as `previous_c1` and so on.
+pub fn steps(table: &Table) -> String {
+    let before: String =
+        table.tracked().map(|column| format!(", lag({0}) OVER w AS previous_{0}", column.stored())).collect();
+    format!(
+        "(SELECT *, row_number() OVER w AS n, lag(valid_to) OVER w AS previous_to, lead(valid_from) OVER w AS next_from{before}
+          FROM {} s WINDOW w AS (PARTITION BY {} ORDER BY valid_from))",
+        versions(table),
+        table.keys("s")
+    )
+}
+
+/// A condition on `steps` called `v`.
+pub fn changed(column: &Column) -> String {
+    format!("(v.n > 1 AND {} IS DISTINCT FROM v.previous_{})", column.of("v"), column.stored())
+}
+
+fn current(table: &Table) -> View {
+    View::of_source(table, format!("{} v", table.open()))
+}
+
+fn with_validity(table: &Table) -> View {
+    let mut view = View::of_source(table, format!("{} v", versions(table)));
+    let added = [
+        ("valid_from", "v.valid_from"),
+        ("valid_to", "v.valid_to"),
+        ("is_current", "v.valid_to IS NULL"),
+        ("version_id", "v.version_id"),
+    ];
+    view.columns.extend(added.map(|(name, value)| (name.into(), value.into())));
+    view
+}

@@ -1,0 +1,76 @@
+//! The `new-column` strategy: one row a live key, with earlier values beside the present one.
+
+use annals_core::config::Layout;
+use annals_core::error::Result;
+use itertools::Itertools;
+
+use super::{View, changed, steps};
+use crate::table::{Column, Role, Table};
+use crate::warehouse::Warehouse;
+
+const DEFAULT_MAX_VALUES: u16 = 10;
+
+pub(super) fn view(warehouse: &Warehouse, table: &Table, warnings: &mut Vec<String>) -> Result<View> {
+    let from = format!("{} v GROUP BY {} HAVING bool_or(v.valid_to IS NULL)", steps(table), table.keys("v"));
+    let append = table.settings.layout == Some(Layout::Append);
+    let mut most_values = if append { most_values(warehouse, table, &from)? } else { vec![] }.into_iter();
+    let limit = u64::from(table.settings.max_values.unwrap_or(DEFAULT_MAX_VALUES));
+    let mut columns = Vec::new();
+    for column in table.shown() {
+        let name = &column.name;
+        if column.role == Role::Key {
+            columns.push((name.clone(), column.of("v")));
+        } else if column.role != Role::Tracked {
+            columns.push((name.clone(), newest(column)));
+        } else if let Some(values) = most_values.next() {
+            if values > limit {
+                warnings.push(format!(
+                    "a key has had {values} values of {name}, and {name}_{limit} shows the newest; raise max_values to see them all"
+                ));
+            }
+            columns.extend(appended(column, values.min(limit), limit));
+        } else {
+            columns.extend(with_previous(column));
+        }
+    }
+    Ok(View { columns, from })
+}
+
+fn newest(column: &Column) -> String {
+    format!("last({} ORDER BY v.n)", column.of("v"))
+}
+
+fn with_previous(column: &Column) -> [(String, String); 3] {
+    let (name, changed) = (&column.name, changed(column));
+    [
+        (name.clone(), newest(column)),
+        (
+            format!("{name}_previous"),
+            format!("last(v.previous_{} ORDER BY v.n) FILTER (WHERE {changed})", column.stored()),
+        ),
+        (format!("{name}_changed_at"), format!("max(v.valid_from) FILTER (WHERE {changed})")),
+    ]
+}
+
+/// The last slot that the limit allows holds the newest value, so the present is never hidden.
+fn appended(column: &Column, slots: u64, limit: u64) -> impl Iterator<Item = (String, String)> {
+    let values = format!("(list({} ORDER BY v.n) FILTER (WHERE v.n = 1 OR {}))", column.of("v"), changed(column));
+    (1..=slots).map(move |slot| match slot {
+        1 => (column.name.clone(), format!("{values}[1]")),
+        _ if slot == limit => (format!("{}_{slot}", column.name), format!("{values}[greatest({slot}, len({values}))]")),
+        _ => (format!("{}_{slot}", column.name), format!("{values}[{slot}]")),
+    })
+}
+
+/// For each tracked column, the most values that one live key has had.
+fn most_values(warehouse: &Warehouse, table: &Table, from: &str) -> Result<Vec<u64>> {
+    let counts = table.tracked().map(|column| format!("count(*) FILTER ({}) + 1", changed(column))).collect_vec();
+    if counts.is_empty() {
+        return Ok(vec![]);
+    }
+    let sql = format!(
+        "SELECT coalesce(max(COLUMNS(*)), 1) FROM (SELECT {} FROM {from})",
+        counts.iter().enumerate().map(|(at, count)| format!("{count} AS n{at}")).join(", ")
+    );
+    warehouse.one(&sql, |row| (0..counts.len()).map(|at| row.get(at)).collect())
+}
