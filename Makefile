@@ -57,9 +57,9 @@ demo: debug
 test: debug
 	cargo test $(FLAGS) --workspace $(ONLY)
 
-# The same, with throwaway Postgres and MariaDB servers.
+# The same, with throwaway Postgres and MariaDB servers, and with the long loops at their full size.
 test-all: debug
-	scripts/with-servers.sh $(MAKE) test
+	ANNALS_TEST_THOROUGH=1 scripts/with-servers.sh $(MAKE) test
 
 # The Spark engine, on a local cluster. It installs pyspark, and needs Java 17.
 test-spark: debug
@@ -85,7 +85,7 @@ lint-fuzz: $(PREBUILT) fuzz/Cargo.toml
 
 # Needs shellcheck, and the packages of tests/requirements.txt.
 lint-scripts:
-	shellcheck .ci/run scripts/*.sh fixtures/*/make.sh
+	shellcheck .ci/run scripts/*.sh fixtures/*/make*.sh
 	ruff format --check --no-cache benches crates tests
 	ruff check --no-cache benches crates tests
 	mypy --strict --cache-dir=/dev/null --ignore-missing-imports benches crates/history/src/engine/spark

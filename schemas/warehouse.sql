@@ -20,7 +20,8 @@ CREATE TABLE _annals.tables (
     forgets         BOOLEAN NOT NULL,  -- it has had a key in _annals.forgotten
     imported        BOOLEAN NOT NULL,  -- another tool may have respelt its columns' names
     generation      VARCHAR,           -- on the Spark engine, the folder of its files
-    left_out        VARCHAR DEFAULT '{}' -- JSON: the columns that were erased, and the ignored ones that the source has dropped
+    left_out        VARCHAR DEFAULT '{}', -- JSON: the columns that were erased, and the ignored ones that the source has dropped
+    last_change     BIGINT             -- the last sequence number given in t<table_id>_changes; NULL if there is no such table
 );
 
 CREATE TABLE _annals.stored_columns (
@@ -79,6 +80,13 @@ CREATE TABLE _annals.positions (
     held_by      VARCHAR,              -- what kept last_load behind that clock
     origin       VARCHAR NOT NULL,     -- a digest of what was read; when it differs, the next run reads everything
     cursor       VARCHAR NOT NULL      -- JSON: open transactions, the place in a log or a topic, where verification stands
+);
+
+-- How far each of a table's sinks has come.
+CREATE TABLE _annals.sink_offsets (
+    table_id BIGINT NOT NULL,
+    sink     VARCHAR NOT NULL,
+    sequence BIGINT NOT NULL           -- it has committed the table's changes up to this one
 );
 
 -- The databases that each table has been read from. A table's last row is its present source.

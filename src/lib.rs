@@ -1,6 +1,9 @@
 //! Keeps the history of changing tables in DuckDB.
 //!
-//! [`Annals`] does what the `annals` command's `run`, `load` and `undo` do. The history is read with any DuckDB client.
+//! [`Annals`] does all that the `annals` command does, with Arrow in and out. A [`Progress`] follows a call, and can
+//! cancel it. Logs go to [`tracing`].
+//!
+//! A later release may add fields to any struct and variants to any enum, so start a struct from its `Default`.
 //!
 //! ```
 //! use annals::{Annals, LoadOptions, Options, Status};
@@ -14,27 +17,61 @@
 //! let mut load = LoadOptions::default();
 //! load.settings.key = vec!["id".into()];
 //!
-//! let reports = Annals::open(&options)?.load("customers", &[export], &load)?;
+//! let annals = Annals::open(&options)?;
+//! let reports = annals.load("customers", &[export], &load)?;
 //! assert_eq!((reports[0].status, reports[0].inserted), (Status::Loaded, 2));
+//!
+//! let batches = annals.show("customers", None, Some("city = 'Oslo'"))?.to_arrow()?;
+//! assert_eq!(batches[0].num_rows(), 1);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 #![warn(missing_docs)]
 
-mod cli;
-mod demo;
+mod alter;
+mod capture;
+mod delivery;
+mod diff;
+mod erase;
+mod follow;
 #[cfg(any(fuzzing, test))]
 pub mod fuzz;
-mod run;
+mod import;
+mod init;
+mod key_list;
+mod load;
+mod options;
+mod pipeline;
+mod project;
+mod query;
+mod report;
+mod restore;
 #[cfg(test)]
 mod schemas;
+mod status;
+pub mod text;
+mod undo;
 
+pub use annals_connectors::published::{Published, TableFiles};
+pub use annals_connectors::sql::setup::CaptureAction;
 pub use annals_core::config::{
-    Capture, ChangeMode, Deletes, Engine, Format, Layout, OnBadRow, OnNewColumn, OnSchemaChange, Settings, Strategy,
-    Verify,
+    Capture, ChangeMode, Deletes, EngineKind as Engine, Format, Layout, OnBadRow, OnNewColumn, OnSchemaChange,
+    Settings, SinkNames, Strategy, Verify,
 };
-pub use annals_core::error::{Cause, Error, ErrorKind, Result};
+pub use annals_core::error::{Cause, Error, ErrorKind, OrFail, Result};
+pub use annals_core::progress::Progress;
 pub use annals_core::report::{RunReport, Status};
-#[doc(hidden)]
-pub use cli::main;
-pub use run::{Annals, LoadOptions, Options, RunOptions, UndoOptions};
+pub use annals_core::row::{Heading, Row, ValueKind};
+pub use annals_history::erased_keys::Keys;
+pub use annals_history::import::Tool;
+pub use annals_history::query::Rows;
+pub use annals_history::query::changes::Period;
+pub use arrow;
+pub use diff::diff;
+pub use init::init;
+pub use options::{
+    EraseOptions, ImportOptions, LoadOptions, Options, PruneOptions, RestoreOptions, RunOptions, UndoOptions,
+};
+pub use project::Annals;
+pub use restore::{Backup, Restored};
+pub use status::Inspection;

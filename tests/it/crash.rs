@@ -5,10 +5,9 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
+use crate::project::{Outcome, Project, rounds};
 use itertools::Itertools;
 use rustix::process::{Pid, Signal, kill_process};
-
-use crate::project::{Outcome, Project};
 
 const RUN: &[&str] = &["staged", "compared", "recorded", "stored"];
 const UNDO: &[&str] = &["marked-undone", "withdrawn"];
@@ -127,7 +126,7 @@ fn so_is_a_write_that_a_kill_has_torn() {
 /// `KILLS` sets their number.
 #[test]
 fn so_is_a_kill_at_any_moment() {
-    let (base, kills) = (prepared(3000), std::env::var("KILLS").map_or(200, |kills| kills.parse().unwrap()));
+    let (base, kills) = (prepared(3000), rounds("KILLS", 20, 200) as usize);
     for (command, _) in COMMANDS {
         let (states, timed) = (outcome_of(&base, command), copy_of(&base));
         let started = Instant::now();

@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, clippy::panic, reason = "in a test, these are how it fails")]
 
 mod commands;
+mod conformance;
 mod crash;
 mod database;
 mod docs;
@@ -15,6 +16,9 @@ mod files;
 mod folders;
 mod formats;
 mod importing;
+mod layout;
+mod library;
+mod logging;
 mod logs;
 mod memory;
 mod model;

@@ -137,7 +137,7 @@ fn a_few_changes_to_a_large_table_have_memory_enough_however_wide_its_rows() {
         project.ok("load t all.parquet --key id --as-of 2024-01-01");
         pretend_many_versions(&project);
         for threads in [1, 4] {
-            let load = "ANNALS_TRACE=1 load t few.parquet --delta --as-of 2024-01-02 --dry-run --output json";
+            let load = "load -vv t few.parquet --delta --as-of 2024-01-02 --dry-run --output json";
             let outcome =
                 project.write("annals.toml", format!("threads = {threads}")).run(load).expect(0, "duckdb_memory()");
             assert_eq!(counts(&serde_json::from_str(&outcome.stdout).unwrap()), json!([0, rows / 1000, 0]));
@@ -154,7 +154,7 @@ fn a_large_table_is_measured_again_only_if_its_texts_change() {
     );
     source.configure("[tables.t]\ncapture = 'timestamp'\nupdated = 'at'").ok("run");
     pretend_many_versions(&source);
-    let measures = |change| source.execute(change).ok("ANNALS_TRACE=1 run").stderr.matches("SELECT list_aggr").count();
+    let measures = |change| source.execute(change).ok("run -vv").stderr.matches("SELECT list_aggr").count();
     assert_eq!(measures("UPDATE t SET v = 3, at = NOW WHERE id = 1"), 1);
     assert_eq!(measures("ALTER TABLE t ADD w TEXT; UPDATE t SET v = 'four', w = 'new', at = NOW WHERE id = 1"), 2);
     assert_eq!(source.query("SELECT id, v, w FROM t ORDER BY id, valid_from"), "1,1,\n1,3,\n1,four,new\n2,2,");

@@ -148,3 +148,18 @@ pub(crate) fn left_out(what: &str) {
         std::io::stderr().write_all(format!("left out: {what}\n").as_bytes()).unwrap();
     }
 }
+
+/// Whether the long loops run at their full size, as under `make test-all`.
+pub(crate) fn is_thorough() -> bool {
+    std::env::var_os("ANNALS_TEST_THOROUGH").is_some()
+}
+
+/// The number in an environment variable, or else the default.
+pub(crate) fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
+/// The same for the size of a loop, whose default is `quick` under `make test`.
+pub(crate) fn rounds(name: &str, quick: u64, thorough: u64) -> u64 {
+    setting(name, if is_thorough() { thorough } else { quick })
+}

@@ -3,16 +3,20 @@
 //! It knows no warehouse. It is internal to annals, whose own crate has the stable API.
 
 mod change_export;
+pub mod connector;
 pub mod events;
-pub mod kafka;
+pub mod files;
+mod kafka;
 pub mod listed;
 pub mod mysql;
 mod odbc;
 mod odbc_endpoint;
 mod oracle;
 pub mod postgres;
+pub mod published;
 pub mod registry;
 mod section;
+mod sequencing;
 pub mod sql;
 mod sqlite;
 mod sqlserver;

@@ -172,6 +172,7 @@ impl std::error::Error for Error {
 
 /// Turns a library's error into a failure. Not `From`, which would put those libraries in the public API.
 pub trait OrFail<T> {
+    /// `doing` starts the message, and the library's error is its source.
     fn or_fail(self, doing: impl fmt::Display) -> Result<T>;
 }
 

@@ -10,10 +10,14 @@ pub mod file;
 pub mod format;
 pub mod fs;
 pub mod input;
-pub mod panics;
+mod panics;
 pub mod progress;
+pub mod published;
 pub mod report;
 pub mod retry;
+pub mod row;
+pub mod sink;
+pub mod source;
 pub mod sql;
 pub mod value;
 

@@ -1,6 +1,6 @@
 //! Opens input files for the engine that is to read them.
 
-use annals_core::config::{Engine, Format, Plan};
+use annals_core::config::{EngineKind, Format, Plan};
 use annals_core::error::Result;
 use annals_core::file::{PartFile, Plain};
 use annals_core::input::Input;
@@ -12,8 +12,8 @@ use crate::warehouse::{Limits, Warehouse};
 /// The parts as one input. Without a `format`, each goes by its name.
 pub fn open(label: &str, parts: &[PartFile], format: Option<Format>, plan: &Plan) -> Result<Box<dyn Input>> {
     match plan.engine() {
-        Engine::Spark => Ok(Box::new(Export::open(label, parts, format, plan)?)),
-        Engine::Duckdb => annals_core::format::open_or_rewrite(label, parts, format, plan, Some(rewritten)),
+        EngineKind::Spark => Ok(Box::new(Export::open(label, parts, format, plan)?)),
+        EngineKind::Duckdb => annals_core::format::open_or_rewrite(label, parts, format, plan, Some(rewritten)),
     }
 }
 

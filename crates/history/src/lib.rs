@@ -4,13 +4,20 @@
 
 pub mod catalog;
 pub mod compare;
+mod dialect;
 pub mod engine;
+pub mod erased_keys;
+pub mod feed;
 pub mod files;
 pub mod import;
-pub mod publish;
+mod index;
+pub mod ingest;
+pub mod published_copy;
 pub mod query;
 pub mod storage;
+pub mod store;
 pub mod table;
 pub mod timeline;
-pub mod views;
+pub mod undo;
+mod views;
 pub mod warehouse;

@@ -11,7 +11,7 @@ use flate2::write::GzEncoder;
 use itertools::Itertools;
 
 use super::search::{dead_rows, traces};
-use crate::project::{Outcome, Project};
+use crate::project::{Outcome, Project, rounds, setting};
 
 const STRATEGIES: [&str; 5] = ["new-row", "overwrite", "new-column", "change-table", "history-table"];
 const COLUMNS: [&str; 5] = ["name", "email", "secret", "region", "n"];
@@ -207,9 +207,8 @@ fn play(seed: u64) {
 
 #[test]
 fn no_file_has_a_marker_once_it_is_erased() {
-    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
     let first = setting("ERASE_SEED", 0);
-    (first..first + setting("ERASE_STORIES", 5)).for_each(play);
+    (first..first + rounds("ERASE_STORIES", 2, 5)).for_each(play);
 }
 
 #[test]

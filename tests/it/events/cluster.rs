@@ -14,8 +14,8 @@ use super::START;
 
 pub(super) const PARTITIONS: i32 = 4;
 
-pub(super) struct Kafka {
-    pub(super) cluster: MockCluster<'static, DefaultProducerContext>,
+pub(crate) struct Kafka {
+    pub(crate) cluster: MockCluster<'static, DefaultProducerContext>,
     config: ClientConfig,
 }
 
@@ -35,7 +35,7 @@ impl Sent {
 
 impl Kafka {
     /// `t` has several partitions, and `out` one.
-    pub(super) fn start() -> Self {
+    pub(crate) fn start() -> Self {
         let cluster = MockCluster::new(2).unwrap();
         cluster.create_topic("t", PARTITIONS, 1).and_then(|()| cluster.create_topic("out", 1, 1)).unwrap();
         let mut config = ClientConfig::new();
@@ -43,7 +43,7 @@ impl Kafka {
         Self { cluster, config }
     }
 
-    pub(super) fn source(&self, table: &str) -> String {
+    pub(crate) fn source(&self, table: &str) -> String {
         format!(
             "[sources.bus]\nurl = 'kafka://{}'\nconnect_timeout = '5s'\nretries = 0\n[tables.t]\ncapture = 'events'\n{table}",
             self.cluster.bootstrap_servers()
@@ -71,14 +71,14 @@ impl Kafka {
         producer.flush(Duration::from_secs(60)).unwrap();
     }
 
-    pub(super) fn produce_events(&self, events: &[Value]) {
+    pub(crate) fn produce_events(&self, events: &[Value]) {
         let id = |event: &Value| event["after"]["id"].as_i64().or(event["before"]["id"].as_i64()).unwrap_or(0);
         let second = |event: &Value| (event["source"]["ts_ms"].as_i64().unwrap() - START) / 1000;
         self.produce(events.iter().map(|event| (id(event), second(event), Some(event.to_string()))));
     }
 
     /// What `out` has: each message's change, key and value.
-    pub(super) fn sent(&self) -> String {
+    pub(crate) fn sent(&self) -> String {
         let consumer: BaseConsumer = self.config.clone().set("group.id", "test").create().unwrap();
         let (_, end) = consumer.fetch_watermarks("out", 0, Duration::from_secs(60)).unwrap();
         let mut partitions = TopicPartitionList::new();

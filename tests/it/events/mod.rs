@@ -1,7 +1,7 @@
 //! Change events from files, stdin and Kafka.
 
 #[cfg(feature = "kafka")]
-mod cluster;
+pub(crate) mod cluster;
 mod debezium;
 mod faults;
 mod formats;
@@ -20,7 +20,7 @@ use crate::project::Project;
 const START: i64 = 1_704_067_200_000;
 
 /// A Debezium event from MySQL, `second`s after `START`, at a position of the binlog. The row is `id` and `v`.
-fn event(op: &str, id: u32, value: &str, second: i64, position: u32) -> Value {
+pub(crate) fn event(op: &str, id: u32, value: &str, second: i64, position: u32) -> Value {
     let (row, side) = (json!({"id": id, "v": value}), if op == "d" { "before" } else { "after" });
     let source = json!({"ts_ms": START + second * 1000, "db": "shop", "table": "t", "file": "bin.000001", "pos": position, "row": 0});
     let mut event =

@@ -120,7 +120,7 @@ fn a_backlog_past_the_roles_limits_is_worked_off_in_steps() {
             ));
         }
         let end = source.select("SELECT pg_current_wal_lsn()");
-        let trace = source.reconfigure(&source.url, &url).ok("ANNALS_TRACE=1 ANNALS_WAL_STEP_BYTES=500000 run").stderr;
+        let trace = source.reconfigure(&source.url, &url).ok("ANNALS_WAL_STEP_BYTES=500000 run -vv").stderr;
         assert!(trace.matches("TEMP TABLE incoming").count() > 3, "each step is stored by itself");
         source.assert_mirrors("t", "count(*)");
         let is_past = format!(

@@ -15,7 +15,7 @@ use itertools::Itertools;
 use self::naive::{COLUMNS, Load, Model, Policy, X};
 use self::random::{World, date};
 use self::shapes::Row;
-use crate::project::Project;
+use crate::project::{Project, rounds, setting};
 
 const STEPS: usize = 12;
 const SHAPES: [(Strategy, Option<Layout>); 6] = [
@@ -29,9 +29,8 @@ const SHAPES: [(Strategy, Option<Layout>); 6] = [
 
 #[test]
 fn every_strategy_agrees_with_the_model() {
-    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
     let first = setting("MODEL_SEED", 0);
-    for seed in first..first + setting("MODEL_SCHEDULES", 12) {
+    for seed in first..first + rounds("MODEL_SCHEDULES", 3, 12) {
         Trial::new(seed, setting("MODEL_KEYS", 100) as u32).play();
     }
 }

@@ -14,7 +14,7 @@ use itertools::Itertools;
 
 use self::application::Application;
 use crate::database::{Kind, Source};
-use crate::project::Outcome;
+use crate::project::{Outcome, setting};
 use crate::server::{FAKETIME, Server};
 
 const KINDS: [Kind; 3] = [Kind::Sqlite, Kind::Postgres, Kind::MariaDb];
@@ -156,7 +156,6 @@ fn after_any_schedule_a_run_equals_the_source_or_is_refused() {
     let pairs =
         MODES.into_iter().cartesian_product(KINDS).filter(|((mode, _), kind)| (*mode, *kind) != ("log", Kind::Sqlite));
     let pairs = &pairs.collect_vec();
-    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
     let (first, count) = (setting("SOURCE_SEED", 0), setting("SOURCE_SCHEDULES", 2 * pairs.len() as u64));
     let play_on = |kind| {
         let mut server = if kind == Kind::Sqlite { None } else { Some(Server::new(kind)?) };

@@ -9,7 +9,7 @@ mod storage;
 use serde_json::{Value, json};
 
 use crate::model::random::{World, date};
-use crate::project::{Outcome, Project, in_repository};
+use crate::project::{Outcome, Project, in_repository, setting};
 use crate::scenarios;
 
 /// The section that sends a project's jobs to the running cluster.
@@ -71,7 +71,6 @@ fn the_scenarios_of_files_give_their_expected_history() {
 #[test]
 #[ignore = "needs Spark"]
 fn random_loads_and_undos_give_what_they_give_in_duckdb() {
-    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
     let first: u64 = setting("SPARK_SEED", 0);
     for seed in first..first + setting("SPARK_SCHEDULES", 3) {
         let mut world = World::new(seed, 200, 6);

@@ -10,7 +10,7 @@ use crate::section::Section;
 
 /// Not `Debug`, because an option may be a password.
 #[cfg_attr(not(feature = "kafka"), allow(dead_code, reason = "only the Kafka clients read it"))]
-pub struct Broker {
+pub(crate) struct Broker {
     pub name: String,
     pub servers: String,
     pub options: Vec<(String, String)>,
@@ -19,16 +19,16 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub fn of_source(section: &Section) -> Result<Self> {
+    pub(crate) fn of_source(section: &Section) -> Result<Self> {
         let broker = Self::new(section.name, section.url, &section.settings.options, section.connect_timeout()?)?;
         Ok(Self { retries: section.retries(), ..broker })
     }
 
-    pub fn of_sink(name: &str, url: &str, settings: &SinkConfig) -> Result<Self> {
+    pub(crate) fn of_sink(name: &str, url: &str, settings: &SinkConfig) -> Result<Self> {
         Self::new(name, url, &settings.options, timeout("timeout", settings.timeout.as_deref(), "30s")?)
     }
 
-    pub fn label(&self) -> String {
+    pub(crate) fn label(&self) -> String {
         format!("kafka://{}", self.servers)
     }
 

@@ -24,7 +24,7 @@ const FIXED: [(&str, &str); 4] = [
 
 impl ConsumerContext for Context {}
 
-pub struct Consumer {
+pub(crate) struct Consumer {
     client: BaseConsumer<Context>,
     servers: String,
     topic: String,
@@ -32,7 +32,7 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    pub fn connect(broker: &Broker, topic: &str) -> Result<Self> {
+    pub(crate) fn connect(broker: &Broker, topic: &str) -> Result<Self> {
         let (client, servers) = (client::create(broker, &USUAL, &FIXED)?, broker.servers.clone());
         Ok(Self { client, servers, topic: topic.into(), patience: broker.timeout })
     }
@@ -45,7 +45,7 @@ impl Consumer {
         })
     }
 
-    pub fn bounds(&self) -> Result<Bounds> {
+    pub(crate) fn bounds(&self) -> Result<Bounds> {
         let metadata = self.answer(self.client.fetch_metadata(Some(&self.topic), self.patience))?;
         let mut bounds = Bounds::new();
         for topic in metadata.topics() {
@@ -60,12 +60,12 @@ impl Consumer {
     }
 
     /// The cluster's id, once `bounds` has been answered. An old broker has none.
-    pub fn cluster(&self) -> Option<String> {
+    pub(crate) fn cluster(&self) -> Option<String> {
         self.client.client().fetch_cluster_id(Duration::ZERO)
     }
 
     /// The first offset at or after a time. `None` both if there is none and if the broker cannot tell.
-    pub fn offset_at(&self, partition: i32, time: Time) -> Result<Option<i64>> {
+    pub(crate) fn offset_at(&self, partition: i32, time: Time) -> Result<Option<i64>> {
         let asked = self.list([(partition, time.timestamp_millis().max(0))])?;
         let found = self.answer(self.client.offsets_for_times(asked, self.patience))?;
         Ok(found.elements().first().and_then(|found| found.offset().to_raw()).filter(|offset| *offset >= 0))
@@ -81,7 +81,7 @@ impl Consumer {
 
     /// Hands over the messages of each partition in `offsets`, and moves that past them, until the partition is at its
     /// bound or `take` returns false. Returns the partitions that were left before their bounds.
-    pub fn read(
+    pub(crate) fn read(
         &self,
         offsets: &mut Offsets,
         bounds: &Bounds,

@@ -2,29 +2,33 @@
 
 #[cfg(not(feature = "kafka"))]
 mod absent;
-pub mod broker;
+pub(crate) mod broker;
 #[cfg(feature = "kafka")]
 mod client;
 #[cfg(feature = "kafka")]
 mod consumer;
+mod partitions;
 #[cfg(feature = "kafka")]
 mod producer;
+mod sink;
+mod topic;
+mod witness;
 
 use annals_core::value::time::Time;
 use std::collections::BTreeMap;
 
 #[cfg(not(feature = "kafka"))]
-pub use absent::{Consumer, Producer};
+pub(crate) use absent::{Consumer, Producer};
 #[cfg(feature = "kafka")]
-pub use {consumer::Consumer, producer::Producer};
+pub(crate) use {consumer::Consumer, producer::Producer};
 
 /// The next offset to read, by partition.
-pub type Offsets = BTreeMap<i32, i64>;
+pub(crate) type Offsets = BTreeMap<i32, i64>;
 
 /// By partition: the first offset that the broker has, and the one after its last.
-pub type Bounds = BTreeMap<i32, (i64, i64)>;
+pub(crate) type Bounds = BTreeMap<i32, (i64, i64)>;
 
-pub struct Message<'a> {
+pub(crate) struct Message<'a> {
     pub partition: i32,
     pub offset: i64,
     pub at: Option<Time>,

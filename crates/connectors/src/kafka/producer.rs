@@ -20,13 +20,13 @@ impl ProducerContext for Context {
     }
 }
 
-pub struct Producer {
+pub(crate) struct Producer {
     client: BaseProducer<Context>,
     servers: String,
 }
 
 impl Producer {
-    pub fn connect(broker: &Broker) -> Result<Self> {
+    pub(crate) fn connect(broker: &Broker) -> Result<Self> {
         let timeout = broker.timeout.as_millis().clamp(100, i32::MAX as u128).to_string();
         // That partitioner is the Java client's. Idempotence keeps a key's messages in order through retries.
         let usual =
@@ -34,7 +34,7 @@ impl Producer {
         Ok(Self { client: client::create(broker, &usual, &[("acks", "all")])?, servers: broker.servers.clone() })
     }
 
-    pub fn send(&self, topic: &str, key: &str, value: Option<&str>) -> Result<()> {
+    pub(crate) fn send(&self, topic: &str, key: &str, value: Option<&str>) -> Result<()> {
         let mut record = BaseRecord { payload: value, ..BaseRecord::to(topic).key(key) };
         loop {
             match self.client.send(record) {
@@ -47,7 +47,7 @@ impl Producer {
     }
 
     /// Every message is delivered or given up within the time-out.
-    pub fn flush(&self) -> Result<()> {
+    pub(crate) fn flush(&self) -> Result<()> {
         while self.client.in_flight_count() > 0 {
             self.client.poll(Duration::from_millis(5));
         }

@@ -8,7 +8,7 @@ use regex::Regex;
 use crate::sql::Database;
 
 /// A name in the quotes of either `sql_mode`, or in none.
-const NAME: &str = r#"(?:`(?:[^`]|``)*`|"(?:[^"]|"")*"|[\w$]+)"#;
+pub(crate) const NAME: &str = r#"(?:`(?:[^`]|``)*`|"(?:[^"]|"")*"|[\w$]+)"#;
 
 /// A foreign key that changes rows. Its changes fire no trigger, and are not in the binlog.
 #[derive(Clone)]

@@ -3,6 +3,7 @@
 use annals_core::config::Capture;
 use annals_core::error::Result;
 use annals_core::fs::Access;
+use annals_core::source::identity::{Incarnation, Storage};
 use annals_core::value::ColumnType::{self, *};
 use annals_core::value::time::Time;
 use chrono::TimeDelta;
@@ -11,7 +12,6 @@ use itertools::Itertools;
 use super::{activity, add_shown, definition, incarnation};
 use crate::listed::Listed;
 use crate::sql::dialect::{Dialect, SnapshotFlaw, SnapshotTransaction, Triggers, Zone};
-use crate::sql::identity::{Incarnation, Storage};
 use crate::sql::server::Server;
 use crate::sql::watermark::Activity;
 use crate::sql::{Database, DbColumn, TextRow, Types, window, zone_at};

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use annals_core::error::Result;
+use annals_core::source::identity::{Identity, Incarnation, Storage};
 
 use crate::listed::Listed;
 use crate::sql::Database;
-use crate::sql::identity::{Identity, Incarnation, Storage};
 
 /// A file's time can lag behind the clock by a tick of the kernel's.
 const PAST_THE_SECOND: Duration = Duration::from_millis(1020);

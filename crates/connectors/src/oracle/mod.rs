@@ -6,6 +6,7 @@ mod triggers;
 
 use annals_core::error::Result;
 use annals_core::fs::Access;
+use annals_core::source::identity::{Identity, Incarnation};
 use annals_core::value::ColumnType::{self, *};
 use annals_core::value::time::Time;
 use chrono::{NaiveDateTime, TimeDelta};
@@ -14,7 +15,6 @@ use itertools::Itertools;
 use crate::listed::Listed;
 use crate::sql::dialect::{Dialect, SnapshotFlaw, SnapshotTransaction, Triggers, Zone};
 use crate::sql::history_log::Collector;
-use crate::sql::identity::{Identity, Incarnation};
 use crate::sql::server::Server;
 use crate::sql::watermark::Activity;
 use crate::sql::{Database, DbColumn, Types, zone_at};

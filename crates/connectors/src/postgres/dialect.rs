@@ -2,6 +2,7 @@
 
 use annals_core::config::Capture;
 use annals_core::error::{Error, Result};
+use annals_core::source::identity::{Incarnation, Storage};
 use annals_core::time;
 use annals_core::value::ColumnType::*;
 use annals_core::value::time::Time;
@@ -10,7 +11,6 @@ use itertools::Itertools;
 use super::{activity, incarnation};
 use crate::listed::Listed;
 use crate::sql::dialect::{Dialect, SnapshotTransaction, Triggers, Zone};
-use crate::sql::identity::{Incarnation, Storage};
 use crate::sql::server::Server;
 use crate::sql::watermark::Activity;
 use crate::sql::{Database, DbColumn, Types};

@@ -1,9 +1,9 @@
 //! Which Postgres cluster and database this is, and which files hold a table's rows.
 
 use annals_core::error::Result;
+use annals_core::source::identity::{Identity, Incarnation, Storage};
 
 use crate::sql::Database;
-use crate::sql::identity::{Identity, Incarnation, Storage};
 
 /// The ids of the users' relations that this transaction has touched: a table, its partitions, what is behind a view.
 const TOUCHED: &str =

@@ -98,7 +98,11 @@ impl Slot {
     }
 
     /// Publishes the tables, and then makes the slot: one made earlier could not decode.
-    pub(crate) fn installation(&self, database: &mut dyn Database, tables: &[(&Listed, &Plan)]) -> Result<Installation> {
+    pub(crate) fn installation(
+        &self,
+        database: &mut dyn Database,
+        tables: &[(&Listed, &Plan)],
+    ) -> Result<Installation> {
         let (name, mut statements, mut needs_guard) = (&self.name, Vec::new(), None);
         let publication = database
             .texts(&format!("SELECT to_jsonb(p) ->> 'pubgencols' FROM pg_publication p WHERE pubname = '{name}'"))?;

@@ -3,6 +3,7 @@
 use annals_core::config::Capture;
 use annals_core::error::Result;
 use annals_core::fs::Access;
+use annals_core::source::identity::{Incarnation, Storage};
 use annals_core::sql;
 use annals_core::value::ColumnType;
 use annals_core::value::time::Time;
@@ -11,7 +12,6 @@ use chrono_tz::Tz;
 use itertools::Itertools;
 
 use super::change_log::ChangeLog;
-use super::identity::{Incarnation, Storage};
 use super::server::Server;
 use super::watermark::Activity;
 use super::{Database, DbColumn, TextRow, window};

@@ -19,7 +19,7 @@ use crate::statements::{Effect, Logged};
 const ID: &str = "fino_id";
 const COLUMNS: [&str; 4] = [ID, "sql_fulltext", "exec_time", "command_type"];
 
-pub struct HistoryLog(Plan);
+pub(crate) struct HistoryLog(Plan);
 
 /// Which of its rows are numbered above a bound.
 #[derive(PartialEq)]
@@ -31,7 +31,7 @@ pub struct Extent {
 
 impl HistoryLog {
     /// `plan` is that of any of the source's tables.
-    pub fn of(server: &Server, tables: &[Listed], plan: &Plan) -> Result<Self> {
+    pub(crate) fn of(server: &Server, tables: &[Listed], plan: &Plan) -> Result<Self> {
         catalog::find(tables, &server.statement_log).map_err(|error| {
             error
                 .with_hint("`annals capture sql` prints the statements that make it. statement_log names another table")
@@ -40,7 +40,7 @@ impl HistoryLog {
         Plan::new("statement log", Settings { from, timezone, key: vec![ID.into()], ..Settings::default() }).map(Self)
     }
 
-    pub fn begin<'a>(&'a self, database: &'a mut dyn Database, tables: &[Listed]) -> Result<TableRead<'a>> {
+    pub(crate) fn begin<'a>(&'a self, database: &'a mut dyn Database, tables: &[Listed]) -> Result<TableRead<'a>> {
         TableRead::begin(database, tables, &self.0)
     }
 }
@@ -109,7 +109,7 @@ impl TableRead<'_> {
 }
 
 /// The script that makes the log in a database without a plan cache that annals knows.
-pub fn bare_script(dialect: &dyn Dialect, name: &str) -> String {
+pub(crate) fn bare_script(dialect: &dyn Dialect, name: &str) -> String {
     let Collector { log, .. } = Collector::new(name, |part| dialect.ident(part));
     format!(
         "-- Fill it with each statement that writes, under a fino_id that only goes up.\n\

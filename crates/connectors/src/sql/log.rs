@@ -13,7 +13,7 @@ use super::Database;
 use crate::listed::Listed;
 
 /// A commit is in the log a moment before others can see it. It is taken to be visible after this long.
-pub const SETTLING: Duration = Duration::from_secs(1);
+pub(crate) const SETTLING: Duration = Duration::from_secs(1);
 
 /// A database's log of commits.
 pub trait Log: Send {
@@ -69,7 +69,7 @@ pub trait Log: Send {
     fn backlog(&mut self, log_position: LogPosition) -> Result<(Option<u64>, Option<u64>)>;
 }
 
-pub type Taker<'a> = dyn FnMut(Commit) -> Result<bool> + 'a;
+pub(crate) type Taker<'a> = dyn FnMut(Commit) -> Result<bool> + 'a;
 
 pub struct Watched {
     pub table: Listed,
@@ -152,7 +152,7 @@ pub struct Commit {
     pub changes: Vec<(usize, Change)>,
 }
 
-pub fn no_such_start() -> Error {
+pub(crate) fn no_such_start() -> Error {
     Error::usage("this log cannot be read from that start")
         .with_hint("use \"current\". Only Oracle's can start at a time or an SCN")
 }
@@ -161,6 +161,6 @@ const START_ANEW: &str =
     "`annals run --full` reads the table whole and goes on from there. The states in between are lost";
 
 /// The error for a stretch of log that is gone, or cannot be decoded.
-pub fn lost(cause: impl Into<String>) -> Error {
+pub(crate) fn lost(cause: impl Into<String>) -> Error {
     Error::failed(cause).with_hint(START_ANEW).with_cause(Cause::LogGap)
 }

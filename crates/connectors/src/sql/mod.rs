@@ -1,29 +1,33 @@
 //! Databases as sources. Each vendor has a folder that implements `Database`, and this one is written against that.
 
+mod audit;
+pub(crate) mod capture;
 pub mod catalog;
-pub mod change_log;
+pub(crate) mod change_log;
+pub mod connection;
+mod continuity;
 pub(crate) mod database_url;
 pub(crate) mod decode;
 pub mod dialect;
 mod disputes;
-pub mod flags;
-pub mod history_log;
-pub mod identity;
+mod flags;
+pub(crate) mod history_log;
 pub(crate) mod link;
-pub mod log;
+pub(crate) mod log;
 mod named;
-pub mod read_ahead;
-pub mod receipt;
+mod read_ahead;
+mod receipt;
 pub mod server;
 pub mod setup;
-pub mod slice;
+mod slice;
 mod table_read;
-pub mod watermark;
+pub(crate) mod watermark;
 pub(crate) mod window;
 
 use annals_core::config::Plan;
 use annals_core::error::{Cause, Error, Result};
 use annals_core::input::{Parts, SourceColumn};
+use annals_core::source::identity::Incarnation;
 use annals_core::time;
 use annals_core::value::time::Time;
 use annals_core::value::{ColumnType, ValueFormat};
@@ -31,7 +35,6 @@ use chrono::TimeDelta;
 use itertools::Itertools;
 
 use self::dialect::{Dialect, Zone};
-use self::identity::Incarnation;
 use self::server::Server;
 use crate::listed::Listed;
 

@@ -2,7 +2,7 @@
 
 use std::sync::mpsc::sync_channel;
 
-use annals_core::error::Result;
+use annals_core::error::{Error, Result};
 use annals_core::input::log_position::LogPosition;
 
 use super::log::{Commit, Horizon, Log, Watched};
@@ -12,7 +12,7 @@ const PARCEL_BYTES: usize = 1 << 20;
 const PARCELS: usize = 64;
 
 /// As `Log::read`.
-pub fn read_ahead(
+pub(crate) fn read_ahead(
     log: &mut dyn Log,
     span: (LogPosition, &Horizon),
     tables: &[Watched],
@@ -41,6 +41,6 @@ pub fn read_ahead(
                 return Ok(end);
             }
         }
-        reader.join().map_err(annals_core::panics::bug)?
+        reader.join().map_err(Error::of_panic)?
     })
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use annals_core::config::{Settings, same_name, timeout};
+use annals_core::config::{Capture, Settings, same_name, timeout};
 use annals_core::error::{Error, Result};
 use annals_core::fs::Access;
 use annals_core::retry::with_retries;
@@ -64,6 +64,8 @@ pub struct Server {
     pub row_security: bool,
     pub lock_tables: bool,
     pub tables: Vec<Sibling>,
+    /// Every configured table under log capture, of any source, since two sources may share one log.
+    pub logged_tables: Vec<(String, Settings)>,
 }
 
 /// A configured table, as far as its source's other tables must know it.
@@ -108,7 +110,10 @@ impl Server {
             return Err(Error::usage(format!("source {name:?} has a dialect, which is for ODBC")).with_hint("drop it"));
         }
         let own = config.tables.iter().filter(|(_, table)| table.source.as_ref().is_none_or(|source| source == name));
+        let logged = config.tables.iter().filter(|(_, table)| table.capture == Some(Capture::Log));
+        let logged = logged.map(|(name, _)| Ok((name.clone(), config.table(name)?.unwrap_or_default())));
         Ok(Self {
+            logged_tables: logged.collect::<Result<_>>()?,
             name: name.into(),
             endpoint: Arc::new(endpoint),
             connect_timeout: section.connect_timeout()?,

@@ -1,25 +1,15 @@
 //! The range of keys that one run verifies. The source finds its ends, so they go by the source's own order.
 
 use annals_core::error::Result;
+use annals_core::source::verification::{Bound, Slice, Verifiable};
 use annals_core::sql;
 use itertools::Itertools;
 
 use super::DbColumn;
 use super::table_read::TableRead;
 
-/// The last key of a slice, as the source gives it. Empty stands before the first.
-pub type Bound = Vec<String>;
-
-pub struct Slice {
-    pub condition: String,
-    pub end: Bound,
-    /// It reaches the last key, and goes on from the first.
-    pub wraps: bool,
-}
-
-impl TableRead<'_> {
-    /// The next `rows` rows after `start`. `None` if that is all of them, or the key has no order to go by.
-    pub fn slice(&mut self, start: &Bound, rows: u64) -> Result<Option<Slice>> {
+impl Verifiable for TableRead<'_> {
+    fn slice(&mut self, start: &Bound, rows: u64) -> Result<Option<Slice>> {
         let dialect = self.database.dialect();
         let key = self.key()?.into_iter().filter(|column| dialect.bound_of(column).is_some()).cloned().collect_vec();
         if key.is_empty() {
@@ -41,6 +31,14 @@ impl TableRead<'_> {
         Ok(Some(Slice { condition, end, wraps: true }))
     }
 
+    fn restrict_to(&mut self, slice: Option<&Slice>, except: Option<&str>) {
+        let unread = except.map(|read| format!("CASE WHEN {read} THEN 0 ELSE 1 END = 1"));
+        let conditions = slice.map(|slice| format!("({})", slice.condition)).into_iter().chain(unread).collect_vec();
+        self.restrict((!conditions.is_empty()).then(|| sql::all(conditions)));
+    }
+}
+
+impl TableRead<'_> {
     /// A condition that compares the key with a bound, in a form that an index serves. The first operator is for the
     /// key's leading columns, and the second for its last.
     fn beyond(&self, key: &[DbColumn], bound: &Bound, [strict, last]: [&str; 2]) -> String {

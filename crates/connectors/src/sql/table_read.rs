@@ -1,8 +1,10 @@
 //! Reading one table of any database in one view: everything, or what is new since the last run.
 
-use annals_core::config::Plan;
+use annals_core::config::{Plan, Timestamps};
 use annals_core::error::{Error, OrFail, Result, nearest};
 use annals_core::input::{Batch, Description, Events, Input, Missed, Parts, adjusted, deferred};
+use annals_core::source::catalog::StoredTable;
+use annals_core::source::identity::Storage;
 use annals_core::sql;
 use annals_core::value::time::Time;
 use annals_core::value::{ColumnType, DecimalMark};
@@ -12,7 +14,6 @@ use arrow::datatypes::{DataType, Int64Type};
 use itertools::Itertools;
 
 use super::change_log::{self, ChangeLog};
-use super::identity::Storage;
 use super::{Database, DbColumn, Relation, Select, catalog};
 use crate::listed::Listed;
 
@@ -160,6 +161,17 @@ impl<'a> TableRead<'a> {
         self.columns.iter().filter(|column| crate::sql::is_kept(self.plan, column)).collect()
     }
 
+    /// Warnings about the types that annals does not know. Each is given when its column is first met.
+    pub fn unknown_types(&self, stored: Option<&StoredTable>) -> Vec<String> {
+        let is_new = |name: &String| stored.is_none_or(|table| !table.source_columns.contains(name));
+        let unknown = self.kept().into_iter().filter(|column| column.unknown && is_new(&column.source.name));
+        unknown
+            .map(|column| {
+                format!("column {} has the type {}, which is stored as its text", column.source.name, column.declared)
+            })
+            .collect()
+    }
+
     /// For the modes that write to the source, or go by a table's name.
     pub(super) fn base_table(&self) -> Result<&Listed> {
         self.table.as_ref().filter(|table| !table.is_view).ok_or_else(|| {
@@ -175,10 +187,9 @@ impl<'a> TableRead<'a> {
     ///
     /// There is no upper end: a row timestamped at or after `current_load` is in this view, so it exists now. Leaving
     /// it out would hide its changes for as long as a wrong clock keeps its timestamp in the future.
-    pub fn modified_since(&self, since: Time) -> Result<String> {
-        let timestamps = [("updated", &self.plan.settings.updated), ("created", &self.plan.settings.created)];
-        let columns: Vec<_> =
-            timestamps.iter().filter_map(|(setting, name)| Some(self.column(setting, name.as_ref()?))).try_collect()?;
+    pub fn modified_since(&self, timestamps: &Timestamps, since: Time) -> Result<String> {
+        let named = timestamps.columns().into_iter();
+        let columns: Vec<_> = named.map(|(setting, name)| self.column(setting, name)).try_collect()?;
         Ok(sql::any(
             columns
                 .iter()

@@ -56,7 +56,7 @@ impl Activity {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Watermark {
+pub(crate) struct Watermark {
     /// Whatever was not among `holds` timestamps its rows from here on.
     bound: Time,
     /// Each undated transaction, held at the bound of the last look that did not find it.
@@ -65,7 +65,7 @@ pub struct Watermark {
 
 impl Watermark {
     /// Also returns what holds it behind the clock.
-    pub fn after(previous: Option<&Self>, activity: &Activity) -> (Self, Option<String>) {
+    pub(crate) fn after(previous: Option<&Self>, activity: &Activity) -> (Self, Option<String>) {
         if let Some(reason) = &activity.frozen {
             return (
                 Self { bound: previous.map(Self::safe).unwrap_or_default(), holds: BTreeMap::new() },
@@ -82,7 +82,7 @@ impl Watermark {
     }
 
     /// Every row timestamped before this had been committed.
-    pub fn safe(&self) -> Time {
+    pub(crate) fn safe(&self) -> Time {
         self.holds.values().copied().fold(self.bound, Time::min)
     }
 }

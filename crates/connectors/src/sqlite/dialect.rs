@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use annals_core::error::Result;
+use annals_core::source::identity::{Identity, Incarnation, Storage};
 use annals_core::sql::ident;
 use annals_core::value::ColumnType;
 use annals_core::value::time::Time;
@@ -13,7 +14,6 @@ use super::types::suggested_type;
 use super::writer;
 use crate::listed::Listed;
 use crate::sql::dialect::{Dialect, SnapshotTransaction, Triggers};
-use crate::sql::identity::{Identity, Incarnation, Storage};
 use crate::sql::watermark::Activity;
 use crate::sql::window::earliest_local;
 use crate::sql::{Database, DbColumn, QUERY_ALIAS};

@@ -7,6 +7,7 @@ mod triggers;
 
 use annals_core::error::Result;
 use annals_core::fs::Access;
+use annals_core::source::identity::{Identity, Incarnation, Storage};
 use annals_core::value::ColumnType::{self, *};
 use annals_core::value::time::Time;
 use chrono::NaiveDateTime;
@@ -15,7 +16,6 @@ use itertools::Itertools;
 use crate::listed::Listed;
 use crate::sql::dialect::{Dialect, SnapshotFlaw, SnapshotTransaction, Triggers, Zone};
 use crate::sql::history_log::Collector;
-use crate::sql::identity::{Identity, Incarnation, Storage};
 use crate::sql::server::Server;
 use crate::sql::watermark::Activity;
 use crate::sql::{Database, DbColumn, Types, zone_at};

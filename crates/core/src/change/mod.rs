@@ -7,12 +7,11 @@ pub mod journal;
 pub mod overlaps;
 mod unchanged_values;
 
+use crate::input::SourceColumn;
+use crate::input::log_position::LogPosition;
 use std::fmt;
 use std::io::Write;
 use std::sync::Arc;
-
-use crate::input::SourceColumn;
-use crate::input::log_position::LogPosition;
 
 /// The columns that a row has.
 #[derive(Clone, Default)]

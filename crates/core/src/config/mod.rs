@@ -1,5 +1,6 @@
 //! `annals.toml`: read, checked, and resolved against its own folder and the environment.
 
+mod capture_mode;
 mod dialect;
 mod plan;
 mod settings;
@@ -19,11 +20,12 @@ use serde::Deserialize;
 
 use crate::error::{Error, Result, nearest};
 
+pub use capture_mode::{CaptureMode, Timestamps};
 pub use dialect::TextDialect;
 pub use plan::{Plan, Start, duration, heading, same_name};
 pub use settings::{
-    Capture, ChangeMode, Deletes, Engine, Format, Layout, OnBadRow, OnNewColumn, OnSchemaChange, Settings, Strategy,
-    Verify,
+    Capture, ChangeMode, Deletes, EngineKind, Format, Layout, OnBadRow, OnNewColumn, OnSchemaChange, Settings,
+    SinkNames, Strategy, Verify,
 };
 pub use source::{OdbcDialect, SinkConfig, SourceConfig, timeout};
 pub use spark::{SparkConfig, not_on_spark};
@@ -85,13 +87,13 @@ impl Config {
             let checked = self.table(name).and_then(|settings| Plan::new(name, settings.unwrap_or_default()));
             let checked =
                 checked.and_then(|plan| match plan.settings.source.as_ref().map(|source| &self.sources[source]) {
-                    Some(source) if source.url.is_some() && plan.engine() == Engine::Spark => {
+                    Some(source) if source.url.is_some() && plan.engine() == EngineKind::Spark => {
                         Err(not_on_spark("a source with a url"))
                     }
                     _ => Ok(()),
                 });
             checked.map_err(|error| error.about(format!("table {name}")))?;
-            self.tables[name].sink.iter().try_for_each(|sink| entry(&self.sinks, "sink", sink).map(drop))?;
+            self.tables[name].sinks().iter().try_for_each(|sink| entry(&self.sinks, "sink", sink).map(drop))?;
             if let Some(twin) = self.tables.keys().find(|other| *other != name && same_name(other, name)) {
                 return Err(Error::usage(format!("tables {name:?} and {twin:?} differ only in case"))
                     .with_hint("rename one, and point it at its source table with from"));

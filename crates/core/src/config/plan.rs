@@ -8,8 +8,9 @@ use chrono::format::StrftimeItems;
 use chrono_tz::Tz;
 use encoding_rs::Encoding;
 
+use super::capture_mode::CaptureMode;
 use super::dialect::TextDialect;
-use super::settings::{Capture, Deletes, Engine, Format, Settings, Strategy};
+use super::settings::{Capture, Deletes, EngineKind, Format, Settings, Strategy};
 use crate::error::{Error, Result};
 use crate::time;
 use crate::value::time::Time;
@@ -45,6 +46,7 @@ pub enum Start {
 pub struct Plan {
     pub table: String,
     pub settings: Settings,
+    pub mode: CaptureMode,
     pub zone: Tz,
     pub overlap: TimeDelta,
     pub full_every: Option<TimeDelta>,
@@ -70,6 +72,7 @@ impl Plan {
             return Err(Error::usage(format!("{table:?} cannot be a table's name"))
                 .with_hint("give a name that is not empty and does not start with _annals"));
         }
+        let mode = CaptureMode::of(&settings)?;
         check_combinations(&settings)?;
         crate::config::spark::refuse_unsupported(&settings)?;
         let unlisted_flag =
@@ -79,6 +82,7 @@ impl Plan {
         let full_every = settings.full_every.as_deref().map(|text| duration("full_every", text)).transpose()?;
         let plan = Self {
             table: table.trim().to_owned(),
+            mode,
             zone: settings.timezone.as_deref().map_or(Ok(Tz::UTC), zone)?,
             overlap: settings.overlap.as_deref().map_or(Ok(DEFAULT_OVERLAP), |text| duration("overlap", text))?,
             full_every: full_every.or((settings.capture == Some(Capture::Statements)).then_some(FULL_UNDER_STATEMENTS)),
@@ -116,7 +120,7 @@ impl Plan {
         self.settings.ignore.iter().any(|given| self.means(given, stored) || same_name(given, stored))
     }
 
-    pub fn engine(&self) -> Engine {
+    pub fn engine(&self) -> EngineKind {
         self.settings.engine.unwrap_or_default()
     }
 
@@ -134,9 +138,8 @@ impl Plan {
 
     /// The columns by which a poll's window picks its rows.
     pub fn cursors(&self) -> impl Iterator<Item = &String> {
-        let Settings { updated, created, sequence, .. } = &self.settings;
-        let timestamp = updated.as_ref().or(created.as_ref()).filter(|_| self.capture().by_time());
-        timestamp.into_iter().chain(sequence.as_ref().filter(|_| self.capture().by_sequence()))
+        let timestamp = self.mode.timestamps().and_then(|timestamps| Some(timestamps.columns().first()?.1));
+        timestamp.into_iter().chain(self.mode.sequence())
     }
 
     /// Whether a setting names a column that an input may lack.
@@ -214,47 +217,21 @@ impl Plan {
 fn check_combinations(settings: &Settings) -> Result<()> {
     let capture = settings.capture.unwrap_or_default();
     let polled = capture != Capture::Snapshot;
-    let timestamped = settings.updated.is_some() || settings.created.is_some();
+
     let delta = settings.delta == Some(true);
     let new_column = settings.strategy.is_none_or(|strategy| strategy == Strategy::NewColumn);
     let events = settings.format.is_some_and(Format::is_events);
     let faults = [
-        (
-            capture == Capture::Events && !events,
-            "events capture needs their format",
-            "set format to debezium, canal, maxwell, connect, binlog, sqlserver-cdc or logminer",
-        ),
         (
             events && (settings.time.is_some() || !settings.scope.is_empty()),
             "events have their own times, and no scope",
             "drop time and scope",
         ),
         (
-            capture == Capture::Log && (settings.query.is_some() || delta),
-            "log capture needs a table",
-            "drop query and delta",
-        ),
-        (
-            capture == Capture::Statements && settings.query.is_some(),
-            "statements name tables, and not a query",
-            "drop query",
-        ),
-        (
-            settings.sink.is_none() && (settings.topic.is_some() || settings.mode.is_some()),
+            settings.sinks().is_empty() && (settings.topic.is_some() || settings.mode.is_some()),
             "topic and mode are for a sink",
             "set sink. A topic to read goes under from",
         ),
-        (
-            capture.by_sequence() && settings.sequence.is_none(),
-            "sequence capture has no column to go by",
-            "set sequence = \"<column>\"",
-        ),
-        (
-            capture == Capture::Flag && settings.flag.is_none(),
-            "flag capture has no column to go by",
-            "set flag = \"<column>\"",
-        ),
-        (capture.by_time() && !timestamped, "timestamp capture has no column to go by", "set updated = \"<column>\""),
         (settings.from.is_some() && settings.query.is_some(), "both from and query are set", "keep one of them"),
         (settings.time.is_some() && !delta, "a time column dates the rows of a delta", "add --delta (delta = true)"),
         (delta && !settings.scope.is_empty(), "a delta ends no keys, so it has no scope", "drop one of the two"),

@@ -23,7 +23,7 @@ pub struct Settings {
     /// The shape in which history is kept.
     pub strategy: Option<Strategy>,
     /// What compares and stores the rows. The default is the one that has the table, else DuckDB.
-    pub engine: Option<Engine>,
+    pub engine: Option<EngineKind>,
     /// Where `new-column` puts earlier values.
     pub layout: Option<Layout>,
     /// How many values of a column the `append` layout shows. The default is 10.
@@ -107,18 +107,34 @@ pub struct Settings {
     /// Where a topic is first read from: "earliest", the default; a time; or offsets, as "0:120,1:87".
     /// Where Oracle's log is: "current", the default; a time; or an SCN, as "scn:4711".
     pub start: Option<String>,
-    /// The entry of `[sinks]` to which each run's changes are sent.
-    pub sink: Option<String>,
+    /// The entry of `[sinks]` to which each run's changes are sent, or a list of them.
+    pub sink: Option<SinkNames>,
     /// The sink's topic. The default is the table's name.
     pub topic: Option<String>,
     /// The kinds of change that are sent.
     pub mode: Option<ChangeMode>,
 }
 
+/// One sink's name, or several.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a sink's name, or a list of names")]
+pub enum SinkNames {
+    /// `sink = "bus"`.
+    One(String),
+    /// `sink = ["bus", "backup"]`.
+    Several(Vec<String>),
+}
+
+impl From<&str> for SinkNames {
+    fn from(name: &str) -> Self {
+        Self::One(name.into())
+    }
+}
+
 macro_rules! choice {
     ($(#[$doc:meta])* $name:ident { $($(#[$meta:meta])* $variant:ident,)* }) => {
-        $(#[$doc])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, ValueEnum)]
+        $(#[$doc])*
         #[serde(rename_all = "kebab-case")]
         pub enum $name { $($(#[$meta])* $variant,)* }
 
@@ -157,7 +173,8 @@ choice! {
 
 choice! {
     /// What compares and stores a table's rows.
-    Engine {
+    #[schemars(rename = "Engine")]
+    EngineKind {
         /// This machine, in the warehouse's file.
         #[default]
         Duckdb,
@@ -200,16 +217,6 @@ choice! {
         Events,
         /// Read the rows that the statements in the source's statement log name.
         Statements,
-    }
-}
-
-impl Capture {
-    pub fn by_time(self) -> bool {
-        matches!(self, Self::Timestamp | Self::TimestampAndSequence)
-    }
-
-    pub fn by_sequence(self) -> bool {
-        matches!(self, Self::Sequence | Self::TimestampAndSequence)
     }
 }
 
@@ -341,6 +348,15 @@ choice! {
 impl Settings {
     pub fn name_in_source<'a>(&'a self, table: &'a str) -> &'a str {
         self.from.as_deref().unwrap_or(table)
+    }
+
+    /// The names of its sinks.
+    pub fn sinks(&self) -> &[String] {
+        match &self.sink {
+            None => &[],
+            Some(SinkNames::One(name)) => std::slice::from_ref(name),
+            Some(SinkNames::Several(names)) => names,
+        }
     }
 
     /// These settings, with `fallback`'s wherever they are silent.

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::settings::{Capture, Engine, Format, Settings, Strategy};
+use super::settings::{Capture, EngineKind, Format, Settings, Strategy};
 use super::variables::expand;
 use crate::error::{Error, Result};
 use crate::value::ColumnType;
@@ -105,7 +105,7 @@ pub fn not_on_spark(what: &str) -> Error {
 }
 
 pub(super) fn refuse_unsupported(settings: &Settings) -> Result<()> {
-    if settings.engine != Some(Engine::Spark) {
+    if settings.engine != Some(EngineKind::Spark) {
         return Ok(());
     }
     let strategy = settings.strategy.filter(|strategy| matches!(strategy, Strategy::NewColumn | Strategy::ChangeTable));
@@ -117,7 +117,7 @@ pub(super) fn refuse_unsupported(settings: &Settings) -> Result<()> {
         format.map(|format| format!("the format {format}")),
         settings.types.values().find(is_foreign).map(|name| format!("the type {name}")),
         settings.query.as_ref().map(|_| "query".into()),
-        settings.sink.as_ref().map(|_| "a sink".into()),
+        settings.sinks().first().map(|_| "a sink".into()),
         settings.quote.as_ref().filter(|quote| *quote != "\"").map(|_| "quote: it reads double quotes".into()),
         settings.escape.as_ref().map(|_| "escape: it reads doubled quotes".into()),
         settings.null.as_ref().map(|_| "null".into()),

@@ -17,7 +17,7 @@ pub use datetime::parse_datetime;
 pub use json::canonical_json;
 pub use number::is_canonical_number;
 pub use profile::Profile;
-pub use text::{canonical_sql, float_text, timestamp_text, to_text};
+pub use text::{float_text, timestamp_text, to_text};
 pub use types::{ColumnType, MAX_DIGITS};
 pub use value_format::{Evidence, settle_value_formats};
 

@@ -10,22 +10,9 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use chrono::{DateTime, Datelike, NaiveDateTime, Timelike};
 
 use super::arrow_types::is_packed;
-use super::types::ColumnType;
 use crate::error::{OrFail, Result};
 
 const DOING: &str = "writing values as text";
-
-pub fn canonical_sql(column: &str, column_type: ColumnType) -> String {
-    let text = format!("CAST({column} AS VARCHAR)");
-    match column_type {
-        ColumnType::Decimal { scale: 1.., .. } => {
-            format!(r"rtrim(rtrim(regexp_replace({text}, '^(-?)\.', '\10.'), '0'), '.')")
-        }
-        ColumnType::Float | ColumnType::Double => format!(r"regexp_replace({text}, '\.0$', '')"),
-        ColumnType::Blob => format!("TRY(decode({column}))"),
-        _ => text,
-    }
-}
 
 /// Binary values come out as `\x` and hex digits.
 pub fn to_text(array: &dyn Array) -> Result<StringArray> {

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use annals_core::error::Result;
+use annals_core::source::run::AuditEntry;
 use annals_core::sql::Literal;
 use annals_core::value::time::Time;
 use arrow::array::{Int64Array, StringArray};
@@ -11,17 +12,6 @@ use arrow::array::{Int64Array, StringArray};
 use crate::warehouse::append::batch_of;
 use crate::warehouse::{Warehouse, time_at};
 
-pub struct AuditEntry<'a> {
-    pub id: Option<i64>,
-    pub log_position: Option<String>,
-    pub at: Option<Time>,
-    pub command: Option<&'a str>,
-    pub tables: Vec<&'a str>,
-    /// `None` if it is withheld.
-    pub text: Option<&'a str>,
-}
-
-/// The number and the time of each entry of a source's statement log that is kept, from a number on.
 pub fn numbered_from(warehouse: &Warehouse, source: &str, first: i64) -> Result<HashSet<(Option<i64>, Option<Time>)>> {
     let sql = format!(
         "SELECT fino_id, epoch_us(exec_time) FROM _annals.statements WHERE source = {} AND place IS NULL AND coalesce(fino_id >= {first}, true)",
@@ -34,8 +24,10 @@ pub fn record(warehouse: &Warehouse, source: &str, run: i64, entries: &[AuditEnt
     if entries.is_empty() {
         return Ok(());
     }
-    warehouse
-        .scratch("said", "(id BIGINT, place VARCHAR, micros BIGINT, command VARCHAR, tables JSON, text VARCHAR)")?;
+    warehouse.create_temporary(
+        "said",
+        "(id BIGINT, place VARCHAR, micros BIGINT, command VARCHAR, tables JSON, text VARCHAR)",
+    )?;
     let batches = entries.chunks(256).map(|entries| {
         let tables = entries.iter().map(|entry| serde_json::Value::from(entry.tables.clone()).to_string());
         batch_of(vec![
@@ -55,7 +47,6 @@ pub fn record(warehouse: &Warehouse, source: &str, run: i64, entries: &[AuditEnt
     ))
 }
 
-/// The tables that have a forgotten key or an erased column.
 pub fn forgetful(warehouse: &Warehouse) -> Result<Vec<String>> {
     let sql = "SELECT table_name FROM _annals.tables
                WHERE table_id IN (SELECT table_id FROM _annals.forgotten) OR json_array_length(left_out, '$.erased') > 0";

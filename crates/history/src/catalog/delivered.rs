@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use annals_core::error::Result;
+use annals_core::source::catalog::{Delivered, Reliance, StoredTable};
 use annals_core::sql::Literal;
 use annals_core::value::time::Time;
 use arrow::array::{ArrayRef, BooleanArray, Int64Array, UInt64Array};
@@ -13,23 +14,11 @@ use crate::table::Table;
 use crate::warehouse::append::batch_of;
 use crate::warehouse::{Warehouse, time_at};
 
-pub struct Delivered {
-    pub at: Time,
-    pub digest: u64,
-    pub reliance: Reliance,
-}
-
-/// Which earlier rows an event's effect depends on.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Reliance {
-    None,
-    /// Those of the key with this digest.
-    Key(u64),
-    All,
-}
-
-/// How often each of some times and digests is stored. A few others may be counted too.
-pub fn among(warehouse: &Warehouse, table: &Table, events: &[(Time, u64)]) -> Result<HashMap<(Time, u64), usize>> {
+pub(crate) fn among(
+    warehouse: &Warehouse,
+    table: &StoredTable,
+    events: &[(Time, u64)],
+) -> Result<HashMap<(Time, u64), usize>> {
     let Some((first, last)) = events.iter().map(|(at, _)| at).minmax().into_option() else { return Ok(HashMap::new()) };
     let sql = format!(
         "SELECT epoch_us(stamped_at), digest FROM _annals.delivered WHERE table_id = {} AND stamped_at BETWEEN {} AND {} AND {}",
@@ -41,11 +30,9 @@ pub fn among(warehouse: &Warehouse, table: &Table, events: &[(Time, u64)]) -> Re
     Ok(warehouse.rows(&sql, |row| Ok((time_at(row, 0)?.unwrap_or_default(), row.get(1)?)))?.into_iter().counts())
 }
 
-/// The events from `since` on, in runs before `first_run`, that rely on earlier rows. For each key's digest, or `None`
-/// for all keys, it gives the last one's time and run.
-pub fn relying_since(
+pub(crate) fn relying_since(
     warehouse: &Warehouse,
-    table: &Table,
+    table: &StoredTable,
     since: Time,
     first_run: i64,
 ) -> Result<HashMap<Option<u64>, (Time, i64)>> {
@@ -59,8 +46,8 @@ pub fn relying_since(
     Ok(found.into_iter().collect())
 }
 
-pub fn record(warehouse: &Warehouse, table: &Table, run: i64, events: &[Delivered]) -> Result<()> {
-    warehouse.scratch("arrived", "(micros BIGINT, digest UBIGINT, relies BOOLEAN, relies_on UBIGINT)")?;
+pub(crate) fn record(warehouse: &Warehouse, table: &Table, run: i64, events: &[Delivered]) -> Result<()> {
+    warehouse.create_temporary("arrived", "(micros BIGINT, digest UBIGINT, relies BOOLEAN, relies_on UBIGINT)")?;
     let key = |event: &Delivered| if let Reliance::Key(key) = event.reliance { Some(key) } else { None };
     let columns: [ArrayRef; 4] = [
         Arc::new(Int64Array::from_iter_values(events.iter().map(|event| event.at.timestamp_micros()))),
@@ -75,6 +62,6 @@ pub fn record(warehouse: &Warehouse, table: &Table, run: i64, events: &[Delivere
     ))
 }
 
-pub fn withdraw(warehouse: &Warehouse, run: i64) -> Result<()> {
+pub(crate) fn withdraw(warehouse: &Warehouse, run: i64) -> Result<()> {
     warehouse.execute(&format!("DELETE FROM _annals.delivered WHERE run = {run}"))
 }

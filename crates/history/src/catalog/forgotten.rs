@@ -40,7 +40,7 @@ impl Forgotten {
     }
 
     pub fn save(&self, warehouse: &Warehouse, table: &Table) -> Result<()> {
-        warehouse.scratch("digests", "(digest VARCHAR)")?;
+        warehouse.create_temporary("digests", "(digest VARCHAR)")?;
         warehouse.append("digests", [batch_of(vec![Arc::new(StringArray::from_iter_values(&self.digests))])])?;
         warehouse.execute(&format!(
             "DELETE FROM _annals.forgotten WHERE table_id = {id};

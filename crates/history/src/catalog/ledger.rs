@@ -1,9 +1,8 @@
 //! The record of every run.
 
-use std::sync::LazyLock;
-
 use annals_core::error::Result;
 use annals_core::report::{RunReport, Status};
+use annals_core::source::run::{Digest, FileMark, RunKind};
 use annals_core::sql::Literal;
 use annals_core::time;
 use annals_core::value::time::Time;
@@ -15,48 +14,6 @@ use crate::warehouse::{Warehouse, time_at};
 
 /// A condition on `_annals.runs`: the run read an input.
 pub const OBSERVES: &str = "kind IN ('snapshot', 'delta', 'poll', 'log')";
-
-/// What a run does.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum RunKind {
-    Snapshot,
-    Delta,
-    Poll,
-    Log,
-    Undo,
-    Forget,
-    Prune,
-    Alter,
-}
-
-impl RunKind {
-    const ALL: [Self; 8] =
-        [Self::Snapshot, Self::Delta, Self::Poll, Self::Log, Self::Undo, Self::Forget, Self::Prune, Self::Alter];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Snapshot => "snapshot",
-            Self::Delta => "delta",
-            Self::Poll => "poll",
-            Self::Log => "log",
-            Self::Undo => "undo",
-            Self::Forget => "forget",
-            Self::Prune => "prune",
-            Self::Alter => "alter",
-        }
-    }
-}
-
-/// How a file is known again.
-pub struct FileMark {
-    pub name: String,
-    /// Its size and its times. While they stand, the file is not read again to find its digest.
-    pub stat: String,
-    pub digest: Digest,
-}
-
-/// It is worked out while the file loads.
-pub type Digest = LazyLock<String, Box<dyn FnOnce() -> String + Send>>;
 
 /// What the ledger keeps of a run beside its report.
 pub struct RunRecord {
@@ -149,7 +106,7 @@ pub fn set_verified(warehouse: &Warehouse, entry: &RunRecord, report: &RunReport
 /// Notes that a run's file has the same content under another stat, so that it need not be read again.
 pub fn set_stat(warehouse: &Warehouse, run: i64, name: &str, stat: &str) -> Result<()> {
     let is_own = format!("run = {run} AND file_name = {}", name.sql());
-    warehouse.execute_here(&format!("UPDATE _annals.runs SET file_stat = {} WHERE {is_own}", stat.sql()))
+    warehouse.execute(&format!("UPDATE _annals.runs SET file_stat = {} WHERE {is_own}", stat.sql()))
 }
 
 pub fn mark_undone(warehouse: &Warehouse, run: i64, by: i64) -> Result<()> {
@@ -181,6 +138,12 @@ pub fn erase_errors(warehouse: &Warehouse, table: &str, by: i64) -> Result<()> {
          WHERE error IS NOT NULL AND lower(table_name) NOT IN (SELECT lower(table_name) FROM _annals.tables WHERE table_name <> {})",
         table.sql()
     ))
+}
+
+/// How many of the table's runs in force have changed it.
+pub fn changing_runs(warehouse: &Warehouse, table: &Table) -> Result<u64> {
+    let changed = format!("{} AND inserted + updated + deleted > 0", in_force(&table.name));
+    warehouse.count(&format!("SELECT count(*) FROM _annals.runs WHERE {changed}"))
 }
 
 /// The time of the table's latest observation.

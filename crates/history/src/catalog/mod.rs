@@ -2,10 +2,11 @@
 
 pub mod audit;
 pub mod checkpoints;
-pub mod columns;
-pub mod delivered;
-pub mod file_traits;
+pub(crate) mod columns;
+pub(crate) mod delivered;
+pub(crate) mod file_traits;
 pub mod forgotten;
 pub mod ledger;
-pub mod sources;
+pub(crate) mod sink_offsets;
+pub(crate) mod sources;
 mod tables;

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use annals_core::error::Result;
+use annals_core::source::admission::SourceRecord;
 use annals_core::sql::Literal;
 use itertools::Itertools;
 
@@ -13,22 +14,14 @@ use crate::warehouse::write_buffer::CatalogRow;
 /// The format that began to keep them.
 const SINCE_FORMAT: u64 = 2;
 
-/// One stretch of a table's runs that read the same database.
-#[derive(Clone)]
-pub struct SourceRecord {
-    pub first_run: i64,
-    /// JSON.
-    pub identity: String,
-}
-
 /// Oldest first.
-pub fn of_table(warehouse: &Warehouse, table: &str) -> Result<Vec<SourceRecord>> {
+pub(crate) fn of_table(warehouse: &Warehouse, table: &str) -> Result<Vec<SourceRecord>> {
     let found = select(warehouse, &format!("lower(table_name) = lower({})", table.sql()))?;
     Ok(found.into_values().next().unwrap_or_default())
 }
 
 /// By table.
-pub fn of_every_table(warehouse: &Warehouse) -> Result<HashMap<String, Vec<SourceRecord>>> {
+pub(crate) fn of_every_table(warehouse: &Warehouse) -> Result<HashMap<String, Vec<SourceRecord>>> {
     select(warehouse, "true")
 }
 
@@ -43,13 +36,13 @@ fn select(warehouse: &Warehouse, condition: &str) -> Result<HashMap<String, Vec<
 }
 
 /// Adds the record, or replaces that of the same first run.
-pub fn save(warehouse: &Warehouse, table: &str, record: &SourceRecord) -> Result<()> {
+pub(crate) fn save(warehouse: &Warehouse, table: &str, record: &SourceRecord) -> Result<()> {
     let values = format!("{}, {}, {}", table.sql(), record.first_run, record.identity.sql());
     warehouse.buffer_row(CatalogRow { table: "sources", replaces: Some(("run", record.first_run.to_string())), values })
 }
 
 /// After an undo, forgets the latest sources if no run that read them is left. The one before is then the table's again.
-pub fn withdraw(warehouse: &Warehouse, table: &str) -> Result<()> {
+pub(crate) fn withdraw(warehouse: &Warehouse, table: &str) -> Result<()> {
     warehouse.execute(&format!(
         "DELETE FROM _annals.sources
          WHERE table_name = {} AND run > (SELECT coalesce(max(run), 0) FROM _annals.runs WHERE {})",

@@ -53,9 +53,9 @@ impl Table {
     fn select(warehouse: &Warehouse, condition: &str) -> Result<Vec<Self>> {
         let sql = format!(
             "SELECT table_id, table_name, next_version_id, epoch_us(newest), undoable_run, views_digest,
-                    settings, source_columns, epoch_us(pruned_to), forgets, imported, generation, {left_out}
+                    settings, source_columns, epoch_us(pruned_to), forgets, imported, generation, {since_format_2}
              FROM _annals.tables WHERE {condition} ORDER BY table_name",
-            left_out = if warehouse.format < 2 { "'{}'" } else { "left_out" }
+            since_format_2 = if warehouse.format < 2 { "'{}', NULL::BIGINT" } else { "left_out, last_change" }
         );
         let found = warehouse.rows(&sql, |row| {
             let table = Self {
@@ -69,6 +69,7 @@ impl Table {
                 forgets: row.get(9)?,
                 imported: row.get(10)?,
                 generation: row.get(11)?,
+                last_change: row.get(13)?,
                 ..Self::default()
             };
             Ok((table, [row.get(6)?, row.get(7)?, row.get(12)?]))
@@ -112,7 +113,7 @@ impl Table {
             ))?;
         }
         let values = format!(
-            "{id}, {}, '{}', {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}",
+            "{id}, {}, '{}', {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}",
             self.name.sql(),
             self.strategy(),
             serde_json::Value::from(self.settings.to_json()).to_string().sql(),
@@ -125,7 +126,8 @@ impl Table {
             self.forgets,
             self.imported,
             self.generation.sql(),
-            serde_json::json!(self.left_out).to_string().sql()
+            serde_json::json!(self.left_out).to_string().sql(),
+            self.last_change.sql()
         );
         warehouse.buffer_row(CatalogRow { table: "tables", replaces: Some(("table_id", id.to_string())), values })
     }

@@ -7,8 +7,8 @@ use annals_core::value::ColumnType;
 use itertools::Itertools;
 
 use crate::catalog::columns::History;
+use crate::engine::Engine;
 use crate::table::{Column, Role, Table};
-use crate::warehouse::Warehouse;
 
 /// A column that is read. Its index in `Binding::fields` is its index in every batch.
 pub(super) struct Field {
@@ -35,7 +35,7 @@ pub(super) struct Binding {
 impl Binding {
     /// `elsewhere` holds the columns of the command's other files, which a setting may be meant for.
     pub(super) fn new(
-        warehouse: &Warehouse,
+        engine: &dyn Engine,
         table: &mut Table,
         history: &History,
         plan: &Plan,
@@ -76,7 +76,7 @@ impl Binding {
                 continue;
             }
             let stored = Some(position) != deleted && !is_ignored;
-            let column = stored.then(|| names.column_for(position, warehouse, table, history)).transpose()?;
+            let column = stored.then(|| names.column_for(position, engine, table, history)).transpose()?;
             if stored || Some(position) == deleted || timestamps.contains(&position) {
                 fields.push(Field { position, source: source.clone(), column });
             }
@@ -89,9 +89,9 @@ impl Binding {
             return Err(Error::usage("a scope column is not stored").with_hint("take it out of ignore or deleted"));
         }
         set_roles(table, plan, &key_columns, &fields);
-        set_scope(warehouse, table, &scope_columns)?;
+        set_scope(engine, table, &scope_columns)?;
         if history.is_empty() {
-            crate::storage::create_storage(warehouse, table)?;
+            crate::storage::create_storage(engine, table)?;
         }
         let fields_of = |columns: &[usize]| -> Vec<usize> {
             columns.iter().filter_map(|column| fields.iter().position(|field| field.column == Some(*column))).collect()
@@ -145,12 +145,12 @@ fn set_roles(table: &mut Table, plan: &Plan, key: &[usize], fields: &[Field]) {
 }
 
 /// The scoped snapshots in force must share their scope columns, since their values are stored in one place.
-fn set_scope(warehouse: &Warehouse, table: &mut Table, scope: &[usize]) -> Result<()> {
+fn set_scope(engine: &dyn Engine, table: &mut Table, scope: &[usize]) -> Result<()> {
     let before: Vec<usize> = table.columns.iter().positions(|column| column.in_scope).collect();
     if scope.is_empty() || before == scope {
         return Ok(());
     }
-    if crate::catalog::ledger::last(warehouse, table, "scoped")?.is_some() {
+    if crate::catalog::ledger::last(engine.warehouse(), table, "scoped")?.is_some() {
         let names = table.scope().map(|column| &column.name).join(",");
         return Err(Error::usage(format!("its earlier partial snapshots have the scope {names}"))
             .with_hint(format!("use --scope {names}, or undo those runs")));
@@ -268,13 +268,7 @@ impl Names<'_> {
     }
 
     /// The index of the table's column for one of the input's, added if need be.
-    fn column_for(
-        &self,
-        position: usize,
-        warehouse: &Warehouse,
-        table: &mut Table,
-        history: &History,
-    ) -> Result<usize> {
+    fn column_for(&self, position: usize, engine: &dyn Engine, table: &mut Table, history: &History) -> Result<usize> {
         let (source, name) = (&self.input.columns[position], self.stored(position));
         let index_of =
             |table: &Table, name: &str| table.columns.iter().position(|column| same_name(&column.name, name));
@@ -301,7 +295,7 @@ impl Names<'_> {
             filled_at: None,
         };
         if !history.is_empty() {
-            crate::storage::add_to_storage(warehouse, table, &column)?;
+            crate::storage::add_to_storage(engine, table, &column)?;
         }
         table.columns.push(column);
         Ok(table.columns.len() - 1)

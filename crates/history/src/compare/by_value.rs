@@ -9,6 +9,7 @@ use annals_core::value::ColumnType;
 
 use super::binding::{Binding, Field};
 use super::classify::{earliest, filter_of_keys};
+use crate::dialect::DUCKDB;
 use crate::table::{Column, Role, Table};
 use crate::warehouse::Warehouse;
 use crate::warehouse::json_value::FUNCTION;
@@ -32,7 +33,7 @@ pub(super) fn columns<'a>(table: &'a Table, binding: &Binding, plan: &Plan) -> V
 
 /// Rewrites `incoming`. A row keeps the fingerprint of the source's text, so that the next run knows it at once.
 pub(super) fn adopt_stored_texts(warehouse: &Warehouse, table: &Table, columns: &[&Column]) -> Result<()> {
-    let stored = table.segments_where(earliest(warehouse)?, &filter_of_keys(warehouse, table, None)?);
+    let stored = table.segments_where(DUCKDB, earliest(warehouse)?, &filter_of_keys(warehouse, table, None)?);
     let (keys, same_key) = (table.keys("v"), table.same_key("v", "i"));
     for column in columns {
         let (name, value) = (column.stored(), column.of("v"));

@@ -4,11 +4,11 @@
 //! whole column, so one value that has been spared clears the file.
 
 use annals_core::error::{ErrorKind, Result, counted};
+use annals_core::source::run::Observing;
 use annals_core::sql::{self, Literal};
 use annals_core::value::{ColumnType, USUAL_NULLS};
 use itertools::Itertools;
 
-use super::Observing;
 use super::suspicions::Suspect;
 use crate::table::{Column, Role};
 
@@ -100,7 +100,7 @@ impl Suspect<'_> {
         let changed = self.table.tracked().map(|column| format!("CAST({} AS INTEGER)", column.differs("i", "p")));
         let most = (self.table.tracked().count() / 2).max(3);
         let sql = format!("SELECT 1 FROM {pairs} AND list_sum([{}]) > {most}", changed.format(", "));
-        Ok(self.warehouse.first_here(&sql, |_| Ok(()))?.is_some())
+        Ok(self.warehouse.first(&sql, |_| Ok(()))?.is_some())
     }
 
     /// How many of the changed rows meet each condition.
@@ -110,7 +110,7 @@ impl Suspect<'_> {
         }
         let counts = conditions.iter().map(|condition| format!("count(*) FILTER ({condition})")).join(", ");
         let read = |row: &duckdb::Row| (0..conditions.len()).map(|at| row.get(at)).collect();
-        Ok(self.warehouse.first_here(&format!("SELECT {counts} FROM {CHANGED}"), read)?.unwrap_or_default())
+        Ok(self.warehouse.first(&format!("SELECT {counts} FROM {CHANGED}"), read)?.unwrap_or_default())
     }
 
     /// A damaged key is a new one, beside the stored one that it was.
@@ -122,7 +122,7 @@ impl Suspect<'_> {
         } else {
             (column.column_type == ColumnType::Text).into()
         });
-        let stored = if is_snapshot { "(FROM prior WHERE line IS NULL)".into() } else { self.table.open() };
+        let stored = if is_snapshot { "(FROM prior WHERE line IS NULL)".into() } else { self.table.open().to_string() };
         let others = self.table.key().into_iter().filter(|other| other.id != column.id);
         let same_otherwise = sql::all(others.map(|other| format!("NOT {}", other.differs("i", "p"))));
         let pairs = |damage: &Damage| {
@@ -138,7 +138,7 @@ impl Suspect<'_> {
         // Nearly all keys are short and have no leading zero, and one look at them tells that.
         let text = column.text_of("p");
         let any = format!("SELECT 1 FROM {stored} p WHERE starts_with({text}, '0') OR strlen({text}) > 11 LIMIT 1");
-        if is_snapshot && self.warehouse.first_here(&any, |_| Ok(()))?.is_none() {
+        if is_snapshot && self.warehouse.first(&any, |_| Ok(()))?.is_none() {
             return Ok(());
         }
         kinds.into_iter().try_for_each(|damage| self.refuse_unless_spared(column, &damage, &pairs(&damage)))
@@ -148,8 +148,7 @@ impl Suspect<'_> {
     fn refuse_unless_spared(&self, column: &Column, damage: &Damage, pairs: &str) -> Result<()> {
         let (table, old, new) = (self.table, column.text_of("p"), column.text_of("i"));
         let first = format!("SELECT {}, {old}, {new} FROM {pairs} ORDER BY i.line LIMIT 1", table.key_text("p"));
-        let found: Option<(String, Option<String>, String)> =
-            self.warehouse.first_here(&first, |row| row.try_into())?;
+        let found: Option<(String, Option<String>, String)> = self.warehouse.first(&first, |row| row.try_into())?;
         let Some((key, old, new)) = found else { return Ok(()) };
         let mut spared = format!("SELECT 1 FROM incoming s WHERE NOT gone AND {}", damage.alters(column, "s"));
         if let Observing::Snapshot(at) = self.observing {
@@ -167,7 +166,7 @@ impl Suspect<'_> {
                 at = at.sql()
             );
         }
-        if damage.spares_none && self.warehouse.first_here(&format!("{spared} LIMIT 1"), |_| Ok(()))?.is_some() {
+        if damage.spares_none && self.warehouse.first(&format!("{spared} LIMIT 1"), |_| Ok(()))?.is_some() {
             return Ok(());
         }
         let old = old.map_or_else(|| "NULL".into(), |old| format!("{old:.60?}"));

@@ -8,21 +8,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use annals_core::config::Plan;
 use annals_core::error::{OrFail, Result};
 use annals_core::input::{Batch, Description};
-use annals_core::value::{ColumnType, Conversion, Converted, Profile, is_packed, normalize, to_text};
-use arrow::array::{
-    Array, ArrayRef, BooleanArray, Int64Array, TimestampMicrosecondArray, UInt32Array, UInt64Array, new_null_array,
-};
-use arrow::compute::{nullif, take};
+use annals_core::source::run::Observing;
+use annals_core::value::{ColumnType, Conversion, Converted, Profile, to_text};
+use arrow::array::{Array, ArrayRef, BooleanArray, Int64Array, TimestampMicrosecondArray, UInt64Array, new_null_array};
+use arrow::compute::nullif;
 use itertools::Itertools;
 
-use super::Observing;
 use super::binding::{Binding, Field};
 use super::dating::{deletions, times};
-use super::fingerprint::{Cells, fingerprints};
-use super::index::{CONTESTED, Found, Index, MATCHED, STAGED};
 use super::rejects::{BadRow, Rejected};
 use super::typing::Typing;
 use crate::catalog::forgotten::Forgotten;
+use crate::index::fingerprint::{Cells, fingerprints};
+use crate::index::{CONTESTED, Found, Index, MATCHED, STAGED, pick};
 use crate::table::Table;
 
 /// What the values of one field have shown.
@@ -304,14 +302,4 @@ impl Differ<'_> {
 pub(super) fn or_nulls(table: &Table, columns: Vec<Option<ArrayRef>>, rows: usize) -> Vec<ArrayRef> {
     let typed = columns.into_iter().zip(&table.columns);
     typed.map(|(array, column)| array.unwrap_or_else(|| new_null_array(&column.column_type.arrow(), rows))).collect()
-}
-
-/// `rows` must rise. Packed text comes out as plain text.
-pub(super) fn pick(array: &ArrayRef, rows: &[usize]) -> Result<ArrayRef> {
-    let picked = match rows.len() == array.len() {
-        true => array.clone(),
-        false => take(array, &UInt32Array::from_iter_values(rows.iter().map(|row| *row as u32)), None)
-            .or_fail("selecting rows")?,
-    };
-    if is_packed(picked.data_type()) { normalize(&picked, ColumnType::Text) } else { Ok(picked) }
 }

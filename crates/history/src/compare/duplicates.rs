@@ -3,13 +3,15 @@
 use annals_core::config::{OnBadRow, Plan};
 use annals_core::error::{Error, Result, counted};
 use annals_core::input::Description;
-use annals_core::sql::Literal;
+use annals_core::source::run::Observing;
 use itertools::Itertools;
 
-use super::Observing;
-use super::key_range::{KeyRange, count_and_range};
 use super::suspicions::NO_PARTS;
-use crate::table::Table;
+use crate::dialect::Dialect;
+use crate::engine::Engine;
+use crate::index::key_range::{KeyRange, count_and_range};
+use crate::table::relation::{INCOMING, QUARANTINED, REJECTED};
+use crate::table::{Column, Table};
 use crate::warehouse::Warehouse;
 
 /// The widest range of integer keys that is checked with a bit each: 32 MiB a thread.
@@ -41,23 +43,22 @@ pub(super) fn any_stored(warehouse: &Warehouse, table: &Table) -> Result<bool> {
 /// Leaves one row a key in `incoming` or, in a delta, one a key and time.
 /// Under quarantine, rows that disagree go to `rejected`, and their keys to `quarantined`.
 pub(super) fn resolve(
-    warehouse: &Warehouse,
+    engine: &dyn Engine,
     table: &Table,
     plan: &Plan,
     input: &Description,
     observing: Observing,
 ) -> Result<Resolved> {
     let dated = matches!(observing, Observing::Delta(_));
-    let group = match observing {
+    let group = |dialect: Dialect| match observing {
         Observing::Delta(_) => format!("{}, i.observed_at", table.keys("i")),
         // Each of a log's entries stands alone. Only the rows read beside them can clash.
         Observing::Poll { at, logged: true, .. } => {
-            format!("{}, if(i.observed_at < {}, i.seq, NULL)", table.keys("i"), at.sql())
+            format!("{}, if(i.observed_at < {}, i.seq, NULL)", table.keys("i"), dialect.time(at))
         }
         _ => table.keys("i"),
     };
-    let any = format!("SELECT 1 FROM incoming i GROUP BY {group} HAVING count(*) > 1 LIMIT 1");
-    if warehouse.first(&any, |_| Ok(()))?.is_none() {
+    if !engine.exists(&|dialect| format!("SELECT 1 FROM incoming i GROUP BY {} HAVING count(*) > 1", group(dialect)))? {
         return Ok(Resolved::default());
     }
     // Outside a delta, a soft-deleted row beside a live one is an earlier life of the key.
@@ -65,10 +66,7 @@ pub(super) fn resolve(
     let latest = table.columns.iter().find(|column| plan.lists(&plan.settings.latest_by, &column.name));
     let latest_first = latest.map(|column| format!("{} DESC NULLS LAST", column.of("i")));
     let preference = ["i.seq * 0".to_owned()].into_iter().chain(live_first).chain(latest_first).join(", ");
-    warehouse.scratch(
-        "duplicates",
-        &format!(
-            "AS WITH ranked AS (
+    engine.create_as("duplicates", &|dialect| format!("WITH ranked AS (
                 SELECT i.*, rank() OVER (PARTITION BY {group} ORDER BY {preference}) = 1 AS preferred,
                        first_value(seq) OVER (PARTITION BY {group} ORDER BY {preference}, line) AS kept
                 FROM incoming i
@@ -78,22 +76,21 @@ pub(super) fn resolve(
                 FROM ranked r JOIN incoming k ON k.seq = r.kept
             )
             SELECT *, bool_or(clashes) OVER (PARTITION BY kept) AS contested FROM paired",
-            differs = table.differs("r", "k", |_| true)
+            group = group(dialect), differs = table.differs("r", "k", |_| true)
         ),
     )?;
-    let key = table.key_text("d");
-    let (rejected, repeats, surplus) = warehouse.one(
-        "SELECT count(*) FILTER (contested), count(*) FILTER (NOT contested AND preferred AND seq <> kept),
-                count(*) FILTER (seq <> kept)
-         FROM duplicates",
-        |row| row.try_into(),
+    let key = |dialect| table.key_text_in(dialect, "d");
+    let (rejected, repeats, surplus) = engine.one(&|_| "SELECT count(*) FILTER (WHERE contested), count(*) FILTER (WHERE NOT contested AND preferred AND seq <> kept),
+                count(*) FILTER (WHERE seq <> kept)
+         FROM duplicates".into(), |row| row.try_into(),
     )?;
     if rejected > 0 && plan.settings.on_bad_row != Some(OnBadRow::Quarantine) {
-        let sql = format!(
-            "SELECT {key}, least(kept_line, line), greatest(kept_line, line), (SELECT count(DISTINCT kept) FROM duplicates WHERE clashes)
-             FROM duplicates d WHERE clashes ORDER BY line LIMIT 1"
-        );
-        let (key, first, second, keys): (String, i64, i64, u64) = warehouse.one(&sql, |row| row.try_into())?;
+        let sql = |dialect| {
+            format!("SELECT {key}, least(kept_line, line), greatest(kept_line, line), (SELECT count(DISTINCT kept) FROM duplicates WHERE clashes)
+             FROM duplicates d WHERE clashes ORDER BY line LIMIT 1", key = key(dialect)
+        )
+        };
+        let (key, first, second, keys): (String, i64, i64, u64) = engine.one(&sql, |row| row.try_into())?;
         let more = if keys > 1 { format!(" (the first of {})", counted(keys, "such key")) } else { String::new() };
         let when = if dated { " at one time" } else { "" };
         let pick = match latest {
@@ -111,16 +108,23 @@ pub(super) fn resolve(
         .with_hint(format!("{apart}{pick}, or use --on-bad-row quarantine")));
     }
     if rejected > 0 {
-        let record = table.shown().map(|column| format!("{}, {}", column.name.sql(), column.text_of("d"))).join(", ");
-        warehouse.execute(&format!(
-            "INSERT INTO rejected
-             SELECT line, 'key ' || {key} || ' occurs more than once with different values', json_object({record})
-             FROM duplicates d WHERE contested;
-             INSERT INTO quarantined SELECT {} FROM duplicates d WHERE contested",
-            table.keys("d")
-        ))?;
+        engine.insert(REJECTED, &|dialect| {
+            let pair = |column: &Column| {
+                format!(
+                    "{}, {}",
+                    dialect.text(&column.name),
+                    dialect.canonical_text(&column.of("d"), column.column_type)
+                )
+            };
+            format!(
+                "SELECT line, 'key ' || {} || ' occurs more than once with different values' AS reason, {} AS record
+                 FROM duplicates d WHERE contested",
+                key(dialect),
+                dialect.json_object(&table.shown().map(pair).join(", "))
+            )
+        })?;
+        engine.insert(QUARANTINED, &|_| format!("SELECT {} FROM duplicates d WHERE contested", table.keys("d")))?;
     }
-    warehouse
-        .execute("DELETE FROM incoming WHERE seq IN (SELECT seq FROM duplicates WHERE contested OR seq <> kept)")?;
+    engine.delete(INCOMING, &|_| "seq IN (SELECT seq FROM duplicates WHERE contested OR seq <> kept)".into())?;
     Ok(Resolved { repeats, rejected, surplus })
 }

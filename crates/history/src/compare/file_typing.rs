@@ -7,15 +7,15 @@ use itertools::Itertools;
 use super::binding::Binding;
 use super::differ::Shown;
 use super::typing::Typing;
+use crate::engine::Engine;
 use crate::storage::retype::retype;
 use crate::table::Table;
-use crate::warehouse::Warehouse;
 
 impl Typing<'_> {
     /// In a comma-separated file, `"101,102"` is as likely a list as a number. Returns whether a column became text.
     pub(super) fn keep_lists_as_text(
         &mut self,
-        warehouse: &Warehouse,
+        engine: &dyn Engine,
         table: &mut Table,
         binding: &Binding,
         profiles: &[Profile],
@@ -27,7 +27,7 @@ impl Typing<'_> {
         for (slot, field) in binding.fields.iter().enumerate().filter(|(slot, _)| profiles[*slot].may_be_lists()) {
             let is_new = |index: &usize| table.columns[*index].column_type == ColumnType::Unknown && !self.fixed[slot];
             let Some(index) = field.column.filter(is_new) else { continue };
-            changed |= retype(warehouse, table, index, ColumnType::Text, self.plan.zone)?;
+            changed |= retype(engine, table, index, ColumnType::Text, self.plan.zone)?;
             let name = &table.columns[index].name;
             self.remarks.push(format!(
                 "the column {name} is kept as text, since its commas may separate lists. If it holds numbers, undo this \
@@ -70,19 +70,18 @@ impl Typing<'_> {
     /// it is in the table's zone. Returns whether it has just begun to.
     pub(super) fn keep_nanoseconds(
         &mut self,
-        warehouse: &Warehouse,
+        engine: &dyn Engine,
         table: &mut Table,
         (slot, index): (usize, usize),
         profile: &Profile,
     ) -> Result<bool> {
         let (stored, zone) = (table.columns[index].column_type, self.plan.zone);
-        let is_open =
-            self.input.file.is_some() && !warehouse.is_on_spark() && !self.value_formats[slot].instants_as_local;
+        let is_open = self.input.file.is_some() && !engine.is_spark() && !self.value_formats[slot].instants_as_local;
         let Some((has_zones, has_nanos)) = profile.precision_of_times().filter(|_| is_open) else { return Ok(false) };
         let needs_both = match stored {
             ColumnType::TimestampTz => has_nanos,
             ColumnType::TimestampNs if has_zones && !has_nanos => {
-                if retype(warehouse, table, index, ColumnType::TimestampTz, zone)? {
+                if retype(engine, table, index, ColumnType::TimestampTz, zone)? {
                     return Ok(true);
                 }
                 true
@@ -90,7 +89,7 @@ impl Typing<'_> {
             _ => has_zones && has_nanos && (stored.is_datetime() || stored == ColumnType::Unknown),
         };
         if !needs_both
-            || (stored != ColumnType::TimestampNs && !retype(warehouse, table, index, ColumnType::TimestampNs, zone)?)
+            || (stored != ColumnType::TimestampNs && !retype(engine, table, index, ColumnType::TimestampNs, zone)?)
         {
             return Ok(false);
         }

@@ -9,9 +9,9 @@ use arrow::array::{ArrayRef, BooleanArray};
 use arrow::compute::nullif;
 use itertools::Itertools;
 
-use super::differ::{Differ, pick};
-use super::index::Found;
+use super::differ::Differ;
 use super::owner::{KeyPositions, Owner, Owners};
+use crate::index::{Found, pick};
 
 /// What a batch has of forgotten keys.
 #[derive(Default)]

@@ -2,23 +2,26 @@
 
 use annals_core::config::Plan;
 use annals_core::error::{Error, Result, counted};
+use annals_core::source::run::Observing;
 use annals_core::time;
 
+use super::Staged;
 use super::classify::{Changes, Span};
-use super::{Observing, Staged};
+use crate::dialect::Dialect;
+use crate::engine::Engine;
 use crate::storage::snapshots::Snapshots;
 use crate::table::Table;
-use crate::warehouse::{Warehouse, time_at};
+use crate::warehouse::time_at;
 
 const DEFAULT_MAX_DELETE_PERCENT: u8 = 50;
 /// A share of a handful of keys says nothing.
 const FEW_KEYS: u64 = 10;
 
 /// Refuses an input that gives a key one state at a time for which an earlier run gave it another.
-pub fn refuse_contradiction(warehouse: &Warehouse, table: &Table, span: Span, label: &str) -> Result<()> {
-    let snapshots = Snapshots::stage(warehouse, table, Some(span.first))?;
-    let sql = format!(
-        "WITH disputed AS MATERIALIZED (
+pub(crate) fn refuse_contradiction(engine: &dyn Engine, table: &Table, span: Span, label: &str) -> Result<()> {
+    let snapshots = Snapshots::stage(engine, table, Some(span.first))?;
+    let sql = |dialect @ Dialect { materialized, epoch_us, .. }| {
+        format!("WITH disputed AS {materialized} (
              SELECT i.* FROM incoming i LEFT JOIN prior p USING (seq) WHERE coalesce(p.matters, NOT i.gone)
          ), stated AS (
              SELECT seq, run FROM prior WHERE matters AND observed_at = new_at
@@ -30,17 +33,18 @@ pub fn refuse_contradiction(warehouse: &Warehouse, table: &Table, span: Span, la
              UNION ALL
              SELECT p.seq, s.run FROM prior p JOIN snapshots s ON s.taken_at = p.new_at WHERE p.matters AND {old}
          )
-         SELECT {key}, epoch_us(i.observed_at), x.run, count(*) OVER ()
+         SELECT {key}, {epoch_us}(i.observed_at), x.run, count(*) OVER ()
          FROM (SELECT seq, max(run) AS run FROM stated GROUP BY seq) x JOIN disputed i USING (seq)
          ORDER BY i.line NULLS LAST, {keys} NULLS LAST LIMIT 1",
         notes = table.notes(),
         same_key = table.same_key("i", "n"),
         new = snapshots.speaks_for("i"),
         old = snapshots.speaks_for("p"),
-        key = table.key_text("i"),
+        key = table.key_text_in(dialect, "i"),
         keys = table.keys("i").replace(',', " NULLS LAST,")
-    );
-    let found = warehouse.first(&sql, |row| {
+    )
+    };
+    let found = engine.first(&sql, |row| {
         Ok((row.get::<_, String>(0)?, time_at(row, 1)?.unwrap_or_default(), row.get::<_, i64>(2)?, row.get(3)?))
     })?;
     let Some((key, at, run, rows)) = found else { return Ok(()) };
@@ -53,8 +57,8 @@ pub fn refuse_contradiction(warehouse: &Warehouse, table: &Table, span: Span, la
 }
 
 /// Refuses another database's rows, if most of them differ from the table's. `change` names both databases.
-pub fn refuse_other_source(warehouse: &Warehouse, table: &Table, changes: &Changes, change: &str) -> Result<()> {
-    let live = warehouse.count(&format!("SELECT count(*) FROM {}", table.open()))?;
+pub(crate) fn refuse_other_source(engine: &dyn Engine, table: &Table, changes: &Changes, change: &str) -> Result<()> {
+    let live = engine.count(&|_| format!("SELECT count(*) FROM {}", table.open()))?;
     let (changed, rows) = (changes.inserted + changes.updated + changes.deleted, live + changes.inserted);
     if live == 0 || changed <= FEW_KEYS || changed * 2 <= rows {
         return Ok(());
@@ -65,21 +69,23 @@ pub fn refuse_other_source(warehouse: &Warehouse, table: &Table, changes: &Chang
 }
 
 /// Refuses a snapshot or key scan that looks cut short.
-pub fn refuse_mass_delete(
-    warehouse: &Warehouse,
+pub(crate) fn refuse_mass_delete(
+    engine: &dyn Engine,
     table: &Table,
     plan: &Plan,
-    (observing, staged): (Observing, &Staged),
+    observing: Observing,
+    staged: &Staged,
     label: &str,
 ) -> Result<()> {
     let limit = u64::from(plan.settings.max_delete_percent.unwrap_or(DEFAULT_MAX_DELETE_PERCENT));
     if limit == 100 || !observing.ends_absent_keys() {
         return Ok(());
     }
-    let sql = "SELECT count(*), count(*) FILTER (valid_from < new_at) FROM prior WHERE line IS NULL";
-    let (absent, ended): (u64, u64) = if staged.rows > 0 { warehouse.one(sql, |row| row.try_into())? } else { (0, 0) };
-    let any_row = || warehouse.first(&format!("SELECT 1 FROM {} LIMIT 1", table.open()), |_| Ok(()));
-    let has_rows = || warehouse.without_flushing(any_row).map(|row| row.is_some());
+    let sql = "SELECT count(*), count(*) FILTER (WHERE valid_from < new_at) FROM prior WHERE line IS NULL";
+    let (absent, ended): (u64, u64) =
+        if staged.rows > 0 { engine.one(&|_| sql.into(), |row| row.try_into())? } else { (0, 0) };
+    let has_rows =
+        || engine.warehouse().without_flushing(|| engine.exists(&|_| format!("SELECT 1 FROM {}", table.open())));
     let cause = if staged.live == 0 && (absent > 0 || (observing.is_snapshot() && staged.read == 0 && has_rows()?)) {
         format!("{label} has no live rows, and the table is not empty")
     } else if ended > FEW_KEYS && ended * 100 > staged.covered * limit {

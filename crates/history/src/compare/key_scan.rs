@@ -10,10 +10,10 @@ use arrow::array::{Array, AsArray};
 use itertools::Itertools;
 
 use super::dating::deletions;
-use super::differ::{Differ, pick};
-use super::fingerprint::{Cells, fingerprints};
-use super::index::{Found, Index, SPARED};
+use super::differ::Differ;
 use super::parallel::each_batch;
+use crate::index::fingerprint::{Cells, fingerprints};
+use crate::index::{Found, Index, SPARED, pick};
 use crate::table::Column;
 
 /// Beyond this many keys, reading the whole table is simpler than asking for each.

@@ -5,36 +5,35 @@
 
 mod binding;
 mod by_value;
-pub mod classify;
+pub(crate) mod classify;
 mod damage;
 mod dating;
 mod differ;
 mod duplicates;
 mod file_typing;
-mod fingerprint;
 mod forgetting;
-pub mod guards;
+pub(crate) mod guards;
 mod ignored;
-mod index;
-mod key_range;
 mod key_scan;
 mod logged;
 mod on_spark;
 pub mod owner;
 mod parallel;
-pub mod polled;
+pub(crate) mod polled;
+mod premises;
 mod reading;
 mod rejects;
 mod stage;
 mod staged_keys;
-pub mod suspicions;
+pub(crate) mod suspicions;
 mod typing;
-pub mod unkeyed;
+pub(crate) mod unkeyed;
 
 use annals_core::config::{OnBadRow, Plan};
 use annals_core::error::{Result, counted};
 use annals_core::input::{Description, Input};
 use annals_core::progress::Progress;
+use annals_core::source::run::Observing;
 use annals_core::time;
 use annals_core::value::time::Time;
 
@@ -46,56 +45,20 @@ use self::suspicions::Findings;
 use self::typing::Typing;
 use crate::catalog::columns::{Collected, History};
 use crate::catalog::forgotten::Forgotten;
+use crate::engine::Engine;
+use crate::engine::spark::SparkEngine;
 use crate::engine::spark::export::Export;
 use crate::table::Table;
+use crate::table::relation::{QUARANTINED, SCOPE};
 use crate::warehouse::Warehouse;
 use crate::warehouse::memory::longest_texts;
 
-/// What an input's rows and its silences mean.
-#[derive(Clone, Copy, Debug)]
-pub enum Observing {
-    /// Every key at this time: any other is gone.
-    Snapshot(Time),
-    /// Only its rows, each at its own time or else this one.
-    Delta(Time),
-    /// The newest truth about its rows, read at this time. If `logged`, a key may have many rows, in order.
-    Poll { at: Time, finds_deletes: bool, logged: bool },
-    /// A second look at rows that should be stored already. What differs is dated by this time, since its timestamp has
-    /// misled once. A key that was observed from `unsettled` on may be newer than the rows, and is left alone.
-    Verification { at: Time, finds_deletes: bool, unsettled: Option<Time> },
-}
-
-impl Observing {
-    pub fn time(self) -> Time {
-        match self {
-            Self::Snapshot(at) | Self::Delta(at) | Self::Poll { at, .. } | Self::Verification { at, .. } => at,
-        }
-    }
-
-    pub fn is_snapshot(self) -> bool {
-        matches!(self, Self::Snapshot(_))
-    }
-
-    pub fn is_verification(self) -> bool {
-        matches!(self, Self::Verification { .. })
-    }
-
-    /// Whether a key that the source lacks is gone.
-    fn ends_absent_keys(self) -> bool {
-        match self {
-            Self::Snapshot(_) => true,
-            Self::Delta(_) => false,
-            Self::Poll { finds_deletes, .. } | Self::Verification { finds_deletes, .. } => finds_deletes,
-        }
-    }
-
-    fn has_one_row_a_key(self) -> bool {
-        !matches!(self, Self::Delta(_) | Self::Poll { logged: true, .. })
-    }
-}
-
 pub struct Comparison<'a> {
     pub warehouse: &'a Warehouse,
+    /// The table's.
+    pub engine: &'a dyn Engine,
+    /// The same, if that is Spark.
+    pub spark: Option<&'a SparkEngine<'a>>,
     pub plan: &'a Plan,
     pub history: &'a History,
     pub forgotten: &'a Forgotten,
@@ -142,7 +105,7 @@ impl Comparison<'_> {
     /// Reads the input, and leaves one row a key and time in `incoming`. If there is none, and no bad row, the newest
     /// snapshot or a poll need not make that table.
     pub fn stage(&self, table: &mut Table, input: &mut dyn Input) -> Result<Staged> {
-        let is_large = table.next_version_id as u64 > classify::MANY_VERSIONS && !self.warehouse.is_on_spark();
+        let is_large = table.next_version_id as u64 > classify::MANY_VERSIONS && !self.engine.is_spark();
         if !(is_large && self.warehouse.has_changed_nothing()) {
             return self.stage_alone(table, input);
         }
@@ -154,17 +117,18 @@ impl Comparison<'_> {
     }
 
     fn stage_alone(&self, table: &mut Table, input: &mut dyn Input) -> Result<Staged> {
-        let Self { warehouse, plan, history, observing, .. } = *self;
+        let Self { warehouse, engine, plan, history, observing, .. } = *self;
         let description = input.description().clone();
         if !history.is_empty() {
             ignored::refuse_renamed(table, plan, &description, Some(observing.time()) >= table.newest)?;
         }
-        let binding = Binding::new(warehouse, table, history, plan, &description, self.elsewhere)?;
-        let mut typing = Typing::new(warehouse, table, &binding, (plan, history, &description))?;
-        let InputRead { mut scan, key_scan, spared, covered, stored, met, digest } = match Export::of(input) {
-            Some(export) => self.read_on_spark(table, export, &binding, &mut typing)?,
-            None => self.read(table, input, &binding, &mut typing)?,
-        };
+        let binding = Binding::new(engine, table, history, plan, &description, self.elsewhere)?;
+        let mut typing = Typing::new(engine, table, &binding, (plan, history, &description))?;
+        let InputRead { mut scan, key_scan, spared, covered, stored, met, digest } =
+            match self.spark.zip(Export::of(input)) {
+                Some((spark, export)) => self.read_on_spark(spark, table, export, &binding, &mut typing)?,
+                None => self.read(table, input, &binding, &mut typing)?,
+            };
         self.progress.storing();
 
         let mut warnings = typing.schema_changes(table, &binding)?;
@@ -173,18 +137,18 @@ impl Comparison<'_> {
             return Err(refusal);
         }
         if quarantine {
-            stage::stage_rejects(warehouse, &scan.rejected.rows)?;
-            stage::scratch_of(warehouse, "quarantined", &table.key(), spared)?;
+            stage::stage_rejects(engine, &scan.rejected.rows)?;
+            stage::stage_columns(engine, QUARANTINED, &table.key(), spared)?;
         }
         let unkeyed = scan.rejected.unkeyed.filter(|_| observing.is_snapshot() && description.file.is_some());
         if let Some(line) = unkeyed.filter(|_| !history.is_empty()) {
-            unkeyed::spare_absent_keys(warehouse, table, observing.time())?;
+            unkeyed::spare_absent_keys(engine, table, observing.time())?;
             let (label, place) = (&description.label, description.place(line));
             warnings.push(format!("{label} ends no key, since the key on {place} cannot be read"));
         }
         if !binding.scope.is_empty() {
             let scopes = std::mem::take(&mut scan.scopes);
-            stage::scratch_of(warehouse, "scope", &binding.columns(table, &binding.scope), scopes)?;
+            stage::stage_columns(engine, SCOPE, &binding.columns(table, &binding.scope), scopes)?;
         }
         if let Some(links) = input.links() {
             warnings
@@ -195,14 +159,14 @@ impl Comparison<'_> {
             warehouse.execute(&format!("DELETE FROM incoming i WHERE EXISTS (FROM {newer} n WHERE {same_key})"))?;
         }
         let by_value = by_value::columns(table, &binding, plan);
-        if scan.staged > 0 && !by_value.is_empty() && !warehouse.is_on_spark() {
+        if scan.staged > 0 && !by_value.is_empty() && !engine.is_spark() {
             by_value::adopt_stored_texts(warehouse, table, &by_value)?;
         }
         let keys = std::mem::take(&mut scan.keys).of_all(scan.staged);
         let may_repeat = keys.as_ref().is_none_or(|keys| keys.windows(2).any(|pair| pair[0] == pair[1]));
         let resolved = match scan.staged > 1 && may_repeat && input.links().is_none() {
             false => duplicates::Resolved::default(),
-            true => duplicates::resolve(warehouse, table, plan, &description, observing)?,
+            true => duplicates::resolve(engine, table, plan, &description, observing)?,
         };
         let rejected = scan.rejected.count + resolved.rejected;
         let repeats = scan.repeats + resolved.repeats;

@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, mpsc};
 use std::thread;
 
-use annals_core::error::Result;
+use annals_core::error::{Error, Result};
+use annals_core::failpoint;
 use annals_core::input::{Batch, Parts};
-use annals_core::{failpoint, panics};
 use itertools::Itertools;
 
 /// Results come in no fixed order. The first error stops the rest.
@@ -36,6 +36,6 @@ pub(super) fn each_batch<T: Send>(
         let spawn = |sender| scope.spawn(|| worker(sender).inspect_err(|_| stopped.store(true, Relaxed)));
         let workers: Vec<_> = std::iter::repeat_n(sender, threads).map(spawn).collect();
         let collected = receiver.into_iter().try_for_each(&mut collect);
-        workers.into_iter().map(|worker| worker.join().map_err(panics::bug)?).fold(collected, Result::and)
+        workers.into_iter().map(|worker| worker.join().map_err(Error::of_panic)?).fold(collected, Result::and)
     })
 }

@@ -32,7 +32,7 @@ fn bounded(table: &Table, earliest: Option<Time>) -> String {
 }
 
 /// Where a row's timestamp is too early, the poll dates it.
-pub fn date_rows(warehouse: &Warehouse, table: &Table, staged: &Staged, read_at: Time) -> Result<()> {
+pub(crate) fn date_rows(warehouse: &Warehouse, table: &Table, staged: &Staged, read_at: Time) -> Result<()> {
     let earliest = if staged.earliest.is_some() { staged.earliest } else { earliest(warehouse)? };
     if earliest > table.newest.max(table.pruned_to) {
         return Ok(());
@@ -43,7 +43,7 @@ pub fn date_rows(warehouse: &Warehouse, table: &Table, staged: &Staged, read_at:
 
 /// Drops a change log's deletes that are of another row than the one just written. Under a key that is checked late,
 /// one row can take a key before another has left it. A key's last entry stays, since the source has confirmed it.
-pub fn drop_overtaken_deletes(warehouse: &Warehouse, table: &Table, read_at: Time) -> Result<()> {
+pub(crate) fn drop_overtaken_deletes(warehouse: &Warehouse, table: &Table, read_at: Time) -> Result<()> {
     warehouse.execute(&format!(
         "DELETE FROM incoming WHERE seq IN (
              SELECT seq FROM incoming i WHERE observed_at < {}
@@ -56,7 +56,7 @@ pub fn drop_overtaken_deletes(warehouse: &Warehouse, table: &Table, read_at: Tim
 
 /// A log's entries keep their order: one that would tie or run backwards comes 1 µs after the one before.
 /// The rows that were read beside them, which have the poll's time, come last.
-pub fn date_entries(warehouse: &Warehouse, table: &Table, read_at: Time) -> Result<()> {
+pub(crate) fn date_entries(warehouse: &Warehouse, table: &Table, read_at: Time) -> Result<()> {
     warehouse.execute(&format!(
         "UPDATE incoming SET observed_at = make_timestamptz(micros)
          FROM (

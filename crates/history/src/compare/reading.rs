@@ -2,15 +2,16 @@
 
 use annals_core::error::Result;
 use annals_core::input::Input;
+use annals_core::source::run::Observing;
 use arrow::array::ArrayRef;
 
 use super::binding::Binding;
 use super::differ::Differ;
-use super::index::{Beside, Index, IndexLayout};
 use super::key_scan::KeyScan;
 use super::stage::Scan;
 use super::typing::Typing;
-use super::{Comparison, Observing, duplicates};
+use super::{Comparison, duplicates};
+use crate::index::{Beside, Index, IndexLayout};
 use crate::table::Table;
 use crate::warehouse::semi_join::MOST_NUMBERS;
 
@@ -90,19 +91,19 @@ impl Comparison<'_> {
         let warehouse = self.warehouse;
         let scan = loop {
             let differ = Differ { is_first_load: true, ..self.differ(table, binding, typing, None) };
-            let scan = Scan::store(warehouse, &differ, input, (self.run, self.progress))?;
+            let scan = Scan::store(warehouse, &differ, input, self.run, self.progress)?;
             // What was stored under a type that gives way would only be in the way.
             if scan.staged > 0 && typing.must_widen(table, binding, &scan.shown) {
-                crate::storage::create_storage(warehouse, table)?;
+                crate::storage::create_storage(self.engine, table)?;
             }
-            if !typing.settle(warehouse, table, binding, &scan.shown)? {
+            if !typing.settle(self.engine, table, binding, &scan.shown)? {
                 break scan;
             }
-            crate::storage::create_storage(warehouse, table)?;
+            crate::storage::create_storage(self.engine, table)?;
         };
         self.progress.storing();
         if duplicates::any_stored(warehouse, table)? {
-            return crate::storage::create_storage(warehouse, table).map(|()| None);
+            return crate::storage::create_storage(self.engine, table).map(|()| None);
         }
         table.next_version_id += scan.staged as i64;
         let spared = scan.rejected.keys.clone();
@@ -128,7 +129,7 @@ impl Comparison<'_> {
                 let scanned = index.as_ref().filter(|_| self.observing.ends_absent_keys());
                 let key_scan = scanned.map(|index| differ.scan_keys(input, index, warehouse.threads)).transpose()?;
                 let scan = reading.scan.followed(warehouse, &differ, input, self.progress)?;
-                if typing.settle(warehouse, table, binding, &scan.shown)? {
+                if typing.settle(self.engine, table, binding, &scan.shown)? {
                     return Ok(None);
                 }
                 if !index.as_ref().is_some_and(Index::restart_if_contested) {
@@ -140,7 +141,7 @@ impl Comparison<'_> {
                 reading.spared.extend(scan.spare_quarantined(table, index)?);
             }
             if let Some(index) = index.filter(|_| self.observing.ends_absent_keys()) {
-                if !layout.as_ref().is_some_and(|layout| layout.is_sieved_by_key) {
+                if !layout.as_ref().is_some_and(|layout| layout.is_filtered_by_key) {
                     index.add_unmatched(reading.met.get_or_insert_default(), MOST_NUMBERS);
                 }
                 let scope = std::mem::take(&mut scan.scope_hashes);

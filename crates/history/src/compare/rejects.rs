@@ -12,8 +12,9 @@ use arrow::compute::filter;
 use itertools::Itertools;
 use serde_json::{Map, Value};
 
-use super::differ::{Differ, pick};
+use super::differ::Differ;
 use super::owner::WITHHELD;
+use crate::index::pick;
 use crate::table::Column;
 
 const MOST_DELIMITERS_IN_A_KEY: usize = 4;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use annals_core::error::{OrFail, Result};
 use annals_core::input::{Input, Parts};
-use annals_core::progress::Progress;
+use annals_core::progress::{self, Progress};
 use annals_core::value::ColumnType;
 use annals_core::value::time::Time;
 use arrow::array::{
@@ -16,11 +16,13 @@ use arrow::compute::min;
 use arrow::datatypes::{DataType, TimestampMicrosecondType};
 use itertools::Itertools;
 
-use super::differ::{BatchDiff, Differ, Shown, or_nulls, pick};
-use super::index::{Found, Index, MATCHED, SPARED, STAGED};
+use super::differ::{BatchDiff, Differ, Shown, or_nulls};
 use super::parallel::each_batch;
 use super::rejects::{Reject, Rejected};
 use super::staged_keys::StagedKeys;
+use crate::engine::Engine;
+use crate::index::{Found, Index, MATCHED, SPARED, STAGED, pick};
+use crate::table::relation::{REJECTED, Relation};
 use crate::table::{Column, Table};
 use crate::warehouse::Warehouse;
 use crate::warehouse::append::{STAGING, batch_of};
@@ -62,12 +64,12 @@ impl Scan {
         let (mut appender, mut unflushed, mut keys) = (None, 0, self.keys.clone());
         let wanted = differ.binding.all_positions();
         let parts = if differ.index.is_some() { input.skim(&wanted) } else { input.read(&wanted) }?;
-        scan.read((parts, warehouse.threads), differ, progress, |rows| {
+        scan.read(parts, warehouse.threads, differ, progress, |rows| {
             let incoming = match &mut appender {
                 Some(incoming) => incoming,
                 None => {
                     self.start_if_first(warehouse, differ.table)?;
-                    appender.insert(warehouse.scratch_appender("incoming")?)
+                    appender.insert(warehouse.appender("incoming")?)
                 }
             };
             unflushed += rows.num_rows();
@@ -91,7 +93,7 @@ impl Scan {
             return Ok(());
         }
         let own = "fingerprint UBIGINT, observed_at TIMESTAMPTZ, gone BOOLEAN, line BIGINT, seq BIGINT";
-        warehouse.scratch("incoming", &format!("({}, {own})", definitions(&table.columns)))
+        warehouse.create_temporary("incoming", &format!("({}, {own})", definitions(&table.columns)))
     }
 
     /// A pass that puts each row into the table's empty storage, as its key's first version.
@@ -99,7 +101,8 @@ impl Scan {
         warehouse: &Warehouse,
         differ: &Differ,
         input: &mut dyn Input,
-        (run, progress): (i64, &dyn Progress),
+        run: i64,
+        progress: &dyn Progress,
     ) -> Result<Self> {
         let (table, threads, mut scan) = (differ.table, warehouse.threads, Self::default());
         let own = [
@@ -121,13 +124,14 @@ impl Scan {
             )
         };
         let parts = input.read(&differ.binding.all_positions())?;
-        warehouse.feed(columns, insert, |send| scan.read((parts, threads), differ, progress, send))?;
+        warehouse.feed(columns, insert, |send| scan.read(parts, threads, differ, progress, send))?;
         Ok(scan)
     }
 
     fn read(
         &mut self,
-        (parts, threads): (Parts, usize),
+        parts: Parts,
+        threads: usize,
         differ: &Differ,
         progress: &dyn Progress,
         mut keep: impl FnMut(RecordBatch) -> Result<()>,
@@ -149,6 +153,7 @@ impl Scan {
                 self.scopes.push(columns.iter().map(|column| pick(column, &fresh)).try_collect()?);
             }
             progress.advance(diff.weight, self.read);
+            progress::stop_if_cancelled(progress)?;
             diff.staged.map_or(Ok(()), |columns| keep(self.numbered(columns)?))
         };
         each_batch(parts, threads, |batch| differ.diff_batch(batch), absorb)
@@ -202,32 +207,33 @@ impl Scan {
     }
 }
 
-/// Makes a temporary table of some stored columns.
-pub(super) fn scratch_of(
-    warehouse: &Warehouse,
-    name: &'static str,
+/// Makes a temporary relation of some stored columns.
+pub(super) fn stage_columns(
+    engine: &dyn Engine,
+    relation: Relation,
     columns: &[&Column],
     batches: Vec<Vec<ArrayRef>>,
 ) -> Result<()> {
-    warehouse.scratch(name, &format!("({})", definitions(columns.iter().copied())))?;
-    warehouse.append(name, batches.into_iter().map(batch_of))
+    engine.create(relation, &columns.iter().map(|column| column.definition()).collect_vec())?;
+    engine.append(relation, &mut batches.into_iter().map(batch_of))
 }
 
-/// Makes the temporary table `rejected`.
-pub(super) fn stage_rejects(warehouse: &Warehouse, rejects: &[Reject]) -> Result<()> {
-    warehouse.scratch("rejected", "(line BIGINT, reason VARCHAR, record VARCHAR)")?;
-    add_rejects(warehouse, rejects)
+/// Makes `REJECTED`.
+pub(super) fn stage_rejects(engine: &dyn Engine, rejects: &[Reject]) -> Result<()> {
+    let columns = [("line", ColumnType::BIGINT), ("reason", ColumnType::Text), ("record", ColumnType::Text)];
+    engine.create(REJECTED, &columns.map(|(name, column_type)| (name.into(), column_type)))?;
+    add_rejects(engine, rejects)
 }
 
-pub(super) fn add_rejects(warehouse: &Warehouse, rejects: &[Reject]) -> Result<()> {
-    let batches = rejects.chunks(8192).map(|rejects| {
+pub(super) fn add_rejects(engine: &dyn Engine, rejects: &[Reject]) -> Result<()> {
+    let mut batches = rejects.chunks(8192).map(|rejects| {
         batch_of(vec![
             Arc::new(Int64Array::from_iter_values(rejects.iter().map(|reject| reject.line))),
             Arc::new(StringArray::from_iter_values(rejects.iter().map(|reject| &reject.reason))),
             Arc::new(rejects.iter().map(|reject| reject.record.as_deref()).collect::<StringArray>()),
         ])
     });
-    warehouse.append("rejected", batches)
+    engine.append(REJECTED, &mut batches)
 }
 
 fn definitions<'a>(columns: impl IntoIterator<Item = &'a Column>) -> String {

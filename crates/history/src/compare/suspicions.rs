@@ -5,16 +5,18 @@ use std::collections::HashMap;
 use annals_core::config::Plan;
 use annals_core::error::{Error, Result, counted};
 use annals_core::input::{Description, Ending};
+use annals_core::source::run::Observing;
 use annals_core::sql;
 use annals_core::value::{ColumnType, Evidence};
 use itertools::Itertools;
 
+use super::Staged;
 use super::binding::Binding;
 use super::classify::Changes;
 use super::differ::Shown;
 use super::typing::Typing;
-use super::{Observing, Staged};
 use crate::catalog::file_traits::FileTraits;
+use crate::table::relation::INCOMING;
 use crate::table::{Column, Role, Table};
 use crate::warehouse::Warehouse;
 
@@ -75,7 +77,7 @@ impl Findings {
 }
 
 /// A file whose rows have been compared with history.
-pub struct Suspect<'a> {
+pub(crate) struct Suspect<'a> {
     pub warehouse: &'a Warehouse,
     pub table: &'a Table,
     pub plan: &'a Plan,
@@ -89,7 +91,7 @@ pub struct Suspect<'a> {
 
 impl Suspect<'_> {
     /// Returns warnings.
-    pub fn judge(&self) -> Result<Vec<String>> {
+    pub(crate) fn judge(&self) -> Result<Vec<String>> {
         self.refuse_overlap()?;
         if self.changes.differences + self.staged.stored == 0 {
             return Ok(vec![]);
@@ -138,7 +140,7 @@ impl Suspect<'_> {
             "SELECT line FROM incoming i WHERE line IN ({}) AND NOT EXISTS (FROM prior p WHERE p.seq = i.seq AND NOT p.differs)",
             unterminated.iter().format(", ")
         );
-        let effect = match self.warehouse.first_here(&differs, |row| row.get(0))? {
+        let effect = match self.warehouse.first(&differs, |row| row.get(0))? {
             Some(line) => format!("its last row, on {}, is new or has changed", self.input.place(line)),
             None if self.changes.deleted > 0 => format!("it would end {}", counted(self.changes.deleted, "key")),
             None => return Ok(()),
@@ -162,7 +164,7 @@ impl Suspect<'_> {
             )
         };
         let Some(first) = columns.first() else { return Ok(()) };
-        let (changed, live): (u64, u64) = self.warehouse.first_here(
+        let (changed, live): (u64, u64) = self.warehouse.first(
             &format!(
                 "SELECT count(*), (SELECT count(*) FROM {}) FROM prior p JOIN incoming i USING (seq) WHERE NOT i.gone AND {}",
                 self.table.open(),
@@ -203,11 +205,11 @@ impl Suspect<'_> {
                      coalesce(bool_or(contains(regexp_replace(v, '\\[\\nNtrbfv0]', '', 'g'), '\')), false)
               FROM (SELECT unnest([{}]) AS v FROM {} i WHERE {}) WHERE v = 'NULL' OR contains(v, '\')",
             columns.iter().map(|column| column.of("i")).format(", "),
-            if self.staged.stored > 0 { self.table.open() } else { "incoming".into() },
+            if self.staged.stored > 0 { self.table.open() } else { INCOMING },
             sql::any(columns.iter().map(|column| format!(r"{0} = 'NULL' OR contains({0}, '\')", column.of("i"))))
         );
         let (has_word, has_null, has_escapes, has_plain): (bool, bool, bool, bool) =
-            self.warehouse.first_here(&sql, |row| row.try_into())?.unwrap_or_default();
+            self.warehouse.first(&sql, |row| row.try_into())?.unwrap_or_default();
         let (settings, label) = (&self.plan.settings, &self.input.label);
         let is_open = settings.format.is_none() && settings.escape.is_none() && !has_plain;
         let has_marker =

@@ -8,9 +8,9 @@ use annals_core::value::{Ambiguity, ColumnType, Conversion, Evidence, MAX_DIGITS
 use super::binding::{Binding, Field};
 use super::differ::Shown;
 use crate::catalog::columns::{Collected, History};
+use crate::engine::Engine;
 use crate::storage::retype::{parse_numbers, retype};
 use crate::table::{Column, Role, Table};
-use crate::warehouse::Warehouse;
 
 /// Each vector has one entry a field.
 pub(super) struct Typing<'a> {
@@ -33,7 +33,7 @@ pub(super) struct Typing<'a> {
 impl<'a> Typing<'a> {
     /// Applies what is known before any value is read: `types`, and the types that the source declares.
     pub(super) fn new(
-        warehouse: &Warehouse,
+        engine: &dyn Engine,
         table: &mut Table,
         binding: &Binding,
         (plan, history, input): (&'a Plan, &'a History, &'a Description),
@@ -67,8 +67,8 @@ impl<'a> Typing<'a> {
             typing.fixed[slot] = pinned.is_some();
             if field.is_numeric() && pinned.is_none() {
                 if typing.before[slot].is_none() && stored != declared.first_stored() {
-                    retype(warehouse, table, index, declared.first_stored(), plan.zone)?;
-                } else if stored == ColumnType::Text && parse_numbers(warehouse, table, index)? {
+                    retype(engine, table, index, declared.first_stored(), plan.zone)?;
+                } else if stored == ColumnType::Text && parse_numbers(engine, table, index)? {
                     typing.parsed.push(name);
                     typing.before[slot] = Some(table.columns[index].column_type);
                 }
@@ -80,7 +80,7 @@ impl<'a> Typing<'a> {
                 Some(declared).filter(|declared| adopted && !field.source.untyped && *declared != ColumnType::Unknown);
             let declared = declared.filter(|declared| typing.before[slot].is_none() || declared.is_exact_number());
             if let Some(to) = pinned.or(declared).filter(|to| *to != stored)
-                && !retype(warehouse, table, index, to, plan.zone)?
+                && !retype(engine, table, index, to, plan.zone)?
                 && pinned.is_some()
             {
                 return Err(Error::usage(format!(
@@ -121,7 +121,7 @@ impl<'a> Typing<'a> {
     /// Returns whether anything changed, and the input must be read again.
     pub(super) fn settle(
         &mut self,
-        warehouse: &Warehouse,
+        engine: &dyn Engine,
         table: &mut Table,
         binding: &Binding,
         shown: &[Shown],
@@ -129,18 +129,17 @@ impl<'a> Typing<'a> {
         // What a text column's values write says nothing of the input's numbers and dates.
         let of_parsed = |shown: &Shown| if shown.parsed { shown.profile.clone() } else { Profile::default() };
         let mut profiles: Vec<Profile> = shown.iter().map(of_parsed).collect();
-        if self.keep_lists_as_text(warehouse, table, binding, &profiles)? || self.settle_value_formats(&mut profiles) {
+        if self.keep_lists_as_text(engine, table, binding, &profiles)? || self.settle_value_formats(&mut profiles) {
             return Ok(true);
         }
         let mut changed = false;
         for (slot, (field, shown)) in binding.fields.iter().zip(shown).enumerate() {
             let Some(index) = field.column else { continue };
             if shown.cast_failures && !self.fixed[slot] {
-                self.fixed[slot] =
-                    !self.widen(warehouse, table, (slot, field, index), shown.profile_of_whole_rows())?;
+                self.fixed[slot] = !self.widen(engine, table, (slot, field, index), shown.profile_of_whole_rows())?;
                 changed = true;
             } else if let Some(to) = self.type_for_short_rows(slot, &table.columns[index], shown) {
-                changed |= retype(warehouse, table, index, to, self.plan.zone)?;
+                changed |= retype(engine, table, index, to, self.plan.zone)?;
             }
             let column = &table.columns[index];
             if let Some((line, text, kind)) = &profiles[slot].ambiguous {
@@ -167,12 +166,12 @@ impl<'a> Typing<'a> {
     /// Returns whether the column got wider.
     fn widen(
         &mut self,
-        warehouse: &Warehouse,
+        engine: &dyn Engine,
         table: &mut Table,
         (slot, field, index): (usize, &Field, usize),
         profile: &Profile,
     ) -> Result<bool> {
-        if self.keep_nanoseconds(warehouse, table, (slot, index), profile)? {
+        if self.keep_nanoseconds(engine, table, (slot, index), profile)? {
             return Ok(true);
         }
         let column = &table.columns[index];
@@ -196,7 +195,7 @@ impl<'a> Typing<'a> {
             whole.into_iter().chain([within_family]).chain(coarser.then_some(ColumnType::Timestamp)).collect()
         };
         for to in candidates.into_iter().filter(|to| *to != stored) {
-            if retype(warehouse, table, index, to, self.plan.zone)? {
+            if retype(engine, table, index, to, self.plan.zone)? {
                 return Ok(true);
             }
         }

@@ -5,7 +5,7 @@ use annals_core::error::{Error, Result};
 use clap::ValueEnum;
 use itertools::Itertools;
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Tool {
     /// A snapshot, with dbt_valid_from and dbt_valid_to
     Dbt,

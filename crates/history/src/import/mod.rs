@@ -13,6 +13,8 @@ use annals_core::error::{Error, Result, counted};
 use annals_core::file::{self, Plain};
 use annals_core::format::parquet::Parquet;
 use annals_core::input::{Description, Events, Input, Parts, adjusted};
+use annals_core::report::RunReport;
+use annals_core::sql::Literal;
 use annals_core::value::time::Time;
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
@@ -101,4 +103,22 @@ impl Input for ImportedHistory {
             Ok(())
         }))
     }
+}
+
+/// Counts the run in the other tool's rows, and keeps those that were left out.
+pub fn record_import(warehouse: &Warehouse, imported: &ImportedHistory, report: &mut RunReport) -> Result<()> {
+    (report.read, report.rejected) = (imported.rows, imported.dropped.len() as u64);
+    report.warnings.extend(imported.warnings.iter().cloned());
+    let RunReport { run, read, rejected, .. } = *report;
+    let (name, input) = (report.table.sql(), report.input.sql());
+    for rows in imported.dropped.chunks(1000) {
+        let row = |Dropped { row, reason, record }: &Dropped| {
+            format!("({run}, {name}, {input}, {row}, {}, {})", reason.sql(), record.sql())
+        };
+        warehouse.execute(&format!("INSERT INTO _annals.rejects VALUES {}", rows.iter().map(row).join(", ")))?;
+    }
+    warehouse.execute(&format!(
+        "UPDATE _annals.runs SET read = {read}, rejected = {rejected} WHERE run = {run};
+         UPDATE _annals.tables SET imported = true WHERE table_name = {name}"
+    ))
 }

@@ -47,7 +47,7 @@ impl Versions<'_> {
                     .with_hint(format!("check --layout, or name it with {flag}, from: {}", names.join(", ")))
             })?;
             let (name, zone) = (ident(name), zone.name().sql());
-            Ok(match stored.as_str() {
+            Ok::<_, Error>(match stored.as_str() {
                 "TIMESTAMP WITH TIME ZONE" => name,
                 "VARCHAR" => format!(
                     "if(regexp_matches({name}, ':\\d\\d[.\\d]* ?[-+Z]'), CAST({name} AS TIMESTAMPTZ), timezone({zone}, CAST(nullif({name}, '') AS TIMESTAMP)))"

@@ -12,6 +12,8 @@ use crate::catalog::ledger;
 use crate::table::{Column, Role, Table};
 use crate::warehouse::Warehouse;
 
+/// Which changes are meant.
+#[derive(Clone, Copy, Debug)]
 pub enum Period {
     /// `None` is the table's last run in force.
     Run(Option<i64>),
@@ -29,7 +31,7 @@ pub fn changes(warehouse: Warehouse, name: &str, period: Period, mode: Option<Mo
         change = added(&table, "change"),
         changed_at = added(&table, "changed_at"),
         named = table.all_named("v"),
-        parts = changelog(&table, (&starts, &ends), mode),
+        parts = changelog(&table, &starts, &ends, mode),
         order = if mode.is_some() {
             format!("v.changed_at, {keys}, v.change <> '-U'")
         } else {
@@ -40,7 +42,7 @@ pub fn changes(warehouse: Warehouse, name: &str, period: Period, mode: Option<Mo
 }
 
 /// A query for `change`, the stored columns, `changed_at` and `marks`. The conditions are those of `bounds`.
-pub fn changelog(table: &Table, (starts, ends): (&str, &str), mode: Option<Mode>) -> String {
+pub fn changelog(table: &Table, starts: &str, ends: &str, mode: Option<Mode>) -> String {
     let (segments, closed, same_key, all) =
         (table.segments(None), table.closed(), table.same_key("v", "p"), table.all("v"));
     let matters = table.differs("v", "p", Role::is_reported);

@@ -3,12 +3,12 @@
 pub mod changes;
 pub mod check;
 pub mod diff;
-pub mod ledger;
 pub mod overview;
 mod rows;
+pub mod status;
 pub mod versions;
 
-pub use rows::{Heading, Row, Rows, ValueKind, each_row};
+pub use rows::Rows;
 
 use annals_core::config::Strategy;
 use annals_core::error::{Cause, Error, Result};

@@ -8,7 +8,7 @@ use annals_core::value::ColumnType;
 use annals_core::value::time::Time;
 use itertools::Itertools;
 
-use super::ledger::standing;
+use super::status::standing;
 use crate::catalog::ledger;
 use crate::table::{Column, Role, Table};
 use crate::warehouse::{Warehouse, time_at};

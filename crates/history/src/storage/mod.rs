@@ -1,37 +1,40 @@
 //! The three relations in which each table's timeline is stored: making them, and changing their columns.
 
-pub mod retype;
+pub(crate) mod retype;
 pub(crate) mod snapshots;
 
 use annals_core::error::Result;
+use annals_core::value::ColumnType;
 use itertools::Itertools;
 
+use crate::engine::{Alteration, Engine};
 use crate::table::{Column, Table};
-use crate::warehouse::Warehouse;
 
-/// Makes the table's three storage tables, with the columns that it has.
-pub fn create_storage(warehouse: &Warehouse, table: &Table) -> Result<()> {
-    let columns =
-        table.columns.iter().map(|column| format!("{} {}", column.stored(), column.column_type.sql())).join(", ");
-    let segment = "observed_at TIMESTAMPTZ, valid_from TIMESTAMPTZ, version_id BIGINT, run BIGINT, fingerprint UBIGINT";
-    let [open, closed, notes] = table.storage();
-    warehouse.execute(&format!(
-        "CREATE OR REPLACE TABLE {open} ({segment}, {columns});
-         CREATE OR REPLACE TABLE {closed} ({segment}, valid_to TIMESTAMPTZ, end_run BIGINT, superseded BOOLEAN, {columns});
-         CREATE OR REPLACE TABLE {notes} (kind VARCHAR, observed_at TIMESTAMPTZ, run BIGINT, {columns})"
-    ))
+/// Makes the table's three relations, with the columns that it has.
+pub fn create_storage(engine: &dyn Engine, table: &Table) -> Result<()> {
+    let (time, number) = (ColumnType::TimestampTz, ColumnType::BIGINT);
+    let hash = ColumnType::Integer { bits: 64, signed: false };
+    let segment =
+        [("observed_at", time), ("valid_from", time), ("version_id", number), ("run", number), ("fingerprint", hash)];
+    let end = [("valid_to", time), ("end_run", number), ("superseded", ColumnType::Boolean)];
+    let note = [("kind", ColumnType::Text), ("observed_at", time), ("run", number)];
+    for (relation, own) in table.storage().into_iter().zip([&segment[..], &[&segment[..], &end].concat(), &note]) {
+        let own = own.iter().map(|(name, column_type)| (name.to_string(), *column_type));
+        engine.create(relation, &own.chain(table.columns.iter().map(Column::definition)).collect_vec())?;
+    }
+    Ok(())
 }
 
-pub fn add_to_storage(warehouse: &Warehouse, table: &Table, column: &Column) -> Result<()> {
-    alter(warehouse, table, &format!("ADD {} {}", column.stored(), column.column_type.sql()))
+pub fn add_to_storage(engine: &dyn Engine, table: &Table, column: &Column) -> Result<()> {
+    alter(engine, table, Alteration::Add(&column.stored(), column.column_type))
 }
 
 /// Takes a column and all its values out of the table.
-pub fn drop_column(warehouse: &Warehouse, table: &mut Table, index: usize) -> Result<()> {
+pub fn drop_column(engine: &dyn Engine, table: &mut Table, index: usize) -> Result<()> {
     let column = table.columns.remove(index);
-    alter(warehouse, table, &format!("DROP {}", column.stored()))
+    alter(engine, table, Alteration::Drop(&column.stored()))
 }
 
-fn alter(warehouse: &Warehouse, table: &Table, change: &str) -> Result<()> {
-    warehouse.execute(&table.storage().map(|storage| format!("ALTER TABLE {storage} {change}")).join("; "))
+fn alter(engine: &dyn Engine, table: &Table, alteration: Alteration) -> Result<()> {
+    table.relations().try_for_each(|relation| engine.alter(relation, alteration))
 }

@@ -9,8 +9,8 @@ use annals_core::sql::{self, Literal};
 use annals_core::value::time::Time;
 
 use crate::catalog::ledger;
+use crate::engine::Engine;
 use crate::table::Table;
-use crate::warehouse::Warehouse;
 
 pub(crate) struct Snapshots<'a> {
     table: &'a Table,
@@ -18,12 +18,10 @@ pub(crate) struct Snapshots<'a> {
 }
 
 impl<'a> Snapshots<'a> {
-    pub(crate) fn stage(warehouse: &Warehouse, table: &'a Table, since: Option<Time>) -> Result<Self> {
+    pub(crate) fn stage(engine: &dyn Engine, table: &'a Table, since: Option<Time>) -> Result<Self> {
         let scope: String = table.scope().map(|column| format!(", {}", column.of("n"))).collect();
-        warehouse.scratch(
-            "snapshots",
-            &format!(
-                "AS SELECT r.*{scope}
+        let query = format!(
+            "SELECT r.*{scope}
                  FROM (
                      SELECT run, as_of AS taken_at, scoped, rejected,
                             coalesce(max(as_of) FILTER (NOT scoped AND rejected = 0)
@@ -34,12 +32,15 @@ impl<'a> Snapshots<'a> {
                  ) r
                  LEFT JOIN (FROM {notes} WHERE kind = 'scope') n ON n.run = r.run
                  WHERE NOT r.scoped OR n.run IS NOT NULL",
-                in_force = ledger::in_force(&table.name),
-                since = since.sql(),
-                notes = table.notes()
-            ),
-        )?;
-        Ok(Self { table, any_rejects: warehouse.count("SELECT count(*) FROM snapshots WHERE rejected > 0")? > 0 })
+            in_force = ledger::in_force(&table.name),
+            since = since.sql(),
+            notes = table.notes()
+        );
+        let snapshots = engine.exposing(&[table.notes()], || engine.create_from_warehouse("snapshots", &query))?;
+        Ok(Self {
+            table,
+            any_rejects: engine.count(&|_| format!("SELECT count(*) FROM {snapshots} WHERE rejected > 0"))? > 0,
+        })
     }
 
     /// Whether the snapshot `s` must hold `row`, if that row was live at its time.

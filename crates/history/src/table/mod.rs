@@ -1,16 +1,20 @@
 //! A stored table, and the pieces of SQL that follow from its columns.
 
-pub mod typed_key;
+pub(crate) mod relation;
+pub(crate) mod typed_key;
 
-use annals_core::config::{Engine, Settings, Strategy, same_name};
+use annals_core::config::{EngineKind, Settings, Strategy, same_name};
 use annals_core::sql::{self, Literal, ident};
+use annals_core::value::ColumnType;
 use annals_core::value::time::Time;
-use annals_core::value::{ColumnType, canonical_sql};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-/// The end of an open segment, in queries that treat open and closed ones alike.
-pub const FOREVER: &str = "TIMESTAMPTZ 'infinity'";
+use self::relation::Relation;
+use crate::dialect::{DUCKDB, Dialect};
+
+/// The end of an open segment, in DuckDB's own queries that treat open and closed ones alike.
+pub const FOREVER: &str = DUCKDB.forever;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -70,10 +74,12 @@ impl Column {
 
     /// `value` is an expression of this column's type.
     pub fn as_text(&self, value: &str) -> String {
-        match self.column_type {
-            ColumnType::Blob => format!(r"'\x' || lower(hex({value}))"),
-            other => canonical_sql(value, other),
-        }
+        DUCKDB.canonical_text(value, self.column_type)
+    }
+
+    /// Its name in storage and its type, for `Engine::create`.
+    pub fn definition(&self) -> (String, ColumnType) {
+        (self.stored(), self.column_type)
     }
 
     pub fn differs(&self, a: &str, b: &str) -> String {
@@ -99,6 +105,8 @@ pub struct Table {
     /// The folder of its files, if it is on Spark.
     pub generation: Option<String>,
     pub left_out: LeftOut,
+    /// The sequence number of its last change, if it has a change table.
+    pub last_change: Option<i64>,
 }
 
 impl Table {
@@ -106,8 +114,8 @@ impl Table {
         self.settings.strategy.unwrap_or_default()
     }
 
-    pub fn engine(&self) -> Engine {
-        if self.generation.is_some() { Engine::Spark } else { Engine::Duckdb }
+    pub fn engine(&self) -> EngineKind {
+        if self.generation.is_some() { EngineKind::Spark } else { EngineKind::Duckdb }
     }
 
     pub fn column(&self, name: &str) -> Option<&Column> {
@@ -143,38 +151,56 @@ impl Table {
         self.columns.iter().any(|column| column.role == Role::PunchThrough)
     }
 
-    pub fn open(&self) -> String {
-        format!("_annals.t{}_open", self.id)
+    pub fn open(&self) -> Relation {
+        Relation::Open(self.id)
     }
 
-    pub fn closed(&self) -> String {
-        format!("_annals.t{}_closed", self.id)
+    pub fn closed(&self) -> Relation {
+        Relation::Closed(self.id)
     }
 
-    pub fn notes(&self) -> String {
-        format!("_annals.t{}_notes", self.id)
+    pub fn notes(&self) -> Relation {
+        Relation::Notes(self.id)
     }
 
-    pub fn storage(&self) -> [String; 3] {
+    pub fn storage(&self) -> [Relation; 3] {
         [self.open(), self.closed(), self.notes()]
+    }
+
+    /// It has one from its first sink on.
+    pub fn changes(&self) -> Option<Relation> {
+        self.last_change.map(|_| Relation::Changes(self.id))
+    }
+
+    /// Every relation that has its columns.
+    pub fn relations(&self) -> impl Iterator<Item = Relation> {
+        self.storage().into_iter().chain(self.changes())
+    }
+
+    pub fn topic(&self) -> &str {
+        self.settings.topic.as_ref().unwrap_or(&self.name)
     }
 
     /// Open segments, and closed ones that reach `since`, as one relation.
     pub fn segments(&self, since: Option<Time>) -> String {
-        self.segments_where(since, "true")
+        self.segments_in(DUCKDB, since)
+    }
+
+    /// The same for either engine.
+    pub fn segments_in(&self, dialect: Dialect, since: Option<Time>) -> String {
+        self.segments_where(dialect, since, "true")
     }
 
     /// Those of them that meet a condition on `s`.
-    pub fn segments_where(&self, since: Option<Time>, condition: &str) -> String {
+    pub fn segments_where(&self, dialect: Dialect, since: Option<Time>, condition: &str) -> String {
         let shared =
             format!("rowid AS row_id, {}, observed_at, valid_from, version_id, run, fingerprint", self.all("s"));
-        let recent = since.map_or_else(|| "true".into(), |since| format!("valid_to >= {}", since.sql()));
+        let recent = since.map_or_else(|| "true".into(), |since| format!("valid_to >= {}", dialect.time(since)));
         format!(
-            "(SELECT {shared}, {FOREVER} AS valid_to, NULL::BIGINT AS end_run, false AS superseded FROM {open} s WHERE {condition}
+            "(SELECT {shared}, {forever} AS valid_to, NULL::BIGINT AS end_run, false AS superseded FROM {open} s WHERE {condition}
               UNION ALL
               SELECT {shared}, valid_to, end_run, superseded FROM {closed} s WHERE {recent} AND {condition})",
-            open = self.open(),
-            closed = self.closed()
+            forever = dialect.forever, open = self.open(), closed = self.closed()
         )
     }
 
@@ -209,8 +235,15 @@ impl Table {
 
     /// `id=17`, for a message.
     pub fn key_text(&self, alias: &str) -> String {
-        let part =
-            |column: &&Column| format!("{} || '=' || coalesce({}, '')", column.name.sql(), column.text_of(alias));
+        self.key_text_in(DUCKDB, alias)
+    }
+
+    /// The same for either engine.
+    pub fn key_text_in(&self, dialect: Dialect, alias: &str) -> String {
+        let part = |column: &&Column| {
+            let value = dialect.canonical_text(&column.of(alias), column.column_type);
+            format!("{} || '=' || coalesce({value}, '')", dialect.text(&column.name))
+        };
         self.key().iter().map(part).join(" || ', ' || ")
     }
 
@@ -245,14 +278,14 @@ impl Table {
     }
 
     /// Whether `new`, observed right after `old`, starts a version.
-    pub fn starts_version(&self, new: &str, old: &str) -> String {
+    pub fn starts_version(&self, dialect: Dialect, new: &str, old: &str) -> String {
         sql::any(self.tracked().map(|column| match column.filled_at {
             None => column.differs(new, old),
             Some(at) => format!(
                 "({} AND NOT ({} IS NULL AND {new}.observed_at <= {}))",
                 column.differs(new, old),
                 column.of(old),
-                at.sql()
+                dialect.time(at)
             ),
         }))
     }

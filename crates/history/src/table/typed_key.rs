@@ -7,10 +7,10 @@ use itertools::Itertools;
 
 use super::{Column, Table};
 
-pub struct TypedKey<'a>(Vec<(&'a Column, &'a String)>);
+pub(crate) struct TypedKey<'a>(Vec<(&'a Column, &'a String)>);
 
 impl<'a> TypedKey<'a> {
-    pub fn new(table: &'a Table, values: &'a [String]) -> Result<Self> {
+    pub(crate) fn new(table: &'a Table, values: &'a [String]) -> Result<Self> {
         let key = table.key();
         if values.len() != key.len() {
             return Err(Error::usage(format!("{}: the key is {}", table.name, table.settings.key.join(", ")))
@@ -23,12 +23,12 @@ impl<'a> TypedKey<'a> {
     }
 
     /// A condition on a relation called `v`.
-    pub fn condition(&self) -> String {
+    pub(crate) fn condition(&self) -> String {
         sql::all(self.0.iter().map(|(column, value)| has_value(column, value)))
     }
 
     /// A relation called `v`, with one row of the key's stored columns, or none if a value does not fit its column.
-    pub fn row(&self) -> String {
+    pub(crate) fn row(&self) -> String {
         let parts =
             self.0.iter().map(|(column, value)| format!("{} AS {}", parsed(column, &value.sql()), column.stored()));
         format!("(FROM (SELECT {}) v WHERE {}) v", parts.format(", "), self.condition())
@@ -36,7 +36,7 @@ impl<'a> TypedKey<'a> {
 }
 
 /// The value that the expression `text` writes, or NULL.
-pub fn parsed(column: &Column, text: &str) -> String {
+pub(crate) fn parsed(column: &Column, text: &str) -> String {
     match column.column_type {
         ColumnType::Blob => format!("TRY(unhex(substr({text}, 3)))"),
         other => format!("TRY_CAST({text} AS {})", other.sql()),

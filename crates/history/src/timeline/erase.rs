@@ -6,6 +6,7 @@ use annals_core::value::time::Time;
 
 use super::notes::is_in_scope_of;
 use crate::catalog::ledger;
+use crate::engine::{Engine, Sql};
 use crate::table::Table;
 use crate::warehouse::Warehouse;
 
@@ -23,7 +24,10 @@ pub fn erase_keys(warehouse: &Warehouse, table: &Table) -> Result<u64> {
         warehouse.execute(&format!("DELETE FROM {notes} v WHERE kind = 'scope' AND {theirs} AND NOT {others}"))?;
     }
     warehouse.execute(&format!("DELETE FROM {notes} v WHERE kind <> 'scope' AND {is_erased}"))?;
-    drop_versions(warehouse, table, &format!("{segments} v WHERE {is_erased}"))
+    if let Some(changes) = table.changes() {
+        warehouse.execute(&format!("DELETE FROM {changes} v WHERE {is_erased}"))?;
+    }
+    drop_versions(warehouse, table, &|_| format!("{segments} v WHERE {is_erased}"))
 }
 
 /// Erases a column's values. A row's fingerprint has a hash of each, so it goes too, until the next snapshot.
@@ -37,30 +41,37 @@ pub fn erase_column(warehouse: &Warehouse, table: &mut Table, index: usize) -> R
 }
 
 /// Drops the versions that had ended by `horizon`, and returns how many.
-pub fn erase_past(warehouse: &Warehouse, table: &Table, horizon: Time) -> Result<u64> {
-    let ([open, closed, notes], horizon) = (table.storage(), horizon.sql());
-    warehouse.execute(&format!(
+pub fn erase_past(engine: &dyn Engine, table: &Table, horizon: Time) -> Result<u64> {
+    let [open, closed, notes] = table.storage();
+    let mark_pruned = format!(
         "UPDATE _annals.runs SET pruned = true
          WHERE {in_force} AND (as_of <= {horizon} OR run IN (
              SELECT run FROM {open} WHERE observed_at <= {horizon}
              UNION ALL SELECT run FROM {closed} WHERE observed_at <= {horizon}
-             UNION ALL SELECT run FROM {notes} WHERE observed_at <= {horizon}));
-         DELETE FROM {notes} WHERE kind IN ('seen', 'gone') AND observed_at <= {horizon}",
-        in_force = ledger::in_force(&table.name)
-    ))?;
-    drop_versions(warehouse, table, &format!("{closed} WHERE NOT superseded AND valid_to <= {horizon}"))
+             UNION ALL SELECT run FROM {notes} WHERE observed_at <= {horizon}))",
+        in_force = ledger::in_force(&table.name),
+        horizon = horizon.sql()
+    );
+    engine.exposing(&table.storage(), || engine.warehouse().execute(&mark_pruned))?;
+    engine
+        .delete(notes, &|dialect| format!("kind IN ('seen', 'gone') AND observed_at <= {}", dialect.time(horizon)))?;
+    drop_versions(engine, table, &|dialect| {
+        format!("{closed} WHERE NOT superseded AND valid_to <= {}", dialect.time(horizon))
+    })
 }
 
 /// `segments` is a query from its FROM clause on.
-fn drop_versions(warehouse: &Warehouse, table: &Table, segments: &str) -> Result<u64> {
-    warehouse.scratch("dropped", &format!("AS SELECT DISTINCT version_id FROM {segments}"))?;
-    warehouse.execute(&format!(
-        "DELETE FROM {} WHERE version_id IN (SELECT version_id FROM dropped);
-         DELETE FROM {} WHERE version_id IN (SELECT version_id FROM dropped);
-         UPDATE _annals.retired SET successor = NULL WHERE table_name = {} AND successor IN (SELECT version_id FROM dropped)",
-        table.open(),
-        table.closed(),
+fn drop_versions(engine: &dyn Engine, table: &Table, segments: Sql) -> Result<u64> {
+    let dropped =
+        engine.create_as("dropped", &|dialect| format!("SELECT DISTINCT version_id FROM {}", segments(dialect)))?;
+    let is_dropped = format!("IN (SELECT version_id FROM {dropped})");
+    for relation in [table.open(), table.closed()] {
+        engine.delete(relation, &|_| format!("version_id {is_dropped}"))?;
+    }
+    let unlink = format!(
+        "UPDATE _annals.retired SET successor = NULL WHERE table_name = {} AND successor {is_dropped}",
         table.name.sql()
-    ))?;
-    warehouse.count("SELECT count(*) FROM dropped")
+    );
+    engine.exposing(&[dropped], || engine.warehouse().execute(&unlink))?;
+    engine.count(&|_| format!("SELECT count(*) FROM {dropped}"))
 }

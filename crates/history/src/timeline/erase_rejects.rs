@@ -88,7 +88,7 @@ fn edit(warehouse: &Warehouse, table: &Table, fate: impl Fn(&Kept) -> Fate) -> R
         }
         Ok(())
     })?;
-    warehouse.scratch("edited", "(row_id BIGINT, reason VARCHAR, record VARCHAR)")?;
+    warehouse.create_temporary("edited", "(row_id BIGINT, reason VARCHAR, record VARCHAR)")?;
     let batch = |start: usize| {
         let span = start..rows.len().min(start + 8192);
         let texts = |all: &[Option<String>]| Arc::new(StringArray::from_iter(&all[span.clone()])) as ArrayRef;

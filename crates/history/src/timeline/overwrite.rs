@@ -1,21 +1,20 @@
 //! What sets `overwrite` apart: it forgets the past, so it must turn away what is older than it knows.
 
 use crate::compare::classify::Span;
+use crate::engine::Engine;
 use crate::storage::snapshots::Snapshots;
 use crate::table::Table;
-use crate::warehouse::Warehouse;
+use crate::table::relation::INCOMING;
 use annals_core::error::Result;
 
 /// Drops the last run's before-images. Of each key, only the time at which it was last observed stays.
-pub fn forget_past(warehouse: &Warehouse, table: &Table) -> Result<()> {
+pub(crate) fn forget_past(engine: &dyn Engine, table: &Table) -> Result<()> {
     let [open, closed, notes] = table.storage();
     let (keys, same_key) = (table.keys("n"), table.same_key("n", "o"));
     if table.scope().next().is_some() {
         // A partial snapshot speaks for a key only while its values are known, so the key's last sighting is kept.
-        let snapshots = Snapshots::stage(warehouse, table, None)?;
-        warehouse.execute(&format!(
-            "INSERT INTO {notes} BY NAME
-             SELECT 'horizon' AS kind, {keys}, max(sighted_at) AS observed_at, 0 AS run
+        let snapshots = Snapshots::stage(engine, table, None)?;
+        engine.insert(notes, &|_| format!("SELECT 'horizon' AS kind, {keys}, max(sighted_at) AS observed_at, 0 AS run
              FROM (
                  SELECT {keys}, observed_at AS sighted_at FROM {closed} n
                  UNION ALL
@@ -26,13 +25,9 @@ pub fn forget_past(warehouse: &Warehouse, table: &Table) -> Result<()> {
             speaks = snapshots.speaks_for("n")
         ))?;
     }
-    warehouse.execute(&format!(
-        "DELETE FROM {closed};
-
-         INSERT INTO {notes} BY NAME
-         SELECT 'horizon' AS kind, {keys}, n.observed_at, 0 AS run FROM {notes} n ANTI JOIN {open} o ON {same_key} WHERE kind = 'seen';
-
-         DELETE FROM {notes} WHERE rowid IN (
+    engine.truncate(closed)?;
+    engine.insert(notes, &|_| format!("SELECT 'horizon' AS kind, {keys}, n.observed_at, 0 AS run FROM {notes} n ANTI JOIN {open} o ON {same_key} WHERE kind = 'seen'"))?;
+    engine.delete(notes, &|_| format!("rowid IN (
              SELECT n.rowid FROM {notes} n LEFT JOIN {open} o ON {same_key}
              WHERE kind IN ('seen', 'gone', 'horizon')
              QUALIFY n.observed_at < o.observed_at OR (kind = 'seen' AND o.observed_at IS NULL)
@@ -42,13 +37,10 @@ pub fn forget_past(warehouse: &Warehouse, table: &Table) -> Result<()> {
 }
 
 /// Takes out of `incoming` the rows that a newer observation of their key outdates, and returns how many were read.
-pub fn drop_outdated(warehouse: &Warehouse, table: &Table, span: Span) -> Result<u64> {
-    let snapshots = Snapshots::stage(warehouse, table, Some(span.first))?;
+pub(crate) fn drop_outdated(engine: &dyn Engine, table: &Table, span: Span) -> Result<u64> {
+    let snapshots = Snapshots::stage(engine, table, Some(span.first))?;
     let same_key = table.same_key("i", "o");
-    warehouse.scratch(
-        "outdated",
-        &format!(
-            "AS SELECT seq, line FROM incoming i JOIN {open} o ON {same_key} WHERE o.observed_at > i.observed_at
+    let outdated = engine.create_as("outdated", &|_| format!("SELECT seq, line FROM incoming i JOIN {open} o ON {same_key} WHERE o.observed_at > i.observed_at
              UNION
              SELECT seq, line FROM incoming i JOIN {notes} o ON {same_key}
              WHERE kind IN ('seen', 'gone', 'horizon') AND o.observed_at > i.observed_at
@@ -69,6 +61,6 @@ pub fn drop_outdated(warehouse: &Warehouse, table: &Table, span: Span) -> Result
             speaks = snapshots.speaks_for("o")
         ),
     )?;
-    warehouse.execute("DELETE FROM incoming WHERE seq IN (SELECT seq FROM outdated)")?;
-    warehouse.count("SELECT count(line) FROM outdated")
+    engine.delete(INCOMING, &|_| format!("seq IN (SELECT seq FROM {outdated})"))?;
+    engine.count(&|_| format!("SELECT count(line) FROM {outdated}"))
 }

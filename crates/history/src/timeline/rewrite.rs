@@ -3,7 +3,10 @@
 use annals_core::error::Result;
 use annals_core::sql::Literal;
 
-use crate::table::{FOREVER, Role, Table};
+use crate::dialect::Dialect;
+use crate::engine::Engine;
+use crate::table::relation::Relation;
+use crate::table::{Role, Table};
 use crate::warehouse::Warehouse;
 
 /// Counts of versions.
@@ -21,13 +24,10 @@ impl Rewritten {
     }
 }
 
-pub(super) fn rewrite(warehouse: &Warehouse, table: &mut Table, run: i64) -> Result<Rewritten> {
-    trace_lineage(warehouse, table)?;
+pub(super) fn rewrite(engine: &dyn Engine, table: &mut Table, run: i64) -> Result<Rewritten> {
+    let lineage = trace_lineage(engine, table)?;
     let first_id = table.next_version_id;
-    warehouse.scratch(
-        "rewritten",
-        &format!(
-            "AS WITH ids AS (
+    engine.create_as("rewritten", &|_| format!("WITH ids AS (
                  SELECT k, version,
                         coalesce(l.version_id, {first_id} - 1 + row_number() OVER (PARTITION BY l.version_id ORDER BY k, version)) AS version_id
                  FROM (SELECT DISTINCT k, version FROM folded)
@@ -47,38 +47,38 @@ pub(super) fn rewrite(warehouse: &Warehouse, table: &mut Table, run: i64) -> Res
     let leaving =
         "SELECT row_id FROM stored o ANTI JOIN (SELECT * FROM rewritten WHERE stays) f USING (k, observed_at)";
     let columns = format!("{}, observed_at, valid_from, version_id, run, fingerprint", table.all("f"));
-    warehouse.execute(&format!(
-        "DELETE FROM {open} WHERE rowid IN ({leaving} WHERE valid_to = {FOREVER});
-         DELETE FROM {closed} WHERE rowid IN ({leaving} WHERE valid_to < {FOREVER});
-         INSERT INTO {open} BY NAME SELECT {columns} FROM rewritten f WHERE NOT stays AND valid_to = {FOREVER};
-         INSERT INTO {closed} BY NAME
-         SELECT {columns}, valid_to, end_run, superseded FROM rewritten f WHERE NOT stays AND valid_to < {FOREVER}"
-    ))?;
+    engine.delete(open, &|Dialect { forever, .. }| format!("rowid IN ({leaving} WHERE valid_to = {forever})"))?;
+    engine.delete(closed, &|Dialect { forever, .. }| format!("rowid IN ({leaving} WHERE valid_to < {forever})"))?;
+    engine.insert(open, &|Dialect { forever, .. }| {
+        format!("SELECT {columns} FROM rewritten f WHERE NOT stays AND valid_to = {forever}")
+    })?;
+    engine.insert(closed, &|Dialect { forever, .. }| {
+        format!(
+            "SELECT {columns}, valid_to, end_run, superseded FROM rewritten f WHERE NOT stays AND valid_to < {forever}"
+        )
+    })?;
     let sql = format!(
-        "SELECT count(DISTINCT version_id) FILTER (version_id >= {first_id}),
-                count(DISTINCT version_id) FILTER (version_id < {first_id} AND NOT looks_same),
+        "SELECT count(DISTINCT version_id) FILTER (WHERE version_id >= {first_id}),
+                count(DISTINCT version_id) FILTER (WHERE version_id < {first_id} AND NOT looks_same),
                 (SELECT count(*) FROM lineage WHERE version_id IS DISTINCT FROM successor)
          FROM rewritten"
     );
-    let (added, altered, removed) = warehouse.one(&sql, |row| row.try_into())?;
+    let (added, altered, removed) = engine.one(&|_| sql.clone(), |row| row.try_into())?;
     table.next_version_id += added as i64;
     if removed > 0 {
-        retire(warehouse, table, run)?;
+        engine.exposing(&[lineage], || retire(engine.warehouse(), table, run))?;
     }
     Ok(Rewritten { added, altered, removed })
 }
 
 /// Makes `lineage`. An old version lives on in the first new one that overlaps it with the same tracked values.
 /// Where several live on in one, the earliest gives it its id and is the `successor` of them all.
-fn trace_lineage(warehouse: &Warehouse, table: &Table) -> Result<()> {
-    warehouse.scratch(
-        "lineage",
-        &format!(
-            "AS SELECT k, version_id, version,
+fn trace_lineage(engine: &dyn Engine, table: &Table) -> Result<Relation> {
+    engine.create_as("lineage", &|_| format!("SELECT k, version_id, version,
                        if(version IS NULL, NULL, first_value(version_id) OVER (PARTITION BY k, version ORDER BY born)) AS successor
              FROM (
                  SELECT o.k, o.version_id, min(o.valid_from) AS born,
-                        min(f.version) FILTER (NOT {differs}) AS version
+                        min(f.version) FILTER (WHERE NOT {differs}) AS version
                  FROM stored o LEFT JOIN folded f ON f.k = o.k AND o.observed_at < f.valid_to AND f.observed_at < o.valid_to
                  GROUP BY o.k, o.version_id
              )",

@@ -4,13 +4,15 @@
 //! that is edited or noted (a mark), and the first after each mark. Only these are recovered.
 
 use annals_core::error::Result;
-use annals_core::sql::Literal;
 use annals_core::value::time::Time;
 
 use super::{notes, rewrite};
+use crate::dialect::Dialect;
+use crate::engine::Engine;
 use crate::storage::snapshots::Snapshots;
-use crate::table::{FOREVER, Table};
-use crate::warehouse::{Warehouse, time_at};
+use crate::table::Table;
+use crate::table::relation::Relation;
+use crate::warehouse::time_at;
 
 pub use rewrite::Rewritten;
 
@@ -26,75 +28,71 @@ pub enum Edit {
 }
 
 /// `run` is the run that makes the edit.
-pub fn splice(warehouse: &Warehouse, table: &mut Table, run: i64, edit: Edit) -> Result<Rewritten> {
-    warehouse.scratch("edits", &format!("AS {}", edits(table, edit)))?;
-    let sql = "SELECT epoch_us(min(observed_at) FILTER (isfinite(observed_at))), count(*) FROM edits";
-    let (since, count): (_, u64) = warehouse.one(sql, |row| Ok((time_at(row, 0)?, row.get(1)?)))?;
+pub fn splice(engine: &dyn Engine, table: &mut Table, run: i64, edit: Edit) -> Result<Rewritten> {
+    let edits = engine.create_as("edits", &|dialect| edits(dialect, table, edit))?;
+    let extent = |Dialect { epoch_us, beginning, forever, .. }| {
+        format!(
+            "SELECT {epoch_us}(min(observed_at) FILTER (WHERE observed_at > {beginning} AND observed_at < {forever})), count(*) FROM {edits}"
+        )
+    };
+    let (since, count): (_, u64) = engine.one(&extent, |row| Ok((time_at(row, 0)?, row.get(1)?)))?;
     if count == 0 {
         return Ok(Rewritten::default());
     }
-    let snapshots = Snapshots::stage(warehouse, table, since)?;
-    gather(warehouse, table, since)?;
-    recover(warehouse, table, &snapshots, run, edit)?;
-    fold(warehouse, table, &snapshots)?;
-    merge(warehouse, table)?;
-    renote(warehouse, table, &snapshots)?;
-    rewrite::rewrite(warehouse, table, run)
+    let snapshots = Snapshots::stage(engine, table, since)?;
+    gather(engine, table, since)?;
+    recover(engine, table, &snapshots, run, edit)?;
+    fold(engine, table, &snapshots)?;
+    merge(engine, table)?;
+    renote(engine, table, &snapshots)?;
+    rewrite::rewrite(engine, table, run)
 }
 
 /// The keys and times at which observations come or go.
-fn edits(table: &Table, edit: Edit) -> String {
+fn edits(dialect: Dialect, table: &Table, edit: Edit) -> String {
     let (keys, notes) = (table.keys("e"), table.notes());
     match edit {
         Edit::Add { .. } => format!("SELECT {keys}, observed_at FROM incoming e"),
         Edit::Regroup { only_merges } => format!(
-            "SELECT DISTINCT {keys}, TIMESTAMPTZ '-infinity' AS observed_at FROM {} e WHERE NOT (superseded AND {only_merges})",
-            table.closed()
+            "SELECT DISTINCT {keys}, {} AS observed_at FROM {} e WHERE NOT (superseded AND {only_merges})", dialect.beginning, table.closed()
         ),
         Edit::Withdraw { run, snapshot } => format!(
             "SELECT {keys}, observed_at FROM {segments} e WHERE run = {run}
              UNION SELECT {keys}, valid_to FROM {closed} e WHERE valid_to = {at}
              UNION SELECT {keys}, observed_at FROM {notes} e WHERE kind IN ('seen', 'gone') AND (run = {run} OR observed_at = {at})",
-            segments = table.segments(snapshot),
+            segments = table.segments_in(dialect, snapshot),
             closed = table.closed(),
-            at = snapshot.sql()
+            at = dialect.time(snapshot)
         ),
     }
 }
 
 /// Numbers the touched keys as `k`, and copies what is stored of each from its first edit on.
 /// A segment that started before that is an anchor: its start stands, whatever the edit.
-fn gather(warehouse: &Warehouse, table: &Table, since: Option<Time>) -> Result<()> {
+fn gather(engine: &dyn Engine, table: &Table, since: Option<Time>) -> Result<Relation> {
     let (keys, same_key) = (table.keys("e"), table.same_key("e", "t"));
-    warehouse.scratch(
-        "touched",
-        &format!("AS SELECT row_number() OVER (ORDER BY {keys}) AS k, {keys}, min(observed_at) AS since FROM edits e GROUP BY {keys}"),
+    engine.create_as("touched", &|_| format!("SELECT row_number() OVER (ORDER BY {keys}) AS k, {keys}, min(observed_at) AS since FROM edits e GROUP BY {keys}"),
     )?;
-    warehouse.scratch(
-        "stored",
-        &format!(
-            "AS SELECT k, e.*, e.observed_at < since AS anchor FROM {} e JOIN touched t ON {same_key} WHERE e.valid_to >= since",
-            table.segments(since)
+    engine.create_as("stored", &|dialect| format!("SELECT k, e.*, e.observed_at < since AS anchor FROM {} e JOIN touched t ON {same_key} WHERE e.valid_to >= since",
+            table.segments_in(dialect, since)
         ),
     )?;
-    warehouse.scratch(
-        "noted",
-        &format!(
-            "AS SELECT k, e.rowid AS row_id, e.* FROM {} e JOIN touched t ON {same_key}
+    engine.create_as("noted", &|_| {
+        format!(
+            "SELECT k, e.rowid AS row_id, e.* FROM {} e JOIN touched t ON {same_key}
              WHERE kind IN ('seen', 'gone') AND observed_at >= since",
             table.notes()
-        ),
-    )?;
-    warehouse.scratch(
-        "marks",
-        &format!(
-            "AS SELECT k, observed_at FROM edits e JOIN touched t ON {same_key} UNION SELECT k, observed_at FROM noted"
-        ),
-    )
+        )
+    })?;
+    engine.create_as("marks", &|_| {
+        format!(
+            "SELECT k, observed_at FROM edits e JOIN touched t ON {same_key} UNION SELECT k, observed_at FROM noted"
+        )
+    })
 }
 
 /// Makes `observations`. Up to a row's `confirmed`, every snapshot that speaks for it is known to hold it.
-fn recover(warehouse: &Warehouse, table: &Table, snapshots: &Snapshots, run: i64, edit: Edit) -> Result<()> {
+fn recover(engine: &dyn Engine, table: &Table, snapshots: &Snapshots, run: i64, edit: Edit) -> Result<Relation> {
     let (all, speaks) = (table.all("o"), snapshots.speaks_for("o"));
     let added = match edit {
         Edit::Add { snapshot } => format!(
@@ -110,13 +108,10 @@ fn recover(warehouse: &Warehouse, table: &Table, snapshots: &Snapshots, run: i64
         Edit::Add { .. } => (0, run),
         Edit::Regroup { .. } => (0, 0),
     };
-    warehouse.scratch(
-        "observations",
-        &format!(
-            "AS WITH marked AS MATERIALIZED (
+    engine.create_as("observations", &|Dialect { materialized, .. }| format!("WITH marked AS {materialized} (
                  SELECT m.observed_at AS mark, o.*
                  FROM marks m JOIN stored o ON o.k = m.k AND o.observed_at <= m.observed_at AND m.observed_at < o.valid_to
-             ), instants AS MATERIALIZED (
+             ), instants AS {materialized} (
                  SELECT k, observed_at FROM marks
                  UNION SELECT k, observed_at FROM stored WHERE NOT anchor
                  UNION SELECT k, min(s.taken_at)
@@ -146,22 +141,19 @@ fn recover(warehouse: &Warehouse, table: &Table, snapshots: &Snapshots, run: i64
 }
 
 /// Makes `stretches`: each instant's last observation lasts until the next, or until a snapshot lacks it.
-fn fold(warehouse: &Warehouse, table: &Table, snapshots: &Snapshots) -> Result<()> {
+fn fold(engine: &dyn Engine, table: &Table, snapshots: &Snapshots) -> Result<Relation> {
     let (all, speaks) = (table.all("o"), snapshots.speaks_for("o"));
-    warehouse.scratch(
-        "stretches",
-        &format!(
-            "AS WITH winners AS (
+    engine.create_as("stretches", &|Dialect { forever, materialized, .. }| format!("WITH winners AS (
                  SELECT * FROM observations QUALIFY row_number() OVER (PARTITION BY k, observed_at ORDER BY run DESC) = 1
              ), points AS (
-                 SELECT k, observed_at, lead(observed_at, 1, {FOREVER}) OVER (PARTITION BY k ORDER BY observed_at) AS next_point
+                 SELECT k, observed_at, lead(observed_at, 1, {forever}) OVER (PARTITION BY k ORDER BY observed_at) AS next_point
                  FROM (SELECT k, observed_at FROM marks UNION SELECT k, observed_at FROM observations)
-             ), spans AS MATERIALIZED (
+             ), spans AS {materialized} (
                  SELECT w.*, least(confirmed, next_point) AS doubted_from,
-                        lead(observed_at, 1, {FOREVER}) OVER (PARTITION BY k ORDER BY observed_at) AS next_at
+                        lead(observed_at, 1, {forever}) OVER (PARTITION BY k ORDER BY observed_at) AS next_at
                  FROM winners w JOIN points USING (k, observed_at)
              ), cuts AS (
-                 SELECT k, observed_at, min(taken_at) AS cut_at, arg_min(run, (taken_at, run)) AS cut_run
+                 SELECT k, observed_at, min(taken_at) AS cut_at, min_by(run, (taken_at, run)) AS cut_run
                  FROM (
                      SELECT o.k, o.observed_at, s.taken_at, s.run
                      FROM (SELECT * FROM spans WHERE NOT gone AND doubted_from < next_at) o
@@ -183,19 +175,16 @@ fn fold(warehouse: &Warehouse, table: &Table, snapshots: &Snapshots) -> Result<(
 }
 
 /// Makes `folded`: equal neighbours become one segment, and each segment has the number of its key's `version`.
-fn merge(warehouse: &Warehouse, table: &Table) -> Result<()> {
-    warehouse.scratch(
-        "folded",
-        &format!(
-            "AS WITH numbered AS (
+fn merge(engine: &dyn Engine, table: &Table) -> Result<Relation> {
+    engine.create_as("folded", &|dialect @ Dialect { max_by_with_nulls, .. }| format!("WITH numbered AS (
                  SELECT o.*, b.k IS NULL OR {differs} AS starts_segment,
-                        count(*) FILTER (b.k IS NULL OR {differs}) OVER so_far AS segment,
-                        count(*) FILTER (b.k IS NULL OR {starts_version}) OVER so_far AS version
+                        count(*) FILTER (WHERE b.k IS NULL OR {differs}) OVER so_far AS segment,
+                        count(*) FILTER (WHERE b.k IS NULL OR {starts_version}) OVER so_far AS version
                  FROM stretches o LEFT JOIN stretches b ON b.k = o.k AND b.valid_to = o.observed_at
                  WINDOW so_far AS (PARTITION BY o.k ORDER BY o.observed_at)
              ), segments AS (
-                 SELECT k, segment, max(valid_to) AS valid_to, arg_max_null(end_run, observed_at) AS end_run,
-                        arg_max(fingerprint, observed_at) AS fingerprint
+                 SELECT k, segment, max(valid_to) AS valid_to, {max_by_with_nulls}(end_run, observed_at) AS end_run,
+                        max_by(fingerprint, observed_at) AS fingerprint
                  FROM numbered GROUP BY k, segment
              ), versions AS (
                  SELECT k, version, min(valid_from) AS valid_from, max(valid_to) AS valid_to FROM numbered GROUP BY k, version
@@ -208,14 +197,14 @@ fn merge(warehouse: &Warehouse, table: &Table) -> Result<()> {
              WHERE o.starts_segment",
             all = table.all("o"),
             differs = table.differs("o", "b", |_| true),
-            starts_version = table.starts_version("o", "b")
+            starts_version = table.starts_version(dialect, "o", "b")
         ),
     )
 }
 
 /// Notes each observation that the new segments and the ledger would not give back.
-fn renote(warehouse: &Warehouse, table: &Table, snapshots: &Snapshots) -> Result<()> {
-    warehouse.execute(&format!("DELETE FROM {} WHERE rowid IN (SELECT row_id FROM noted)", table.notes()))?;
+fn renote(engine: &dyn Engine, table: &Table, snapshots: &Snapshots) -> Result<()> {
+    engine.delete(table.notes(), &|_| "rowid IN (SELECT row_id FROM noted)".into())?;
     let rows = format!(
         "WITH shared AS (
              SELECT k, observed_at FROM observations GROUP BY k, observed_at HAVING count(*) > 1
@@ -229,5 +218,5 @@ fn renote(warehouse: &Warehouse, table: &Table, snapshots: &Snapshots) -> Result
          WHERE NOT o.anchor AND (x.k IS NOT NULL OR (f.k IS NULL AND o.run NOT IN (SELECT run FROM snapshots)))",
         speaks = snapshots.speaks_for("o")
     );
-    notes::keep_observations(warehouse, table, &rows)
+    notes::keep_observations(engine, table, &rows)
 }

@@ -10,6 +10,7 @@ use annals_core::time;
 use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_128;
 
+use crate::dialect::{DUCKDB, Dialect, SPARK};
 use crate::table::{Column, Role, Table};
 use crate::warehouse::Warehouse;
 
@@ -31,13 +32,13 @@ impl View {
         Self { columns: table.shown().map(|column| (column.name.clone(), column.of("v"))).collect(), from }
     }
 
-    fn select(&self) -> Result<String> {
+    fn select(&self, dialect: Dialect) -> Result<String> {
         if let Some((name, _)) = self.columns.iter().duplicates_by(|(name, _)| name.to_lowercase()).next() {
             return Err(Error::usage(format!("the column {name} clashes with one that annals adds")).with_hint(format!(
                 "store it under another name, with rename = {{ {name:?} = \"source_{name}\" }} or --rename {name}=source_{name}"
             )));
         }
-        let columns = self.columns.iter().map(|(name, value)| format!("{value} AS {}", ident(name)));
+        let columns = self.columns.iter().map(|(name, value)| format!("{value} AS {}", dialect.ident(name)));
         Ok(format!("SELECT {} FROM {}", columns.format(", "), self.from))
     }
 }
@@ -52,46 +53,46 @@ fn suffixes(strategy: Strategy) -> &'static [&'static str] {
 }
 
 /// A view that is published as files.
-pub struct Published {
+pub(crate) struct Published {
     pub name: String,
     pub query: String,
     /// It has closed versions too.
     pub has_past: bool,
 }
 
-/// For the strategies that Spark has.
-pub fn published(table: &Table) -> Result<Vec<Published>> {
+/// In Spark's SQL, for the strategies that it has.
+pub(crate) fn published(table: &Table) -> Result<Vec<Published>> {
     let shapes: &[_] = match table.strategy() {
         Strategy::NewRow => &[("", true)],
         Strategy::HistoryTable => &[("", false), ("_history", true)],
         _ => &[("", false)],
     };
     let view = |&(suffix, has_past)| {
-        let query = if has_past { with_validity(table) } else { current(table) }.select()?;
+        let query = if has_past { with_validity(SPARK, table) } else { current(table) }.select(SPARK)?;
         Ok(Published { name: format!("{}{suffix}", table.name), query, has_past })
     };
     shapes.iter().map(view).collect()
 }
 
 /// Brings the table's views up to date, and returns warnings. `before` is the table as it was stored.
-pub fn refresh(warehouse: &Warehouse, table: &mut Table, before: Option<&Table>) -> Result<Vec<String>> {
+pub(crate) fn refresh(warehouse: &Warehouse, table: &mut Table, before: Option<&Table>) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
     let name = |suffix: &str| format!("main.{}", ident(&format!("{}{suffix}", table.name)));
     let mut statements = Vec::new();
     for suffix in suffixes(table.strategy()) {
         let view = match (table.strategy(), *suffix) {
-            (Strategy::NewRow, "") | (_, "_history") => with_validity(table),
+            (Strategy::NewRow, "") | (_, "_history") => with_validity(DUCKDB, table),
             (Strategy::NewColumn, "") => new_column::view(warehouse, table, &mut warnings)?,
             (Strategy::ChangeTable, "") => change_table::first_seen(table),
             (_, "_changes") => change_table::changes(table),
             _ => current(table),
         };
-        statements.push(format!("CREATE VIEW {} AS {}", name(suffix), view.select()?));
+        statements.push(format!("CREATE VIEW {} AS {}", name(suffix), view.select(DUCKDB)?));
     }
     if table.strategy() != Strategy::Overwrite {
         let rows =
             View::of_source(table, format!("{} v WHERE {}", versions(table), in_force_at(&unless_pruned(table))));
-        statements.push(format!("CREATE MACRO {}(_annals_at) AS TABLE {}", name("_as_of"), rows.select()?));
+        statements.push(format!("CREATE MACRO {}(_annals_at) AS TABLE {}", name("_as_of"), rows.select(DUCKDB)?));
     }
     // A view remembers its columns' types, so it is made anew when one widens.
     let types = table.columns.iter().map(|column| column.column_type).join(",");
@@ -119,6 +120,7 @@ fn unless_pruned(table: &Table) -> String {
     format!("CASE WHEN {ARGUMENT} < {} THEN error({}) ELSE {ARGUMENT} END", horizon.sql(), refusal.sql())
 }
 
+/// DuckDB's errors reach Rust only as text.
 fn name_taken(error: Error) -> Error {
     let message = error.to_string();
     match message.split_once("with name ").and_then(|(_, rest)| rest.rsplit_once(" already exists")) {
@@ -129,10 +131,14 @@ fn name_taken(error: Error) -> Error {
 }
 
 /// One row a version: the stored columns, `valid_from`, `valid_to` (NULL while open) and `version_id`.
-pub fn versions(table: &Table) -> String {
+pub(crate) fn versions(table: &Table) -> String {
+    versions_in(DUCKDB, table)
+}
+
+fn versions_in(Dialect { timestamptz, .. }: Dialect, table: &Table) -> String {
     let all = table.all("s");
     let rows = format!(
-        "(SELECT {all}, valid_from, CAST(NULL AS TIMESTAMPTZ) AS valid_to, version_id FROM {} s
+        "(SELECT {all}, valid_from, CAST(NULL AS {timestamptz}) AS valid_to, version_id FROM {} s
           UNION ALL
           SELECT {all}, valid_from, valid_to, version_id FROM {} s WHERE NOT superseded)",
         table.open(),
@@ -153,13 +159,13 @@ pub fn versions(table: &Table) -> String {
 }
 
 /// A condition on `versions`.
-pub fn in_force_at(time: &str) -> String {
+pub(crate) fn in_force_at(time: &str) -> String {
     format!("valid_from <= {time} AND (valid_to IS NULL OR valid_to > {time})")
 }
 
 /// `versions`, each with its number `n`, its neighbours' bounds `previous_to` and `next_from`, and each tracked
 /// column's value in the version before as `previous_c1` and so on.
-pub fn steps(table: &Table) -> String {
+pub(crate) fn steps(table: &Table) -> String {
     let before: String =
         table.tracked().map(|column| format!(", lag({0}) OVER w AS previous_{0}", column.stored())).collect();
     format!(
@@ -171,7 +177,7 @@ pub fn steps(table: &Table) -> String {
 }
 
 /// A condition on `steps` called `v`.
-pub fn changed(column: &Column) -> String {
+pub(crate) fn changed(column: &Column) -> String {
     format!("(v.n > 1 AND {} IS DISTINCT FROM v.previous_{})", column.of("v"), column.stored())
 }
 
@@ -179,8 +185,8 @@ fn current(table: &Table) -> View {
     View::of_source(table, format!("{} v", table.open()))
 }
 
-fn with_validity(table: &Table) -> View {
-    let mut view = View::of_source(table, format!("{} v", versions(table)));
+fn with_validity(dialect: Dialect, table: &Table) -> View {
+    let mut view = View::of_source(table, format!("{} v", versions_in(dialect, table)));
     let added = [
         ("valid_from", "v.valid_from"),
         ("valid_to", "v.valid_to"),

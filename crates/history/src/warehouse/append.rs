@@ -5,19 +5,16 @@ use arrow::array::{ArrayRef, RecordBatch};
 
 use super::Warehouse;
 
-pub const STAGING: &str = "staging rows";
+pub(crate) const STAGING: &str = "staging rows";
 
 /// An appender goes by position, so the columns need no names.
-pub fn batch_of(columns: Vec<ArrayRef>) -> Result<RecordBatch> {
+pub(crate) fn batch_of(columns: Vec<ArrayRef>) -> Result<RecordBatch> {
     RecordBatch::try_from_iter(columns.into_iter().map(|column| ("", column))).or_fail(STAGING)
 }
 
 impl Warehouse {
     pub fn append(&self, name: &str, batches: impl IntoIterator<Item = Result<RecordBatch>>) -> Result<()> {
-        if let Some(job) = self.spark_transaction.job() {
-            return job.append(name, batches);
-        }
-        let mut appender = self.scratch_appender(name)?;
+        let mut appender = self.appender(name)?;
         for batch in batches {
             appender.append_record_batch(batch?).or_fail(STAGING)?;
         }

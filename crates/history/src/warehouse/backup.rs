@@ -24,7 +24,7 @@ impl Warehouse {
     /// In the transaction that erases something. Until the purge is done, each command that writes tries it.
     pub fn require_purge(&self) -> Result<()> {
         self.is_purge_due.set(true);
-        self.execute_here("UPDATE _annals.format SET purge_due = true")
+        self.execute("UPDATE _annals.format SET purge_due = true")
     }
 
     pub fn is_purge_due(&self) -> bool {

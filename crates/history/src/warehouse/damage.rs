@@ -1,11 +1,12 @@
 //! Finding damage to the file, and telling it from other failures.
 
-use annals_core::config::Engine;
+use annals_core::config::EngineKind;
 use annals_core::error::{Cause, Error, Result};
 use annals_core::sql::ident;
 
 use super::{DOING, Warehouse};
 use crate::table::Table;
+use crate::table::relation::Relation;
 
 pub(super) const RESTORE: &str = "put a backup in its place with `annals restore FILE`";
 /// DuckDB's errors reach Rust only as text. These are its words for a block that is altered, or past the file's end.
@@ -39,13 +40,13 @@ impl Warehouse {
 
     /// The same for the files of a table that is on Spark.
     pub fn read_files_of(&self, table: &Table) -> Result<()> {
-        let read = |name: String| {
-            self.hashed(&name).map(drop).map_err(|error| {
+        let read = |relation: Relation| {
+            self.hashed(&relation.to_string()).map(drop).map_err(|error| {
                 Error::failed(format!("the files of {} cannot be read: {}", table.name, error.source_message()))
                     .with_hint("restore its folder in Spark's storage, or set storage under [spark] to where that is")
             })
         };
-        table.storage().into_iter().filter(|_| table.engine() == Engine::Spark).try_for_each(read)
+        table.storage().into_iter().filter(|_| table.engine() == EngineKind::Spark).try_for_each(read)
     }
 
     /// All that an attached database holds.

@@ -86,7 +86,7 @@ impl Warehouse {
             // If the statement failed, this lets the producer go.
             locked(&feed.chunks).take();
             locked(&FEEDS).remove(&number);
-            stored.and(producer.join().map_err(annals_core::panics::bug)?)
+            stored.and(producer.join().map_err(error::Error::of_panic)?)
         })
     }
 }

@@ -12,7 +12,6 @@ use duckdb::vtab::arrow::WritableVector;
 use itertools::Itertools;
 
 use super::{Warehouse, vectors};
-use crate::table::Table;
 
 pub(super) const FUNCTION: &str = "_annals_sieve";
 /// Of so many rows, a scan decodes most pages anyway.
@@ -98,16 +97,6 @@ impl Warehouse {
         }
         *self.semi_join.0.write().unwrap_or_else(PoisonError::into_inner) = FilterBits::of(numbers);
         annals_core::sql::all(values.into_iter().map(|value| format!("{FUNCTION}({value})")))
-    }
-
-    /// Deletes those of the table's open rows whose ids `query` gives as `row_id`.
-    pub fn delete_open(&self, table: &Table, query: &str) -> Result<()> {
-        // Without a semi_join, DuckDB looks up the id of every row of the table among the query's.
-        let is_likely = match self.is_on_spark() {
-            true => "true".into(),
-            false => self.semi_join_filter(&self.numbers(&format!("SELECT row_id FROM ({query})"))?, ["rowid".into()]),
-        };
-        self.execute(&format!("DELETE FROM {} WHERE {is_likely} AND rowid IN ({query})", table.open()))
     }
 
     /// The numbers for a semi_join, from a query whose columns are BIGINT or UBIGINT.

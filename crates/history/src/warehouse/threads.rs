@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::thread;
 
-use annals_core::error::{OrFail, Result};
+use annals_core::error::{Error, OrFail, Result};
 
 use super::{DOING, Warehouse};
 
@@ -17,7 +17,7 @@ const FASTER_ALONE: Range<u64> = 2048..122_880;
 impl Warehouse {
     /// Leaves DuckDB one thread, if that inserts `rows` at a time faster, until `use_all_threads`.
     pub fn use_threads_for(&self, rows: u64) -> Result<()> {
-        self.set_alone(FASTER_ALONE.contains(&rows) && !self.is_on_spark())
+        self.set_alone(FASTER_ALONE.contains(&rows))
     }
 
     pub fn use_all_threads(&self) -> Result<()> {
@@ -50,7 +50,7 @@ impl Warehouse {
                 second.execute("USE warehouse").and_then(|()| look_up(&second))
             });
             let own = own()?;
-            Ok((looking.join().map_err(annals_core::panics::bug)??, own))
+            Ok((looking.join().map_err(Error::of_panic)??, own))
         })
     }
 

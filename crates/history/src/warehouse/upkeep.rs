@@ -6,8 +6,6 @@
 use annals_core::error::Result;
 
 use super::Warehouse;
-use crate::catalog::ledger;
-use crate::table::Table;
 
 const RUNS_BETWEEN_MERGES: u64 = 7;
 /// Two thirds of a row group. DuckDB merges three such groups into two, and compresses them then.
@@ -23,13 +21,12 @@ pub(super) enum Upkeep {
 }
 
 impl Warehouse {
-    /// Comes before the commit of a run that has changed `rows` rows of the table.
-    pub fn plan_upkeep(&self, table: &Table, rows: u64) -> Result<()> {
-        let changed = format!("{} AND inserted + updated + deleted > 0", ledger::in_force(&table.name));
+    /// Comes before the commit of a run that has changed `rows` rows of a table, which `changing_runs` have changed in all.
+    pub fn plan_upkeep(&self, rows: u64, changing_runs: impl FnOnce() -> Result<u64>) -> Result<()> {
         if self.upkeep.get() == Upkeep::Due {
             return Ok(());
         }
-        if self.count(&format!("SELECT count(*) FROM _annals.runs WHERE {changed}"))? % RUNS_BETWEEN_MERGES == 0 {
+        if changing_runs()? % RUNS_BETWEEN_MERGES == 0 {
             self.upkeep.set(Upkeep::Due);
             return self.execute("RESET max_vacuum_tasks; RESET force_compression");
         }

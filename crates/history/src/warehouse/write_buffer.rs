@@ -1,7 +1,7 @@
-//! The rows that every run adds to the catalog, written as late as they can be.
+//! The catalog's write buffer: the rows that every run adds to it, written as late as they can be.
 //!
 //! A statement costs DuckDB a millisecond or two however little it does, and these rows are all that a run writes if
-//! its table has nothing new. So such runs, one after another, share their statements and one commit.
+//! its table has nothing new. So such runs, one after another, share their statements and one group commit.
 
 use annals_core::error::Result;
 use duckdb::Connection;
@@ -22,7 +22,7 @@ pub(crate) struct CatalogRow {
 
 #[derive(Default)]
 pub(super) struct WriteBuffer {
-    transaction: Transaction,
+    transaction: State,
     /// The open transaction's.
     rows: Vec<CatalogRow>,
     /// Runs that have ended, and their rows. While there are any, the open transaction has changed nothing.
@@ -31,33 +31,30 @@ pub(super) struct WriteBuffer {
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Transaction {
+enum State {
     #[default]
     None,
     /// No statement has run in it, but those that leave the write_buffer aside.
-    Unused {
-        may_wait_as: Option<i64>,
-    },
+    Unused,
     Used,
 }
 
 impl WriteBuffer {
     pub(super) fn begin(&mut self) {
-        self.transaction = Transaction::Unused { may_wait_as: None };
+        self.transaction = State::Unused;
     }
 
     /// Returns whether the transaction's rows now wait, so that it has nothing to commit.
-    pub(super) fn postpone(&mut self) -> bool {
-        let Transaction::Unused { may_wait_as: Some(run) } = self.transaction else { return false };
-        let has_room = self.waiting.len() + 1 < MOST_WAITING;
-        if has_room {
+    pub(super) fn postpone(&mut self, run: i64) -> bool {
+        let can_wait = self.transaction == State::Unused && self.waiting.len() + 1 < MOST_WAITING;
+        if can_wait {
             self.waiting.push((run, std::mem::take(&mut self.rows)));
         }
-        has_room
+        can_wait
     }
 
     pub(super) fn end(&mut self) {
-        self.transaction = Transaction::None;
+        self.transaction = State::None;
         self.rows.clear();
     }
 }
@@ -67,7 +64,7 @@ impl Warehouse {
     pub(crate) fn buffer_row(&self, row: CatalogRow) -> Result<()> {
         let mut write_buffer = self.write_buffer.borrow_mut();
         write_buffer.rows.push(row);
-        let is_alone = write_buffer.transaction == Transaction::None;
+        let is_alone = write_buffer.transaction == State::None;
         drop(write_buffer);
         if is_alone { self.flush() } else { Ok(()) }
     }
@@ -78,17 +75,9 @@ impl Warehouse {
         rows.iter().rposition(|row| row.table == table).map(|at| rows.remove(at)).is_some()
     }
 
-    /// Lets the commit of this transaction wait for later ones, if it has only rows to write. The caller must see to
-    /// `flush` before it tells anyone that `run` is stored.
-    pub fn allow_group_commit(&self, run: i64) {
-        if let Transaction::Unused { may_wait_as } = &mut self.write_buffer.borrow_mut().transaction {
-            *may_wait_as = Some(run);
-        }
-    }
-
     /// Whether a second connection sees the same rows of users' tables as this transaction.
     pub fn has_changed_nothing(&self) -> bool {
-        matches!(self.write_buffer.borrow().transaction, Transaction::Unused { .. })
+        self.write_buffer.borrow().transaction == State::Unused
     }
 
     pub fn is_waiting(&self, run: i64) -> bool {
@@ -114,7 +103,7 @@ impl Warehouse {
         if write_buffer.is_held {
             return Ok(());
         }
-        let (is_open, rows) = (write_buffer.transaction != Transaction::None, std::mem::take(&mut write_buffer.rows));
+        let (is_open, rows) = (write_buffer.transaction != State::None, std::mem::take(&mut write_buffer.rows));
         if !write_buffer.waiting.is_empty() {
             // The open transaction has nothing to lose.
             if is_open {
@@ -129,7 +118,7 @@ impl Warehouse {
             }
         }
         if is_open {
-            write_buffer.transaction = Transaction::Used;
+            write_buffer.transaction = State::Used;
         } else if !rows.is_empty() {
             self.save_journal()?;
         }

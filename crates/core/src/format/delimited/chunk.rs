@@ -1,10 +1,8 @@
 //! Many records' fields in one buffer, which one thread fills and another turns into columns.
 
-use std::ops::Range;
-
-use memchr::memchr_iter;
-
 use crate::error::Result;
+use memchr::memchr_iter;
+use std::ops::Range;
 
 /// The room that the parser is given at a time.
 const STEP: usize = 512;

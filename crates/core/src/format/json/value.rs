@@ -1,14 +1,12 @@
 //! A JSON value as a cell's text. No number passes through a float.
 
-use std::collections::BTreeMap;
-
-use itertools::Itertools;
-use serde_json::Value;
-use serde_json::value::RawValue;
-
 use crate::error::Result;
 use crate::file::cells::Cell;
 use crate::input::DEEPEST_JSON;
+use itertools::Itertools;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use std::collections::BTreeMap;
 
 /// Which of a column's strings keep their quotes. They must, where it is stored as JSON.
 #[derive(Clone, Copy, PartialEq)]

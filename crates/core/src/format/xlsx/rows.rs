@@ -19,7 +19,7 @@ const MOST_ROWS: u32 = 1 << 20;
 pub(super) type Workbook = Xlsx<BufReader<File>>;
 
 #[derive(Default)]
-pub(super) struct Row {
+pub(crate) struct Row {
     /// As a spreadsheet shows it.
     pub(super) number: i64,
     /// From column A up to the last that has a value.

@@ -9,17 +9,25 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{Int32Type, Int64Type};
 use itertools::Itertools;
 
-use crate::compare::differ::{Differ, pick};
+use crate::compare::differ::Differ;
 use crate::compare::rejects::Rejected;
-use crate::engine::spark::Job;
+use crate::engine::Engine;
+use crate::engine::spark::SparkEngine;
 use crate::engine::spark::export::TOTAL;
+use crate::index::pick;
 use crate::warehouse::Warehouse;
 
 /// Rejects are kept in the warehouse, so they do pass through annals.
 const MOST_QUARANTINED: u64 = 1_000_000;
 
 /// `count` is how many rows of `typed` are bad. Unless they are quarantined, the first is all that is fetched.
-pub(super) fn judge(warehouse: &Warehouse, job: &Job, differ: &Differ, typed: &str, count: u64) -> Result<Rejected> {
+pub(super) fn judge(
+    warehouse: &Warehouse,
+    spark: &SparkEngine,
+    differ: &Differ,
+    typed: &str,
+    count: u64,
+) -> Result<Rejected> {
     let quarantine = differ.plan.settings.on_bad_row == Some(OnBadRow::Quarantine);
     if quarantine && count > MOST_QUARANTINED {
         return Err(Error::refused(format!(
@@ -31,12 +39,11 @@ pub(super) fn judge(warehouse: &Warehouse, job: &Job, differ: &Differ, typed: &s
     }
     let fields = (0..differ.binding.fields.len()).map(|slot| format!("f{slot}")).join(", ");
     let first = if quarantine { "" } else { "ORDER BY line LIMIT 1" };
-    warehouse.scratch(
-        "bad",
-        &format!("AS SELECT line, unread, fault, fields, {fields} FROM {typed} WHERE is_bad {first}"),
-    )?;
+    spark.create_as("bad", &|_| {
+        format!("SELECT line, unread, fault, fields, {fields} FROM {typed} WHERE is_bad {first}")
+    })?;
     let mut rejected = Rejected::default();
-    warehouse.stream(&format!("{} ORDER BY line", job.rows_of("bad")?), |rows| {
+    warehouse.stream(&format!("{} ORDER BY line", spark.rows_of("bad")?), |rows| {
         let found = differ.diff_batch(batch(differ, &rows)?)?.rejected;
         if found.count < rows.num_rows() as u64 {
             return Err(first_that_is_good(differ, &rows)?);

@@ -12,7 +12,7 @@ use crate::compare::binding::Binding;
 use crate::compare::differ::Shown;
 use crate::compare::stage::Scan;
 use crate::compare::typing::Typing;
-use crate::engine::spark::Job;
+use crate::engine::spark::SparkEngine;
 use crate::table::Table;
 
 pub(super) struct Survey {
@@ -50,7 +50,13 @@ struct Example {
     text: String,
 }
 
-pub(super) fn take(job: &Job, typed: &str, table: &Table, binding: &Binding, typing: &Typing) -> Result<Survey> {
+pub(crate) fn take(
+    spark: &SparkEngine,
+    typed: &str,
+    table: &Table,
+    binding: &Binding,
+    typing: &Typing,
+) -> Result<Survey> {
     let slots = 0..binding.fields.len();
     let stored_type = |slot: usize| binding.fields[slot].column.map(|index| table.columns[index].column_type);
     let is_parsed = |slot: usize| match binding.fields[slot].arrives_as() {
@@ -63,15 +69,15 @@ pub(super) fn take(job: &Job, typed: &str, table: &Table, binding: &Binding, typ
         field(slot, stored_type(slot).map(|to| typing.reader(slot).is_value(&format!("f{slot}"), to)), is_parsed(slot))
     });
     let sql = format!(
-        "SELECT to_json(struct(count(*) AS read, count(*) FILTER (NOT is_bad AND NOT gone) AS live, count(*) FILTER (is_bad) AS bad,
-                count(*) FILTER (padded) AS padded, min(line) FILTER (padded) AS first_padded,
-                CAST(sum(CAST(xxhash64(line, fields, {}) AS DECIMAL(20, 0))) AS VARCHAR) AS digest, array({}) AS fields))
+        "SELECT to_json(struct(count(*) AS read, count(*) FILTER (WHERE NOT is_bad AND NOT gone) AS live, count(*) FILTER (WHERE is_bad) AS bad,
+                count(*) FILTER (WHERE padded) AS padded, min(line) FILTER (WHERE padded) AS first_padded,
+                CAST(sum(CAST(xxhash64(line, fields, {}) AS DECIMAL(20, 0))) AS STRING) AS digest, array({}) AS fields))
          FROM (SELECT *{} FROM {typed})",
         slots.clone().map(|slot| format!("f{slot}, f{slot} IS NULL")).join(", "),
         fields.format(", "),
         stand_ins.format("")
     );
-    let text = job.collect(&sql)?.concat().iter().filter_map(|text| text.as_str()).join("");
+    let text = spark.collect(&sql)?.concat().iter().filter_map(|text| text.as_str()).join("");
     let Answer { read, live, bad, padded, first_padded, digest, fields } =
         serde_json::from_str(&text).or_fail("reading Spark's answer")?;
     let show = |(slot, field): (usize, Field)| match stored_type(slot) {
@@ -100,15 +106,15 @@ fn field(slot: usize, is_value: Option<String>, is_parsed: bool) -> String {
     if is_parsed {
         let example = format!("named_struct('line', line, 'text', f{slot})");
         let extremes = [cast_failure.clone(), format!("{present} AND s{slot} IS NULL")].map(|kind| {
-            format!("min({example}) FILTER ({kind}), arg_min({example}, f{slot}) FILTER ({kind}), arg_max({example}, f{slot}) FILTER ({kind})")
+            format!("min({example}) FILTER (WHERE {kind}), min_by({example}, f{slot}) FILTER (WHERE {kind}), max_by({example}, f{slot}) FILTER (WHERE {kind})")
         });
         (examples, stand_ins) =
-            (format!("array({})", extremes.join(", ")), format!("collect_set(s{slot}) FILTER ({present})"));
+            (format!("array({})", extremes.join(", ")), format!("collect_set(s{slot}) FILTER (WHERE {present})"));
     }
     format!(
-        "struct(count(*) FILTER ({present}) > 0 AS has_values, count(*) FILTER ({cast_failure}) > 0 AS cast_failures,
-                min(line) FILTER ({present} AND NOT ({is_value})) AS first_null,
-                CAST({examples} AS ARRAY<STRUCT<line BIGINT, text VARCHAR>>) AS examples, CAST({stand_ins} AS ARRAY<VARCHAR>) AS stand_ins)"
+        "struct(count(*) FILTER (WHERE {present}) > 0 AS has_values, count(*) FILTER (WHERE {cast_failure}) > 0 AS cast_failures,
+                min(line) FILTER (WHERE {present} AND NOT ({is_value})) AS first_null,
+                CAST({examples} AS ARRAY<STRUCT<line BIGINT, text STRING>>) AS examples, CAST({stand_ins} AS ARRAY<STRING>) AS stand_ins)"
     )
 }
 

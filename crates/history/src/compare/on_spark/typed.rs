@@ -1,13 +1,15 @@
 //! The query that converts an input's rows.
 
-use annals_core::sql::{self, Literal};
+use annals_core::source::run::Observing;
+use annals_core::sql;
 use annals_core::value::ColumnType;
 use itertools::Itertools;
 
+use crate::compare::Comparison;
 use crate::compare::binding::Binding;
 use crate::compare::typing::Typing;
-use crate::compare::{Comparison, Observing};
-use crate::engine::spark::values::Reader;
+use crate::dialect::SPARK;
+use crate::dialect::spark_values::Reader;
 use crate::table::Table;
 
 impl Typing<'_> {
@@ -43,11 +45,11 @@ impl Comparison<'_> {
         let observed_at = match (self.observing, binding.timestamps.first()) {
             (Observing::Delta(_), Some(&slot)) if self.plan.settings.time.is_some() => {
                 let is_storable =
-                    "observed_at BETWEEN TIMESTAMPTZ '0001-01-01' AND TIMESTAMPTZ '9999-12-31 23:59:59.999999'";
+                    "observed_at BETWEEN TIMESTAMP_LTZ '0001-01-01' AND TIMESTAMP_LTZ '9999-12-31 23:59:59.999999'";
                 unread.push(format!("WHEN ({is_storable}) IS NOT TRUE THEN {slot}"));
                 converted(slot, ColumnType::TimestampTz)
             }
-            _ => self.observing.time().sql(),
+            _ => SPARK.time(self.observing.time()),
         };
         format!(
             "(SELECT *, CASE {} END AS unread, fault IS NOT NULL OR unread IS NOT NULL OR {} AS is_bad

@@ -44,12 +44,20 @@ class Server:
     def answer(self, request: Json) -> Json:
         for name, source in request["sources"].items():
             if self.defined.get(name) != source:
-                self.read(source).createOrReplaceTempView(name)
+                self.define(name, self.read(source))
                 self.defined[name] = source
         rows = self.spark.sql(request["sql"])
         if request["into"] is None:
             return {"rows": [list(row) for row in rows.collect()]}
         return {"columns": write(rows.drop("rowid"), request["into"])}
+
+    @staticmethod
+    def define(name: str, rows: DataFrame) -> None:
+        schema, _, table = name.rpartition(".")
+        if schema:
+            rows.createOrReplaceGlobalTempView(table)
+        else:
+            rows.createOrReplaceTempView(table)
 
     def read(self, source: Json) -> DataFrame:
         if not source["paths"]:
@@ -104,7 +112,8 @@ def serve(spark: SparkSession, path: str) -> None:
 
 
 def main() -> None:
-    spark = SparkSession.builder.appName("annals").getOrCreate()
+    # A stored table then has the name here that it has in the warehouse.
+    spark = SparkSession.builder.appName("annals").config("spark.sql.globalTempDatabase", "_annals").getOrCreate()
     if tuple(int(part) for part in spark.version.split(".")[:2]) < OLDEST:
         sys.exit(f"Error: this Spark is {spark.version}, which is too old")
     serve(spark, sys.argv[1])

@@ -8,8 +8,9 @@ use annals_core::fs::atomic;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::relation::Relation;
+use super::file_set::FileSet;
 use crate::table::Table;
+use crate::table::relation::Relation;
 use crate::warehouse::Warehouse;
 
 /// No table can have this name, so it is never that of a public folder.
@@ -21,7 +22,7 @@ const FORMAT: u64 = 1;
 pub(super) struct Generation {
     format: u64,
     /// In the order of `Table::storage`.
-    pub(super) timeline: [Relation; 3],
+    pub(super) timeline: [FileSet; 3],
     /// The queries that made the public files.
     pub(super) views: Vec<String>,
     #[serde(skip)]
@@ -50,7 +51,7 @@ impl Generation {
     }
 
     /// Links the timeline's files into `folder`, which the public ones are in already.
-    pub(super) fn write(folder: &Path, mut timeline: [Relation; 3], views: Vec<String>) -> Result<Self> {
+    pub(super) fn write(folder: &Path, mut timeline: [FileSet; 3], views: Vec<String>) -> Result<Self> {
         for (part, relation) in PARTS.iter().zip(&mut timeline) {
             let within = Path::new(PRIVATE).join(part);
             link_all(relation.files.iter().map(|file| (&*file.path, file.number)), &folder.join(&within))?;
@@ -69,14 +70,9 @@ impl Generation {
 
     /// Makes the names of the table's storage mean these files, for every query in DuckDB.
     pub(super) fn define_views(&self, warehouse: &Warehouse, table: &Table) -> Result<()> {
-        let view = |(name, relation): (String, &Relation)| {
-            Ok(format!(
-                "CREATE OR REPLACE VIEW {name} AS SELECT *, CAST(NULL AS BIGINT) AS rowid FROM ({})",
-                relation.for_duckdb()?
-            ))
-        };
+        let view = |(relation, files): (Relation, &FileSet)| files.stored_view(relation);
         let views: Vec<_> = table.storage().into_iter().zip(&self.timeline).map(view).collect::<Result<_>>()?;
-        warehouse.execute_here(&views.iter().join("; "))
+        warehouse.execute(&views.iter().join("; "))
     }
 }
 

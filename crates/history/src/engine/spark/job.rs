@@ -4,7 +4,6 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 
 use annals_core::error::{Error, OrFail, Result};
 use annals_core::sql;
@@ -15,40 +14,43 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::Spark;
-use super::dialect::{Word, render, type_named, words};
-use super::driver::{Request, Source, Target};
-use super::relation::{Columns, Relation};
+use super::driver::{Answer, Request, Source, Target};
+use super::file_set::{Columns, FileSet, type_named};
+use crate::table::relation::Relation;
 use crate::warehouse::Warehouse;
 
 const WRITING: &str = "cannot write in Spark's storage";
 
-pub struct Job {
-    spark: Rc<Spark>,
-    /// By the name that statements give each.
-    relations: RefCell<BTreeMap<String, Relation>>,
+pub struct SparkEngine<'a> {
+    pub(super) warehouse: &'a Warehouse,
+    pub(super) cluster: &'a Spark,
+    relations: RefCell<BTreeMap<Relation, FileSet>>,
     /// The input, which only Spark reads.
     inputs: RefCell<BTreeMap<String, Source>>,
     work: TempDir,
     folders_made: Cell<u32>,
 }
 
-impl Job {
-    pub(super) fn new(spark: Rc<Spark>, home: &Path, relations: BTreeMap<String, Relation>) -> Result<Self> {
+impl<'a> SparkEngine<'a> {
+    pub(super) fn new(
+        warehouse: &'a Warehouse,
+        cluster: &'a Spark,
+        home: &Path,
+        relations: BTreeMap<Relation, FileSet>,
+    ) -> Result<Self> {
         let work = fs::create_dir_all(home).and_then(|()| tempfile::Builder::new().prefix("work-").tempdir_in(home));
         let work = work.or_fail(format_args!("cannot write in {}", home.display()))?;
-        Ok(Self { spark, relations: relations.into(), inputs: Default::default(), work, folders_made: 0.into() })
+        let (relations, inputs) = (relations.into(), RefCell::default());
+        Ok(Self { warehouse, cluster, relations, inputs, work, folders_made: 0.into() })
     }
 
-    pub(super) fn relation(&self, name: &str) -> Result<Relation> {
-        self.relations.borrow().get(name).cloned().ok_or_else(|| Error::failed(format!("Spark has no table {name}")))
+    pub(super) fn files_of(&self, relation: Relation) -> Result<FileSet> {
+        let found = self.relations.borrow().get(&relation).cloned();
+        found.ok_or_else(|| Error::failed(format!("Spark has no table {relation}")))
     }
 
-    pub(super) fn knows(&self, name: &str) -> bool {
-        self.relations.borrow().contains_key(name) || self.inputs.borrow().contains_key(name)
-    }
-
-    pub(super) fn set(&self, name: &str, relation: Relation) {
-        self.relations.borrow_mut().insert(name.into(), relation);
+    pub(super) fn set(&self, relation: Relation, files: FileSet) {
+        self.relations.borrow_mut().insert(relation, files);
     }
 
     pub(super) fn set_input(&self, name: &str, source: Source) {
@@ -60,25 +62,23 @@ impl Job {
         self.work.path().join(self.folders_made.replace(self.folders_made.get() + 1).to_string())
     }
 
-    /// The places in a query at which it names a relation.
-    pub(super) fn named_at<'a>(&'a self, query: &'a [Word]) -> impl Iterator<Item = usize> + 'a {
-        let is_named = |at: &usize| ["FROM", "JOIN"].contains(&query[at - 1].as_str()) && self.knows(&query[*at]);
-        (1..query.len()).filter(is_named)
-    }
-
-    fn ask(&self, query: &[Word], into: Option<Target>) -> Result<crate::engine::spark::driver::Answer> {
-        let source = |name: &Word| {
-            let input = self.inputs.borrow().get(name).cloned();
-            let source = input.map_or_else(|| self.relation(name).map(|relation| relation.for_spark()), Ok)?;
-            Ok((render(std::slice::from_ref(name)), source))
-        };
-        let sources = self.named_at(query).map(|at| &query[at]).unique().map(source).collect::<Result<_>>()?;
-        self.spark.ask(self.work.path(), &Request { sources, sql: render(query), into })
+    /// The driver defines a relation anew only if its files have changed.
+    fn ask(&self, sql: &str, into: Option<Target>) -> Result<Answer> {
+        let mut sources = self.inputs.borrow().clone();
+        sources.extend(
+            self.relations
+                .borrow()
+                .iter()
+                .filter(|(_, files)| !files.columns.is_empty())
+                .map(|(relation, files)| (relation.to_string(), files.for_spark())),
+        );
+        let _span = tracing::debug_span!("spark", sql = format!("{:.100}", sql.split_whitespace().join(" "))).entered();
+        self.cluster.ask(self.work.path(), &Request { sources, sql: sql.into(), into })
     }
 
     /// The rows of a query that has few.
     pub fn collect(&self, sql: &str) -> Result<Vec<Vec<Value>>> {
-        Ok(self.ask(&words(sql)?, None)?.rows)
+        Ok(self.ask(sql, None)?.rows)
     }
 
     /// Returns the folder of the files, and their columns. `columns` are the query's own if there are none.
@@ -89,19 +89,19 @@ impl Job {
         by_month: bool,
     ) -> Result<(PathBuf, Columns)> {
         let path = self.fresh_path();
-        let written = self.ask(&words(sql)?, Some(Target { path: path.clone(), columns, by_month }))?.columns;
+        let written = self.ask(sql, Some(Target { path: path.clone(), columns, by_month }))?.columns;
         let typed = written.into_iter().map(|(name, kind)| Ok((name, type_named(&kind)?)));
         Ok((path, typed.collect::<Result<_>>()?))
     }
 
     /// Adds a query's rows to the relation's, by the columns' names.
-    pub(super) fn extend(&self, relation: &mut Relation, sql: &str) -> Result<()> {
+    pub(super) fn extend(&self, relation: &mut FileSet, sql: &str) -> Result<()> {
         let (folder, _) = self.write(sql, relation.spark_columns(), relation.by_month)?;
         relation.adopt(&folder)
     }
 
     /// The same for a query that DuckDB runs, and that has just the relation's columns.
-    pub(super) fn extend_from_duckdb(&self, warehouse: &Warehouse, relation: &mut Relation, sql: &str) -> Result<()> {
+    pub(super) fn extend_from_duckdb(&self, relation: &mut FileSet, sql: &str) -> Result<()> {
         let folder = self.fresh_path();
         let (month, layout) = match relation.by_month {
             true => (
@@ -111,7 +111,7 @@ impl Job {
             false => ("", "FILE_SIZE_BYTES '256MB'"),
         };
         fs::create_dir(&folder).or_fail(WRITING)?;
-        warehouse.execute_here(&format!(
+        self.warehouse.execute(&format!(
             "COPY (SELECT *{month} FROM ({sql})) TO {} (FORMAT parquet, {layout})",
             sql::path(&folder)?
         ))?;
@@ -119,8 +119,12 @@ impl Job {
     }
 
     /// The batches' columns go by position.
-    pub fn append(&self, name: &str, batches: impl IntoIterator<Item = Result<RecordBatch>>) -> Result<()> {
-        let (mut relation, folder) = (self.relation(name)?, self.fresh_path());
+    pub(super) fn write_batches(
+        &self,
+        name: Relation,
+        batches: impl IntoIterator<Item = Result<RecordBatch>>,
+    ) -> Result<()> {
+        let (mut relation, folder) = (self.files_of(name)?, self.fresh_path());
         let fields = relation.columns.iter().map(|(name, kind)| arrow::datatypes::Field::new(name, kind.arrow(), true));
         let schema = std::sync::Arc::new(arrow::datatypes::Schema::new(fields.collect_vec()));
         let file = fs::create_dir(&folder).and_then(|()| File::create(folder.join("rows.parquet"))).or_fail(WRITING)?;
@@ -134,10 +138,16 @@ impl Job {
         relation.adopt(&folder).map(|()| self.set(name, relation))
     }
 
+    /// A query for DuckDB of all a temporary relation's rows.
+    pub fn rows_of(&self, name: &'static str) -> Result<String> {
+        self.files_of(Relation::Temporary(name))?.for_duckdb()
+    }
+
     /// Gives the temporary table `name` a `rowid`. Returns an expression that numbers its rows from 0 with no gap, which
     /// a window would do in one task, and their count.
-    pub fn numbering(&self, name: &str) -> Result<(String, u64)> {
-        let relation = Relation { has_rowid: true, ..self.relation(name)? };
+    pub fn numbering(&self, name: &'static str) -> Result<(String, u64)> {
+        let name = Relation::Temporary(name);
+        let relation = FileSet { has_rowid: true, ..self.files_of(name)? };
         let before = relation.files.iter().scan(0, |rows, file| Some(std::mem::replace(rows, *rows + file.rows)));
         let number = format!(
             "get(array(0, {}), CAST(shiftright(rowid, 32) AS INT)) + rowid % 4294967296",

@@ -4,24 +4,29 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use annals_core::error::Result;
+use annals_core::published::{CURRENT, entry_name};
 use itertools::Itertools;
 
+use super::file_set::{FileSet, written_in};
 use super::generation::{Generation, link_all};
-use super::job::Job;
-use super::relation::{Relation, written_in};
-use crate::publish::{CURRENT, entry_name};
+use super::job::SparkEngine;
 use crate::table::Table;
 use crate::views;
 
 /// Returns the queries that it went by.
-pub(super) fn write(job: &Job, table: &Table, folder: &Path, before: Option<&Generation>) -> Result<Vec<String>> {
+pub(super) fn write(
+    spark: &SparkEngine,
+    table: &Table,
+    folder: &Path,
+    before: Option<&Generation>,
+) -> Result<Vec<String>> {
     let views = views::published(table)?;
     let queries = views.iter().map(|view| format!("{}: {}", view.name, view.query)).collect_vec();
     let [open_name, closed_name, _] = table.storage();
-    let (open, closed) = (job.relation(&open_name)?, job.relation(&closed_name)?);
+    let (open, closed) = (spark.files_of(open_name)?, spark.files_of(closed_name)?);
     let before = before.filter(|before| before.views == queries);
-    let is_same = |part: usize, now: &Relation, month: Option<&String>| {
-        let numbers = |relation: &Relation| -> BTreeSet<u64> {
+    let is_same = |part: usize, now: &FileSet, month: Option<&String>| {
+        let numbers = |relation: &FileSet| -> BTreeSet<u64> {
             relation.files.iter().filter(|file| file.month.as_ref() == month).map(|file| file.number).collect()
         };
         before.is_some_and(|before| numbers(&before.timeline[part]) == numbers(now))
@@ -43,8 +48,8 @@ pub(super) fn write(job: &Job, table: &Table, folder: &Path, before: Option<&Gen
         let current = match reused(CURRENT).filter(|_| is_same(0, &open, None)) {
             Some(files) => files,
             None => {
-                job.set(&closed_name, closed.only(|_| false));
-                let (written, _) = job.write(&view.query, vec![], false)?;
+                spark.set(closed_name, closed.only(|_| false));
+                let (written, _) = spark.write(&view.query, vec![], false)?;
                 written_in(&written)?.into_iter().map(|(_, path)| path).collect()
             }
         };
@@ -58,16 +63,16 @@ pub(super) fn write(job: &Job, table: &Table, folder: &Path, before: Option<&Gen
             }
         }
         if !stale.is_empty() {
-            job.set(&open_name, open.only(|_| punches));
-            job.set(&closed_name, closed.only(|file| file.month.as_ref().is_some_and(|month| stale.contains(&month))));
+            spark.set(open_name, open.only(|_| punches));
+            spark.set(closed_name, closed.only(|file| file.month.as_ref().is_some_and(|month| stale.contains(&month))));
             let (written, _) =
-                job.write(&format!("SELECT * FROM ({}) WHERE NOT is_current", view.query), vec![], true)?;
+                spark.write(&format!("SELECT * FROM ({}) WHERE NOT is_current", view.query), vec![], true)?;
             for (month, files) in written_in(&written)?.into_iter().into_group_map() {
                 place(&month.unwrap_or_default(), &files)?;
             }
-            job.set(&open_name, open.clone());
+            spark.set(open_name, open.clone());
         }
     }
-    job.set(&closed_name, closed);
+    spark.set(closed_name, closed);
     Ok(queries)
 }

@@ -6,25 +6,25 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 
 use annals_core::config::not_on_spark;
 use annals_core::error::{Error, OrFail, Result};
 use annals_core::failpoint;
 use annals_core::fs::atomic;
+use annals_core::published::entry_name;
 use itertools::Itertools;
 
+use super::file_set::{FileSet, entries};
 use super::generation::Generation;
-use super::job::Job;
-use super::relation::{Relation, entries};
-use super::{public, require_storable};
-use crate::publish::entry_name;
+use super::job::SparkEngine;
+use super::{Spark, public, require_storable};
+use crate::storage::create_storage;
 use crate::table::Table;
 use crate::views;
 use crate::warehouse::Warehouse;
 
 /// The folder of one table's generations.
-pub struct Home {
+pub(crate) struct Home {
     folder: PathBuf,
     /// The generation that the warehouse names. They count from 1.
     named: u64,
@@ -32,8 +32,7 @@ pub struct Home {
 
 impl Home {
     /// In the configured storage, unless the table's files are not there.
-    pub fn of(warehouse: &Warehouse, table: &Table) -> Result<Self> {
-        let spark = &warehouse.spark_transaction.spark;
+    pub(crate) fn of(warehouse: &Warehouse, spark: &Spark, table: &Table) -> Result<Self> {
         let id: String = warehouse.one("SELECT left(id, 8) FROM _annals.format", |row| row.get(0))?;
         let configured = spark.config.storage(&spark.warehouse)?.join("_annals").join(format!("{id}-{}", table.id));
         let Some(recorded) = table.generation.as_deref().map(Path::new) else {
@@ -79,7 +78,7 @@ impl Home {
     }
 
     /// Points the links at the committed generation. Removes all else but the one before, which may still be read.
-    pub fn tidy(&self) -> Result<()> {
+    pub(crate) fn tidy(&self) -> Result<()> {
         self.refuse_if_ahead()?;
         let doing = format!("cannot tidy {}", self.folder.display());
         let Some(generation) = self.read()? else { return self.remove_all_but(&[]) };
@@ -116,7 +115,7 @@ impl Home {
     }
 
     /// After the commit that has moved the table to DuckDB.
-    pub fn remove(&self) -> Result<()> {
+    pub(crate) fn remove(&self) -> Result<()> {
         let _ = fs::remove_file(self.folder.join("current"));
         self.remove_all_but(&[])
     }
@@ -141,32 +140,76 @@ fn number_of(generation: &Path) -> Option<u64> {
     name_of(generation).parse().ok()
 }
 
-/// From here until `seal`, the warehouse's statements on the table go to Spark.
-pub fn open(warehouse: &Warehouse, table: &Table) -> Result<Rc<Job>> {
-    let home = Home::of(warehouse, table)?;
-    home.refuse_if_ahead()?;
-    let empty = || [false, true, false].map(|by_month| Relation { has_rowid: true, by_month, ..Relation::default() });
-    let timeline = home.read()?.map_or_else(empty, |generation| generation.timeline);
-    let relations = table.storage().into_iter().zip(timeline).collect();
-    let job = Rc::new(Job::new(warehouse.spark_transaction.spark.clone(), &home.folder, relations)?);
-    warehouse.spark_transaction.job.replace(Some(job.clone()));
-    Ok(job)
-}
-
-/// Makes the next generation of a table that is open. The caller saves the table, and so names it.
-pub fn seal(warehouse: &Warehouse, table: &mut Table) -> Result<()> {
-    let Some(job) = warehouse.spark_transaction.job.take() else { return Ok(()) };
-    let home = Home::of(warehouse, table)?;
-    home.require_free(table)?;
-    let folder = home.generation(home.named + 1);
-    if folder.exists() {
-        fs::remove_dir_all(&folder).or_fail(format_args!("cannot remove {}", folder.display()))?;
+impl Spark {
+    /// The engine for one run's work on a table.
+    pub(crate) fn open<'a>(&'a self, warehouse: &'a Warehouse, table: &Table) -> Result<SparkEngine<'a>> {
+        let home = Home::of(warehouse, self, table)?;
+        home.refuse_if_ahead()?;
+        let empty = || [false, true, false].map(|by_month| FileSet { has_rowid: true, by_month, ..FileSet::default() });
+        let timeline = home.read()?.map_or_else(empty, |generation| generation.timeline);
+        SparkEngine::new(warehouse, self, &home.folder, table.storage().into_iter().zip(timeline).collect())
     }
-    warehouse.spark_transaction.pending.borrow_mut().push(folder.clone());
-    let views = public::write(&job, table, &folder, home.read()?.as_ref())?;
-    failpoint::at("public-written");
-    let [open, closed, notes] = table.storage().map(|name| job.relation(&name));
-    name(warehouse, table, &Generation::write(&folder, [open?, closed?, notes?], views)?)
+
+    /// Makes the table's next generation. The caller saves the table, and so names it.
+    pub(super) fn seal(&self, engine: &SparkEngine, table: &mut Table) -> Result<()> {
+        let warehouse = engine.warehouse;
+        let home = Home::of(warehouse, self, table)?;
+        home.require_free(table)?;
+        let folder = home.generation(home.named + 1);
+        if folder.exists() {
+            fs::remove_dir_all(&folder).or_fail(format_args!("cannot remove {}", folder.display()))?;
+        }
+        warehouse.remove_on_rollback(folder.clone());
+        let views = public::write(engine, table, &folder, home.read()?.as_ref())?;
+        failpoint::at("public-written");
+        let [open, closed, notes] = table.storage().map(|relation| engine.files_of(relation));
+        name(warehouse, table, &Generation::write(&folder, [open?, closed?, notes?], views)?)
+    }
+
+    /// Names the table's generation by its new path, if the storage has moved.
+    pub(crate) fn follow(&self, warehouse: &Warehouse, table: &mut Table) -> Result<()> {
+        match Home::of(warehouse, self, table)?.read()? {
+            Some(found) if table.generation.as_deref().map(Path::new) != Some(&found.folder) => {
+                name(warehouse, table, &found)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Moves a table here from DuckDB.
+    pub(crate) fn take_over(&self, warehouse: &Warehouse, table: &mut Table) -> Result<()> {
+        if table.forgets {
+            return Err(not_on_spark("a table that has forgotten a key"));
+        }
+        require_storable(table)?;
+        let engine = self.open(warehouse, table)?;
+        create_storage(&engine, table)?;
+        for relation in table.storage() {
+            let mut files = engine.files_of(relation)?;
+            let value = |column: &String| {
+                if column == "fingerprint" { "CAST(NULL AS BIGINT) AS fingerprint".into() } else { column.clone() }
+            };
+            let values = files.columns.iter().map(|(column, _)| value(column)).join(", ");
+            engine.extend_from_duckdb(&mut files, &format!("SELECT {values} FROM {relation}"))?;
+            warehouse.execute(&format!("DROP TABLE {relation}"))?;
+            engine.set(relation, files);
+        }
+        self.seal(&engine, table)
+    }
+
+    /// Moves a table from here to DuckDB.
+    pub(crate) fn hand_back(&self, warehouse: &Warehouse, table: &mut Table) -> Result<()> {
+        let home = Home::of(warehouse, self, table)?;
+        home.refuse_if_ahead()?;
+        let Some(generation) = home.read()? else { return Ok(()) };
+        warehouse.execute(&table.storage().map(|relation| format!("DROP VIEW {relation}")).join("; "))?;
+        create_storage(warehouse, table)?;
+        for (relation, files) in table.storage().iter().zip(&generation.timeline) {
+            warehouse.execute(&format!("INSERT INTO {relation} BY NAME {}", files.for_duckdb()?))?;
+        }
+        table.generation = None;
+        Ok(())
+    }
 }
 
 fn name(warehouse: &Warehouse, table: &mut Table, generation: &Generation) -> Result<()> {
@@ -175,49 +218,6 @@ fn name(warehouse: &Warehouse, table: &mut Table, generation: &Generation) -> Re
 }
 
 /// For a warehouse that has the table's entry and not its views.
-pub fn define_views(warehouse: &Warehouse, table: &Table, generation: &str) -> Result<()> {
+pub(crate) fn define_views(warehouse: &Warehouse, table: &Table, generation: &str) -> Result<()> {
     Generation::read(Path::new(generation))?.define_views(warehouse, table)
-}
-
-/// Names the table's generation by its new path, if the storage has moved.
-pub fn follow(warehouse: &Warehouse, table: &mut Table) -> Result<()> {
-    match Home::of(warehouse, table)?.read()? {
-        Some(found) if table.generation.as_deref().map(Path::new) != Some(&found.folder) => {
-            name(warehouse, table, &found)
-        }
-        _ => Ok(()),
-    }
-}
-
-pub fn move_to_spark(warehouse: &Warehouse, table: &mut Table) -> Result<()> {
-    if table.forgets {
-        return Err(not_on_spark("a table that has forgotten a key"));
-    }
-    require_storable(table)?;
-    let job = open(warehouse, table)?;
-    crate::storage::create_storage(warehouse, table)?;
-    for name in table.storage() {
-        let mut relation = job.relation(&name)?;
-        let value = |column: &String| {
-            if column == "fingerprint" { "CAST(NULL AS BIGINT) AS fingerprint".into() } else { column.clone() }
-        };
-        let values = relation.columns.iter().map(|(column, _)| value(column)).join(", ");
-        job.extend_from_duckdb(warehouse, &mut relation, &format!("SELECT {values} FROM {name}"))?;
-        warehouse.execute_here(&format!("DROP TABLE {name}"))?;
-        job.set(&name, relation);
-    }
-    seal(warehouse, table)
-}
-
-pub fn move_to_duckdb(warehouse: &Warehouse, table: &mut Table) -> Result<()> {
-    let home = Home::of(warehouse, table)?;
-    home.refuse_if_ahead()?;
-    let Some(generation) = home.read()? else { return Ok(()) };
-    warehouse.execute(&table.storage().map(|name| format!("DROP VIEW {name}")).join("; "))?;
-    crate::storage::create_storage(warehouse, table)?;
-    for (name, relation) in table.storage().iter().zip(&generation.timeline) {
-        warehouse.execute(&format!("INSERT INTO {name} BY NAME {}", relation.for_duckdb()?))?;
-    }
-    table.generation = None;
-    Ok(())
 }

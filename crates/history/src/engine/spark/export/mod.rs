@@ -16,13 +16,13 @@ use annals_core::input::{Description, Ending, Input, Parts};
 use annals_core::sql;
 use itertools::Itertools;
 
-use super::job::Job;
+use super::job::SparkEngine;
 
 /// Why a row of `Export::lay_out` could not be put in the columns.
-pub const SURPLUS: &str = "surplus";
-pub const TOTAL: &str = "total";
+pub(crate) const SURPLUS: &str = "surplus";
+pub(crate) const TOTAL: &str = "total";
 
-pub struct Export {
+pub(crate) struct Export {
     description: Description,
     parts: Vec<PathBuf>,
     layout: ExportFormat,
@@ -37,11 +37,11 @@ enum ExportFormat {
 
 impl Export {
     /// The input, if it is one that Spark reads.
-    pub fn of(input: &dyn Input) -> Option<&Self> {
+    pub(crate) fn of(input: &dyn Input) -> Option<&Self> {
         input.for_engine()?.downcast_ref()
     }
 
-    pub fn open(label: &str, parts: &[PartFile], format: Option<Format>, plan: &Plan) -> Result<Self> {
+    pub(crate) fn open(label: &str, parts: &[PartFile], format: Option<Format>, plan: &Plan) -> Result<Self> {
         let files = parts.iter().map(|part| part.file.clone()).collect_vec();
         let format = format.map_or_else(|| file::format_of(&files[0]), Ok)?;
         if !partition_columns(&parts.iter().map(|part| &part.partition).collect_vec(), plan).is_empty() {
@@ -67,20 +67,20 @@ impl Export {
 
     /// Returns a query of the rows: the `wanted` columns as `f0`, `f1` and so on; `line`, which counts through all the
     /// parts; whether the row was `padded`; and, if it is malformed, its `fault` and its `fields` as JSON.
-    pub fn lay_out(&self, job: &Job, wanted: &[usize]) -> Result<String> {
+    pub(crate) fn lay_out(&self, spark: &SparkEngine, wanted: &[usize]) -> Result<String> {
         match &self.layout {
             ExportFormat::Parquet(footers) => {
-                footers.lay_out(job, &self.description, self.linked(job, |_| "parquet")?, wanted)
+                footers.lay_out(spark, &self.description, self.linked(spark, |_| "parquet")?, wanted)
             }
             ExportFormat::Text(headers) => {
-                headers.lay_out(job, &self.description, self.linked(job, |part| headers.extension(part))?, wanted)
+                headers.lay_out(spark, &self.description, self.linked(spark, |part| headers.extension(part))?, wanted)
             }
         }
     }
 
     /// The parts under their numbers. Spark takes a path for a glob, and passes over some names in silence.
-    fn linked(&self, job: &Job, extension: impl Fn(usize) -> &'static str) -> Result<Vec<PathBuf>> {
-        let (folder, doing) = (job.fresh_path(), "cannot make a link in Spark's storage");
+    fn linked(&self, spark: &SparkEngine, extension: impl Fn(usize) -> &'static str) -> Result<Vec<PathBuf>> {
+        let (folder, doing) = (spark.fresh_path(), "cannot make a link in Spark's storage");
         fs::create_dir(&folder).or_fail(doing)?;
         let link = |(number, part): (usize, &PathBuf)| {
             let link = folder.join(format!("{number}.{}", extension(number)));

@@ -14,10 +14,11 @@ use parquet::arrow::arrow_reader::ArrowReaderOptions;
 use parquet::basic::Type as Physical;
 
 use super::agreed;
-use crate::engine::spark::dialect::{ident, type_name};
+use crate::dialect::SPARK;
+use crate::dialect::spark_values::type_name;
 use crate::engine::spark::driver::Source;
-use crate::engine::spark::job::Job;
-use crate::engine::spark::relation::FILE_NUMBER;
+use crate::engine::spark::file_set::FILE_NUMBER;
+use crate::engine::spark::job::SparkEngine;
 
 pub(super) struct Footers {
     columns: Vec<Stored>,
@@ -93,14 +94,14 @@ impl Footers {
 
     pub(super) fn lay_out(
         &self,
-        job: &Job,
+        spark: &SparkEngine,
         input: &Description,
         paths: Vec<PathBuf>,
         wanted: &[usize],
     ) -> Result<String> {
         let (mut schema, mut select, mut finer) = (Vec::new(), Vec::new(), Vec::new());
         for (slot, column) in wanted.iter().map(|position| &self.columns[*position]).enumerate() {
-            let (name, kind) = (ident(&column.name), type_name(column.column_type));
+            let (name, kind) = (SPARK.ident(&column.name), type_name(column.column_type));
             let (read_as, value) = match column.way {
                 _ if column.column_type == Unknown => (None, "NULL".into()),
                 Way::AsTyped => (Some(kind.as_str()), name.clone()),
@@ -117,13 +118,13 @@ impl Footers {
         }
         let before = self.rows.iter().scan(1, |line, rows| Some(std::mem::replace(line, *line + rows))).join(", ");
         select.push(format!("get(array({before}), CAST({FILE_NUMBER} AS INT)) + _metadata.row_index AS line"));
-        job.set_input("export", Source { format: "parquet", schema: schema.join(", "), paths, select });
+        spark.set_input("export", Source { format: "parquet", schema: schema.join(", "), paths, select });
         for (slot, name) in finer {
-            if !job.collect(&format!("SELECT 1 FROM export WHERE finer{slot} LIMIT 1"))?.is_empty() {
+            if !spark.collect(&format!("SELECT 1 FROM export WHERE finer{slot} LIMIT 1"))?.is_empty() {
                 return Err(unreadable(input, name, "nanoseconds"));
             }
         }
-        Ok("SELECT *, false AS padded, CAST(NULL AS VARCHAR) AS fault, CAST(NULL AS VARCHAR) AS fields FROM export"
+        Ok("SELECT *, false AS padded, CAST(NULL AS STRING) AS fault, CAST(NULL AS STRING) AS fields FROM export"
             .into())
     }
 }

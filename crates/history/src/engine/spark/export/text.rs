@@ -11,13 +11,14 @@ use annals_core::file::Plain;
 use annals_core::file::header::{Header, TOTALS};
 use annals_core::format::delimited::{Delimited, cut_off};
 use annals_core::input::{Description, Ending, Input};
-use annals_core::sql::Literal;
 use itertools::Itertools;
 
 use super::{SURPLUS, TOTAL, agreed};
+use crate::dialect::SPARK;
+use crate::engine::Engine;
 use crate::engine::spark::driver::Source;
-use crate::engine::spark::job::Job;
-use crate::engine::spark::relation::{FILE_NUMBER, Relation};
+use crate::engine::spark::file_set::FILE_NUMBER;
+use crate::engine::spark::job::SparkEngine;
 
 /// Of a quoted field, up to its closing quote.
 const QUOTED: &str = r#""((?:[^"]++|"")*+)""#;
@@ -75,23 +76,20 @@ impl Headers {
 
     pub(super) fn lay_out(
         &self,
-        job: &Job,
+        spark: &SparkEngine,
         input: &Description,
         paths: Vec<PathBuf>,
         wanted: &[usize],
     ) -> Result<String> {
         let select =
             vec![format!("{FILE_NUMBER} AS part"), "_metadata.file_block_start AS start".into(), "value".into()];
-        job.set_input("export", Source { format: "text", schema: "value STRING".into(), paths, select });
+        spark.set_input("export", Source { format: "text", schema: "value STRING".into(), paths, select });
         let width = input.columns.len();
-        let (folder, columns) = job.write(&self.split(width, wanted), vec![], false)?;
-        let mut split = Relation { columns, ..Relation::default() };
-        split.adopt(&folder)?;
-        job.set("split", split);
+        spark.create_as("split", &|_| self.split(width, wanted))?;
 
-        let blocks = job.collect(&format!(
-            "SELECT part, start, count(*), min(id), bool_or(is_numbered), min(id) FILTER (fault = 'bytes'),
-                    min(id) FILTER (fault = 'quote'), max(id) FILTER (fault IS DISTINCT FROM 'no row' AND width < {width}), arg_max(width, id)
+        let blocks = spark.collect(&format!(
+            "SELECT part, start, count(*), min(id), bool_or(is_numbered), min(id) FILTER (WHERE fault = 'bytes'),
+                    min(id) FILTER (WHERE fault = 'quote'), max(id) FILTER (WHERE fault IS DISTINCT FROM 'no row' AND width < {width}), max_by(width, id)
              FROM split GROUP BY part, start ORDER BY part, start"
         ))?;
         let blocks: Vec<Block> = serde_json::from_value(blocks.into()).or_fail("reading Spark's answer")?;
@@ -127,19 +125,20 @@ impl Headers {
 
     /// A query of each line's fields, and of what is wrong with it.
     fn split(&self, width: usize, wanted: &[usize]) -> String {
-        let (plain, delimiter) = (char::from(self.delimiter).to_string().sql(), format!(r"\x{:02x}", self.delimiter));
+        let (plain, delimiter) =
+            (SPARK.text(&char::from(self.delimiter).to_string()), format!(r"\x{:02x}", self.delimiter));
         let values =
             wanted.iter().enumerate().map(|(slot, position)| format!("nullif(get(f, {position}), '') AS f{slot}"));
         let matched =
-            |field: &str| format!(r"regexp_extract_all({plain} || value, '{delimiter}({field}[^{delimiter}]*+)', 1)");
+            |field: &str| format!(r"regexp_extract_all({plain} || value, r'{delimiter}({field}[^{delimiter}]*+)', 1)");
         format!(
-            r#"SELECT part, start, id, size(f) AS width, coalesce(value RLIKE '^"?\d', false) AS is_numbered, {values},
+            r#"SELECT part, start, id, size(f) AS width, coalesce(value RLIKE r'^"?\d', false) AS is_numbered, {values},
                    CASE WHEN value IS NULL THEN 'bytes'
-                        WHEN contains(value, '"') AND NOT (({plain} || value) RLIKE '^(?:{delimiter}(?:{QUOTED}|(?!")[^{delimiter}]*+))*+\z') THEN 'quote'
-                        WHEN value RLIKE '^[\s"{delimiter}]*\z' AND array_join(f, '') RLIKE '^\s*\z' THEN 'no row'
+                        WHEN contains(value, '"') AND NOT (({plain} || value) RLIKE r'^(?:{delimiter}(?:{QUOTED}|(?!")[^{delimiter}]*+))*+\z') THEN 'quote'
+                        WHEN value RLIKE r'^[\s"{delimiter}]*\z' AND array_join(f, '') RLIKE r'^\s*\z' THEN 'no row'
                         WHEN f = array({header}) OR ({width} > 1 AND value = '```') THEN 'no row'
-                        WHEN size(f) > {most} OR (size(f) > {width} AND array_join(slice(f, {width} + 1, {most}), '') RLIKE '\S') THEN '{SURPLUS}'
-                        WHEN lower(get(f, 0)) RLIKE '^\s*({totals}):*\s*\z' THEN '{TOTAL}'
+                        WHEN size(f) > {most} OR (size(f) > {width} AND array_join(slice(f, {width} + 1, {most}), '') RLIKE r'\S') THEN '{SURPLUS}'
+                        WHEN lower(get(f, 0)) RLIKE r'^\s*({totals}):*\s*\z' THEN '{TOTAL}'
                         WHEN size(f) = 1 AND {width} > 1 THEN '{SURPLUS}' END AS fault,
                    if(fault IN ('{SURPLUS}', '{TOTAL}'), to_json(f), NULL) AS fields
             FROM (
@@ -147,13 +146,13 @@ impl Headers {
                           if(startswith(field, '"'),
                              replace(regexp_extract(field, '^{QUOTED}', 1), '""', '"') || regexp_replace(field, '^{QUOTED}', ''),
                              field))) AS f
-                FROM (SELECT part, start, monotonically_increasing_id() AS id, regexp_replace(try_validate_utf8(value), '^\uFEFF', '') AS value FROM export)
+                FROM (SELECT part, start, monotonically_increasing_id() AS id, regexp_replace(try_validate_utf8(value), r'^\uFEFF', '') AS value FROM export)
             )"#,
             values = values.format(", "),
-            header = self.header.fields.iter().map(Literal::sql).format(", "),
+            header = self.header.fields.iter().map(|field| SPARK.text(field)).format(", "),
             most = self.header.most_fields,
             totals = TOTALS.join("|"),
-            separator = regex::escape(&char::from(self.delimiter).to_string()).sql(),
+            separator = SPARK.text(&regex::escape(&char::from(self.delimiter).to_string())),
             quoted = matched(&format!("(?:{QUOTED})?+"))
         )
     }

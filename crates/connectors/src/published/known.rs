@@ -1,0 +1,88 @@
+//! Where a warehouse has been published. It is a file beside the warehouse, to be read while that is busy.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use annals_core::error::{OrFail, Result};
+use annals_core::fs::atomic;
+use annals_core::published::Manifest;
+use annals_core::sink::Feed;
+use serde::{Deserialize, Serialize};
+
+use super::folder::Folder;
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Known {
+    warehouse: String,
+    /// The latest first. One that is beside the warehouse is relative, so that the two can move together.
+    folders: Vec<PathBuf>,
+}
+
+fn path_beside(warehouse: &Path) -> PathBuf {
+    atomic::resolved(warehouse).with_added_extension("published")
+}
+
+fn read(path: &Path) -> Result<Known> {
+    let doing = format!("cannot read {}", path.display());
+    match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Known::default()),
+        bytes => serde_json::from_slice(&bytes.or_fail(&doing)?)
+            .or_fail(doing)
+            .map_err(|error| error.with_hint("delete it, and publish to each folder again")),
+    }
+}
+
+pub(super) fn remember(warehouse: &Path, id: &str, root: &Path) -> Result<()> {
+    let (path, root) = (path_beside(warehouse), root.canonicalize().or_fail("finding the published folder")?);
+    let (before, root) = (read(&path)?, root.strip_prefix(atomic::folder_of(&path)).unwrap_or(&root));
+    let others = before.folders.iter().filter(|other| before.warehouse == id && *other != root).cloned();
+    let after = Known { warehouse: id.into(), folders: [root.into()].into_iter().chain(others).collect() };
+    if after == before {
+        return Ok(());
+    }
+    let doing = format!("cannot write {}", path.display());
+    atomic::export(&path, warehouse, |fresh| {
+        fs::write(fresh, serde_json::to_vec(&after).or_fail(&doing)?).or_fail(&doing)
+    })
+}
+
+/// The folders that hold a copy of the warehouse, or the start of one, the latest first.
+pub fn folders(warehouse: &Path) -> Result<Vec<PathBuf>> {
+    listed(warehouse, true)
+}
+
+/// Those that were published to, and have since been deleted, moved or unmounted.
+pub fn missing(warehouse: &Path) -> Result<Vec<PathBuf>> {
+    listed(warehouse, false)
+}
+
+/// The folders that have something that has since been erased or ignored.
+pub fn outdated(warehouse: &Path, feed: &dyn Feed) -> Result<Vec<PathBuf>> {
+    let mut folders = folders(warehouse)?;
+    if !folders.is_empty() {
+        let withheld = feed.warehouse()?.withheld;
+        // A generation that a killed publish has left has no manifest.
+        let has_more =
+            |generation: &PathBuf| Manifest::read(generation).ok().flatten().unwrap_or_default().withheld != withheld;
+        folders.retain(|root| Folder::generations(root).iter().any(has_more));
+    }
+    Ok(folders)
+}
+
+fn listed(warehouse: &Path, has_copy: bool) -> Result<Vec<PathBuf>> {
+    let path = path_beside(warehouse);
+    let known = read(&path)?;
+    // One whose manifest is damaged is tried, so that its fault is told.
+    let holds_one = |root: &PathBuf| match Manifest::current(root) {
+        Ok(Some(manifest)) => manifest.warehouse == known.warehouse,
+        _ => !Folder::generations(root).is_empty(),
+    };
+    let roots = known.folders.iter().map(|root| atomic::folder_of(&path).join(root));
+    Ok(roots.filter(|root| holds_one(root) == has_copy).collect())
+}
+
+/// For a warehouse that is about to be made anew.
+pub fn clear(warehouse: &Path) {
+    // There is usually none.
+    let _ = fs::remove_file(path_beside(warehouse));
+}

@@ -1,0 +1,364 @@
+//! The command line. The doc comments are its help.
+
+use std::path::PathBuf;
+
+use annals::text::{parse_duration, parse_time};
+use annals::{CaptureAction, ChangeMode, Result, Tool};
+use chrono::{DateTime, TimeDelta, Utc};
+use clap::{ArgAction, ArgGroup, Args, Parser, Subcommand, ValueEnum};
+
+use crate::table_flags::{ImportFlags, ReadingFlags, StoringFlags};
+
+/// Keeps the history of changing tables in DuckDB.
+#[derive(Parser)]
+#[command(
+    name = "annals",
+    version,
+    after_help = "Start with `annals demo`.\n\nExit codes: 0 done, 1 failed, 2 wrong usage or config, 3 data refused, 4 warehouse busy."
+)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) global: Global,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Options of every command")]
+pub(crate) struct Global {
+    /// The project's settings [default: annals.toml]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// The DuckDB file that holds the history [default: the config's, else warehouse.duckdb]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) warehouse: Option<PathBuf>,
+    /// How long to wait for a busy warehouse
+    #[arg(long, global = true, value_name = "SECONDS", default_value = "60", value_parser = seconds)]
+    pub(crate) wait: std::time::Duration,
+    /// The format of results
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "table")]
+    pub(crate) output: Output,
+    /// In CSV, put ' before text that a spreadsheet would run as a formula. false gives the exact text
+    #[arg(long, global = true, value_name = "BOOLEAN", action = ArgAction::Set, num_args = 0..=1, require_equals = true)]
+    #[arg(default_value = "true", default_missing_value = "true")]
+    pub(crate) escape_formulas: bool,
+    /// Log each run and its steps on stderr. Twice also logs each statement
+    #[arg(long, short, global = true, action = ArgAction::Count)]
+    pub(crate) verbose: u8,
+    /// The format of the log. With json, warnings and errors are in it too
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
+    pub(crate) log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Output {
+    Table,
+    Csv,
+    Json,
+    Jsonl,
+    Arrow,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Build a small shop, change it over several nights, and show its history
+    Demo {
+        /// A new or empty folder, in which the project stays
+        #[arg(default_value = "annals-demo")]
+        dir: PathBuf,
+    },
+    /// Write annals.toml from a database's catalogue
+    Init {
+        /// postgres://user@host/db, mysql://user@host/db or sqlite://file.db. In single quotes, ${NAME} stays in the file
+        url: String,
+    },
+    /// Read the configured tables from their sources: the nightly job
+    Run {
+        /// The tables to read [default: all]
+        tables: Vec<String>,
+        /// Read every row of a polled or logged table, which repairs drift, and a topic from its start
+        #[arg(long)]
+        full: bool,
+        /// Keep running until SIGTERM or Ctrl-C, and store each log's and topic's changes as they come
+        #[arg(long, conflicts_with = "dry_run")]
+        follow: bool,
+        /// With --follow, how often the other tables are read and the Parquet copy is refreshed
+        #[arg(long, value_name = "TIME", default_value = "10s", requires = "follow", value_parser = humantime::parse_duration)]
+        every: std::time::Duration,
+        /// Take another database for a table's source, though most rows differ
+        #[arg(long)]
+        accept_source: bool,
+        #[command(flatten)]
+        guards: GuardFlags,
+    },
+    /// Load files into a table's history
+    Load(Box<Load>),
+    /// Withdraw one run
+    Undo {
+        /// The run's number, as `annals runs` lists it
+        run: i64,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Compare two files, without a warehouse
+    Diff {
+        /// The earlier file, or folder of parts
+        old: PathBuf,
+        /// The later one
+        new: PathBuf,
+        #[command(flatten)]
+        reading: Box<ReadingFlags>,
+        #[command(flatten)]
+        saving: Saving,
+    },
+    /// Print a table as it is, or as it was
+    Show {
+        /// The table
+        table: String,
+        /// A time, such as 2024-01-31 or "2024-01-31 18:30". Without a zone it is UTC
+        #[arg(long, value_name = "TIME", value_parser = parse_time)]
+        as_of: Option<DateTime<Utc>>,
+        /// Only the rows that meet this condition, in DuckDB's SQL
+        #[arg(long = "where", value_name = "CONDITION", allow_hyphen_values = true)]
+        condition: Option<String>,
+        #[command(flatten)]
+        saving: Saving,
+    },
+    /// Print one key's versions, with what changed in each
+    History {
+        /// The table
+        table: String,
+        /// One value for each column of the key
+        #[arg(required = true, allow_negative_numbers = true)]
+        key: Vec<String>,
+        #[command(flatten)]
+        saving: Saving,
+    },
+    /// Print rows flagged new, changed or deleted
+    Changes {
+        /// The table
+        table: String,
+        /// The changes of this run [default: the table's last]
+        #[arg(long, value_name = "N", conflicts_with_all = ["from", "to"])]
+        run: Option<i64>,
+        /// The changes after this time
+        #[arg(long, value_name = "TIME", value_parser = parse_time)]
+        from: Option<DateTime<Utc>>,
+        /// The changes up to and at this time
+        #[arg(long, value_name = "TIME", value_parser = parse_time)]
+        to: Option<DateTime<Utc>>,
+        /// Print a changelog, in time order
+        #[arg(long)]
+        mode: Option<ChangeMode>,
+        #[command(flatten)]
+        saving: Saving,
+    },
+    /// Run a read-only query over the warehouse
+    Sql {
+        /// A query in DuckDB's SQL
+        query: String,
+        #[command(flatten)]
+        saving: Saving,
+    },
+    /// Print each table's size, freshness and position
+    Status {
+        /// The tables to list [default: all]
+        tables: Vec<String>,
+        /// Exit 3 if a table was last loaded longer ago than this, such as 26h
+        #[arg(long, value_name = "AGE", value_parser = parse_duration)]
+        max_age: Option<TimeDelta>,
+    },
+    /// Print the ledger of runs
+    Runs {
+        /// Only this table's
+        table: Option<String>,
+    },
+    /// Read every block, and verify that every history is sound; exit 1 for damage, and 3 for an unsound one
+    Check {
+        /// The tables to verify [default: all]
+        tables: Vec<String>,
+        /// Also read each polled or logged table whole, and report the changes that an ordinary run would miss
+        #[arg(long)]
+        source: bool,
+    },
+    /// Write every table as Parquet, which can be read while a run holds the warehouse
+    Publish {
+        /// [default: the config's, else the folder last published to, else published]
+        dir: Option<PathBuf>,
+    },
+    /// Write one HTML page on every table's freshness and changes
+    Report {
+        /// The page
+        #[arg(default_value = "report.html")]
+        file: PathBuf,
+    },
+    /// Adopt the history that dbt, dlt, SQLMesh or your own SQL has kept
+    Import(Box<Import>),
+    /// Erase keys for good, and keep them from being loaded again
+    Forget(Forget),
+    /// Erase a column for good, and keep it from being loaded again
+    Alter {
+        /// The table
+        table: String,
+        /// The column. It may be given more than once
+        #[arg(long, value_name = "COLUMN", required = true)]
+        drop_column: Vec<String>,
+        /// Let a dropped column be loaded again
+        #[arg(long)]
+        lift: bool,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Drop old versions for good
+    Prune {
+        /// The tables [default: all under new-row and history-table]
+        tables: Vec<String>,
+        /// Drop the versions that had ended by this time
+        #[arg(long, value_name = "TIME", value_parser = parse_time)]
+        before: DateTime<Utc>,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Write a compacted copy of the warehouse, and verify it
+    Backup {
+        /// A new file
+        file: PathBuf,
+    },
+    /// Verify a backup, and put it in the warehouse's place
+    Restore {
+        /// A file from `annals backup`
+        file: PathBuf,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Print a script that completes commands and flags in a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page
+    Man {
+        /// Write a page for every command into this folder instead
+        dir: Option<PathBuf>,
+    },
+    /// Set up what trigger, log and statements capture need in the source
+    Capture {
+        /// What to do
+        action: CaptureAction,
+        /// The tables [default: all under one of those]
+        tables: Vec<String>,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Load {
+    /// The table in the warehouse. The first load creates it
+    pub(crate) table: String,
+    /// Files or folders. Those of one time are one snapshot, unless --delta or a format of change events. - is stdin
+    #[arg(required = true, value_name = "FILE")]
+    pub(crate) files: Vec<PathBuf>,
+    /// The files' time [default: the date in each one's path, else now]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub(crate) as_of: Option<DateTime<Utc>>,
+    #[command(flatten)]
+    pub(crate) guards: GuardFlags,
+    #[command(flatten)]
+    pub(crate) reading: ReadingFlags,
+    #[command(flatten)]
+    pub(crate) storing: StoringFlags,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("keys").required(true).args(["key", "condition", "keys_from"]))]
+#[command(override_usage = "annals forget [OPTIONS] <TABLE> <KEY...|--where <CONDITION>|--keys-from <FILE>>")]
+pub(crate) struct Forget {
+    /// The table
+    pub(crate) table: String,
+    /// One value for each column of the key
+    #[arg(allow_negative_numbers = true)]
+    pub(crate) key: Vec<String>,
+    /// Each key of which any version meets this condition, in DuckDB's SQL. is_current tells the present version
+    #[arg(long = "where", value_name = "CONDITION", allow_hyphen_values = true)]
+    pub(crate) condition: Option<String>,
+    /// Each key in this file: one a line, or rows under a header that names the key. - is stdin
+    #[arg(long, value_name = "FILE")]
+    pub(crate) keys_from: Option<PathBuf>,
+    /// Let forgotten keys be loaded again
+    #[arg(long, conflicts_with = "condition")]
+    pub(crate) lift: bool,
+    #[command(flatten)]
+    pub(crate) consent: Consent,
+}
+
+#[derive(Args)]
+pub(crate) struct Import {
+    /// The table in the warehouse
+    pub(crate) table: String,
+    /// A DuckDB database or a Parquet file
+    #[arg(long, value_name = "FILE")]
+    pub(crate) from: PathBuf,
+    /// The table in that database [default: the one of the same name, or the only one in the layout]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) from_table: Option<String>,
+    /// The tool that wrote it
+    #[arg(long)]
+    pub(crate) layout: Option<Tool>,
+    /// The column at which a version starts [default: the layout's]
+    #[arg(long, value_name = "COLUMN")]
+    pub(crate) valid_from: Option<String>,
+    /// The column at which a version ends [default: the layout's]
+    #[arg(long, value_name = "COLUMN")]
+    pub(crate) valid_to: Option<String>,
+    /// End each version where the next starts, and keep what cannot be placed in _annals.rejects
+    #[arg(long)]
+    pub(crate) repair: bool,
+    /// Report what would change, and write nothing
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    #[command(flatten)]
+    pub(crate) flags: ImportFlags,
+}
+
+#[derive(Args)]
+pub(crate) struct Saving {
+    /// Write the result to a .csv, .json, .jsonl, .parquet, .arrow or .xlsx file
+    #[arg(long, value_name = "FILE")]
+    pub(crate) to_file: Option<PathBuf>,
+}
+
+#[derive(Args, Clone, Copy)]
+pub(crate) struct Consent {
+    /// Report what would change, and write nothing
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    /// Do not ask first
+    #[arg(long, short)]
+    pub(crate) yes: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct GuardFlags {
+    /// Report what would change, and write nothing
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    /// Let a file restate a time that is loaded already
+    #[arg(long)]
+    pub(crate) replace: bool,
+    /// Accept an input that is empty, or ends most keys
+    #[arg(long)]
+    pub(crate) allow_mass_delete: bool,
+    /// Load a file that seems to be cut off or damaged
+    #[arg(long)]
+    pub(crate) as_is: bool,
+}
+
+fn seconds(text: &str) -> Result<std::time::Duration, &'static str> {
+    let seconds = text.parse().ok().and_then(|seconds| std::time::Duration::try_from_secs_f64(seconds).ok());
+    seconds.ok_or("give a number of seconds, 0 or more")
+}

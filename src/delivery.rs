@@ -1,0 +1,96 @@
+//! What follows a commit: sending, publishing and purging.
+
+use std::path::{Path, PathBuf};
+
+use annals_connectors::published::{Published, PublishedFolder, known};
+use annals_connectors::registry;
+use annals_core::error::{Error, Result};
+use annals_core::report::RunReport;
+use annals_core::sink::{Feed, Sink};
+use annals_history::feed::WarehouseFeed;
+use annals_history::store::Store;
+use annals_history::warehouse::Warehouse;
+use itertools::Itertools;
+
+use crate::project::Annals;
+
+const DEFAULT_FOLDER: &str = "published";
+
+impl Annals {
+    /// Writes every table as Parquet, and returns the folder too. The default is the config's, else the one last published to.
+    pub fn publish(&self, folder: Option<PathBuf>) -> Result<(PathBuf, Published)> {
+        let warehouse = self.readable()?;
+        let folder = match folder.or_else(|| self.publish_to.clone()) {
+            Some(folder) => folder,
+            None => known::folders(&self.path)?.into_iter().next().unwrap_or_else(|| DEFAULT_FOLDER.into()),
+        };
+        let sink = PublishedFolder(folder);
+        sink.publish(&WarehouseFeed::of_datasets(&warehouse)).map(|published| (sink.0, published))
+    }
+
+    /// Follows runs, whatever their outcome, so that what a killed command has left undone is done. A step that fails
+    /// adds a report.
+    pub(crate) fn deliver(&self, store: Store, dry_run: bool, mut reports: Vec<RunReport>) -> Vec<RunReport> {
+        let failures = self.deliver_and_close(store, dry_run).into_iter();
+        reports.extend(failures.map(|(step, input, error)| self.failure(step, &input, error)));
+        reports
+    }
+
+    /// The same for a job that is no run.
+    pub(crate) fn deliver_amendment(&self, store: Store, dry_run: bool) -> Result<()> {
+        self.deliver_and_close(store, dry_run).pop().map_or(Ok(()), |(.., error)| Err(error))
+    }
+
+    /// Sends, publishes and purges. Returns each step that has failed, with what it was about.
+    fn deliver_and_close(&self, store: Store, dry_run: bool) -> Vec<(&'static str, String, Error)> {
+        let (Store { warehouse, .. }, mut steps) = (store, Vec::new());
+        if !dry_run {
+            let folder = self.publish_to.iter().map(|folder| folder.display()).join("");
+            steps.push(("(send)", String::new(), self.send_changes(&warehouse)));
+            steps.push(("(publish)", folder, self.refresh_copies(&warehouse)));
+        }
+        if warehouse.is_purge_due() && !dry_run {
+            let purged = warehouse.purge().map_err(|error| {
+                error.about("what was erased is in no table, and still among the warehouse's bytes").with_hint(
+                    "the purge needs room for a copy beside the warehouse. Each command that writes tries it again",
+                )
+            });
+            steps.push(("(purge)", self.path.display().to_string(), purged));
+        } else if self.is_last_call {
+            warehouse.close_for_exit(&self.path);
+        }
+        steps.into_iter().filter_map(|(step, input, outcome)| Some((step, input, outcome.err()?))).collect()
+    }
+
+    /// The config's folder, and any other that has what has since been erased or ignored. One that fails does not stop
+    /// the others.
+    pub(crate) fn refresh_copies(&self, warehouse: &Warehouse) -> Result<()> {
+        let configured = self.publish_to.as_ref().and_then(|folder| folder.canonicalize().ok());
+        let (outdated, fault) = match known::outdated(&self.path, &WarehouseFeed::of_datasets(warehouse)) {
+            Ok(outdated) => (outdated, Ok(())),
+            Err(error) => (vec![], Err(error)),
+        };
+        let others = outdated.into_iter().rev().filter(|folder| Some(folder) != configured.as_ref());
+        others.chain(self.publish_to.clone()).map(|folder| self.refresh(warehouse, &folder)).fold(fault, Result::and)
+    }
+
+    fn refresh(&self, warehouse: &Warehouse, folder: &Path) -> Result<()> {
+        PublishedFolder(folder.into()).deliver(&WarehouseFeed::of_datasets(warehouse)).map_err(|error| {
+            let way_out = error.hint().unwrap_or("remove the cause");
+            Error::new(error.kind(), format!("the warehouse is up to date, and {} is not: {error}", folder.display()))
+                .with_hint(format!("{way_out}, then run `annals publish`"))
+        })
+    }
+
+    /// One sink's failure does not keep the others' changes back.
+    pub(crate) fn send_changes(&self, warehouse: &Warehouse) -> Result<()> {
+        if !self.config.has_sinks() {
+            return Ok(());
+        }
+        let deliver = |(name, feed): (String, WarehouseFeed)| match registry::sink(&self.config, &name) {
+            Ok(mut sink) => sink.deliver(&feed),
+            Err(error) => feed.offer_changes(&mut |_| Err(error.clone())),
+        };
+        WarehouseFeed::of_sinks_behind(warehouse)?.into_iter().map(deliver).fold(Ok(()), Result::and)
+    }
+}

@@ -1,0 +1,80 @@
+//! The questions that read history. While a run holds the warehouse, they are answered from its published copy.
+
+use std::path::Path;
+use std::time::Duration;
+
+use annals_connectors::published::known;
+use annals_core::config::ChangeMode;
+use annals_core::error::{ErrorKind, Result};
+use annals_core::fs::{Access, atomic};
+use annals_core::time;
+use annals_history::published_copy;
+use annals_history::query::changes::{self, Period};
+use annals_history::query::{Rows, overview, versions};
+use annals_history::table::Table;
+use annals_history::warehouse::Warehouse;
+use chrono::{DateTime, Utc};
+use itertools::Itertools;
+
+use crate::project::Annals;
+
+impl Annals {
+    /// A table as it is, or as it was at a time. `condition` is in DuckDB's SQL.
+    pub fn show(&self, table: &str, as_of: Option<DateTime<Utc>>, condition: Option<&str>) -> Result<Rows> {
+        self.ask(None, |warehouse| versions::show(warehouse, table, as_of, condition))
+    }
+
+    /// One key's versions, with what changed in each. `key` has a value for each of its columns, as `show` writes it.
+    pub fn history(&self, table: &str, key: &[String]) -> Result<Rows> {
+        self.ask(None, |warehouse| versions::history(warehouse, table, key))
+    }
+
+    /// The rows that were added, changed or deleted. With a `mode`, they are a changelog in time order.
+    pub fn changes(&self, table: &str, period: Period, mode: Option<ChangeMode>) -> Result<Rows> {
+        self.ask(Some(table), |warehouse| changes::changes(warehouse, table, period, mode))
+    }
+
+    /// A read-only query in DuckDB's SQL.
+    pub fn sql(&self, query: &str) -> Result<Rows> {
+        self.ask(None, |warehouse| Ok(Rows::of_sql(warehouse, query)))
+    }
+
+    /// The ledger, or one table's part of it.
+    pub fn runs(&self, table: Option<&str>) -> Result<Rows> {
+        annals_history::query::status::runs(self.readable()?, table)
+    }
+
+    /// Writes one HTML page on every table's freshness and changes.
+    pub fn report(&self, page: &Path) -> Result<()> {
+        crate::report::write(
+            page,
+            &self.path,
+            &overview::overview(&self.readable()?, &self.config.tables.keys().collect_vec())?,
+        )
+    }
+
+    fn ask(&self, changes_of: Option<&str>, question: impl FnOnce(Warehouse) -> Result<Rows>) -> Result<Rows> {
+        let (warehouse, warning) = self.readable_at_once(changes_of)?;
+        Ok(question(warehouse)?.with_warnings(warning))
+    }
+
+    /// The warehouse or, while it is busy, its published copy with a warning that says so. The copy lacks the values
+    /// that were replaced in place, so it may not serve for the `changes_of` a table.
+    fn readable_at_once(&self, changes_of: Option<&str>) -> Result<(Warehouse, Option<String>)> {
+        let busy = match Warehouse::open(&self.path, Access::Read, Duration::ZERO, self.limits) {
+            Err(error) if error.kind() == ErrorKind::Busy => error,
+            opened => return Ok((opened?, None)),
+        };
+        let folders = known::folders(&self.path).unwrap_or_default();
+        let found = folders.iter().find_map(|folder| Some((folder, published_copy::open(folder, self.limits).ok()?)));
+        let Some((folder, (mut copy, at))) = found else { return Ok((self.readable()?, None)) };
+        if let Some(name) = changes_of
+            && Table::find(&copy, name)?.is_some_and(|table| table.has_replaced_values())
+        {
+            return Ok((self.readable()?, None));
+        }
+        copy.path = atomic::resolved(&self.path);
+        let warning = format!("{busy}, so this is the published copy of {} in {}", time::display(at), folder.display());
+        Ok((copy, Some(warning)))
+    }
+}

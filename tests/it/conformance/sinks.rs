@@ -1,0 +1,162 @@
+//! The contract of `Sink`: after any outage, kill or repeat, the next command leaves it with the table's current rows.
+
+use std::fs;
+
+use crate::project::{Outcome, Project};
+
+const TABLE: &str = "[tables.t]\nkey = ['id']\n";
+
+trait Destination {
+    /// A failpoint within its delivery.
+    const MIDWAY: &str;
+
+    /// A config in which `TABLE` goes to it.
+    fn config(&self) -> String;
+
+    /// The current rows that a reader of it finds, as "1A 2X".
+    fn rows(&self, project: &Project) -> String;
+
+    fn set_down(&self, project: &Project, is_down: bool);
+}
+
+fn load(project: &Project, prefix: &str, day: u8, rows: &str) -> Outcome {
+    project
+        .write("t.csv", rows.replace(' ', "\n") + "\n")
+        .run(&format!("{prefix} load t t.csv --as-of 2024-01-{day:02}"))
+}
+
+fn conforms<D: Destination>(destination: &D) {
+    let project = &Project::new();
+    let has = |rows: &str| assert_eq!(destination.rows(project), rows);
+    load(project.write("annals.toml", TABLE), "", 2, "id,v 1,A 2,X").expect(0, "");
+    // It is added to a table that has a history.
+    load(project.write("annals.toml", destination.config()), "", 3, "id,v 1,B 2,X").expect(0, "");
+    has("1B 2X");
+
+    destination.set_down(project, true);
+    load(project, "", 4, "id,v 1,C 2,X 3,Y").expect(1, "");
+    load(project, "", 5, "id,v,added 1,D,1 3,Y,").expect(1, "");
+    destination.set_down(project, false);
+    // The file is skipped, and the sink still catches up.
+    load(project, "", 5, "id,v,added 1,D,1 3,Y,").expect(0, "");
+    has("1D 3Y");
+
+    for (day, failpoint, value) in [(6, "after-commit", "E"), (7, D::MIDWAY, "F")] {
+        let rows = format!("id,v,added 1,{value},1.5 3,Y,");
+        assert_eq!(load(project, &format!("ANNALS_FAILPOINT={failpoint}"), day, &rows).code, None);
+        load(project, "", day, &rows).expect(0, "");
+        has(&format!("1{value} 3Y"));
+    }
+
+    load(project, "", 1, "id,v 1,late 4,Z").expect(0, "");
+    has("1F 3Y");
+    project.ok(&format!("undo {} --yes", project.query("SELECT run FROM _annals.runs WHERE day(as_of) = 7")));
+    has("1E 3Y");
+}
+
+struct Folder;
+
+impl Destination for Folder {
+    const MIDWAY: &str = "file-published";
+
+    fn config(&self) -> String {
+        format!("publish = 'out'\n{TABLE}")
+    }
+
+    fn rows(&self, project: &Project) -> String {
+        let sql = "SELECT string_agg(id || v, ' ' ORDER BY id) FROM read_parquet(?) WHERE is_current";
+        let files = project.path("out/t/*/*.parquet");
+        duckdb::Connection::open_in_memory().unwrap().query_row(sql, [files.to_str()], |row| row.get(0)).unwrap()
+    }
+
+    fn set_down(&self, project: &Project, is_down: bool) {
+        let (folder, away) = (project.path("out"), project.path("away"));
+        match is_down {
+            true => fs::rename(&folder, away).and_then(|()| fs::write(folder, "")).unwrap(),
+            false => fs::remove_file(&folder).and_then(|()| fs::rename(away, folder)).unwrap(),
+        }
+    }
+}
+
+#[test]
+fn the_published_folder() {
+    conforms(&Folder);
+}
+
+#[cfg(feature = "kafka")]
+mod kafka {
+    use std::collections::BTreeMap;
+
+    use itertools::Itertools;
+
+    use super::{Destination, TABLE, conforms, load};
+    use crate::events::cluster::Kafka;
+    use crate::formats::unpacked;
+    use crate::project::{Project, in_repository};
+
+    fn section(name: &str, kafka: &Kafka) -> String {
+        format!("[sinks.{name}]\nurl = 'kafka://{}'\ntimeout = '3s'\n", kafka.cluster.bootstrap_servers())
+    }
+
+    impl Destination for Kafka {
+        const MIDWAY: &str = "sink-committed";
+
+        fn config(&self) -> String {
+            format!("{TABLE}sink = 'bus'\ntopic = 'out'\n{}", section("bus", self))
+        }
+
+        fn rows(&self, _: &Project) -> String {
+            let (sent, mut rows) = (self.sent(), BTreeMap::new());
+            for (change, row) in sent.split(' ').filter(|it| !it.starts_with('~')).map(|message| message.split_at(2)) {
+                rows.insert(&row[..1], (change != "-D").then_some(row));
+            }
+            rows.into_values().flatten().join(" ")
+        }
+
+        fn set_down(&self, _: &Project, is_down: bool) {
+            if is_down { self.cluster.broker_down(-1) } else { self.cluster.broker_up(-1) }.unwrap();
+        }
+    }
+
+    #[test]
+    fn a_topic() {
+        conforms(&Kafka::start());
+    }
+
+    #[test]
+    fn each_of_a_tables_sinks_has_its_own_offset() {
+        let (first, second, project) = (Kafka::start(), Kafka::start(), &Project::new());
+        let sections = section("first", &first) + &section("second", &second);
+        let with =
+            |sinks: &str| project.write("annals.toml", format!("{TABLE}sink = {sinks}\ntopic = 'out'\n{sections}"));
+        let unsent = || project.query("SELECT count(*) FROM _annals.t1_changes");
+        load(with("'first'"), "", 1, "id,v 1,A 2,X").expect(0, "");
+        first.set_down(project, true);
+        load(with("['first', 'second']"), "", 2, "id,v 1,B 2,X").expect(1, "not sent to first");
+        assert_eq!(second.sent(), "+I2X +I1B");
+        first.set_down(project, false);
+        second.set_down(project, true);
+        load(project, "", 3, "id,v 1,C 2,X").expect(1, "not sent to second");
+        assert_eq!((first.sent(), unsent()), ("+I1A +I2X +U1B +U1C".into(), "1".into()));
+
+        // Nothing is kept for a sink that is taken out, and it starts afresh when it is back.
+        load(with("['first']"), "", 4, "id,v 1,D 2,X").expect(0, "");
+        assert_eq!(unsent(), "0");
+        second.set_down(project, false);
+        load(with("['second', 'first', 'second']"), "", 5, "id,v 1,D 2,X").expect(0, "");
+        assert_eq!([first.sent(), second.sent()], ["+I1A +I2X +U1B +U1C +U1D", "+I2X +I1B +I2X +I1D"]);
+        load(with("['first', 'third']"), "", 6, "id,v 1,E").expect(2, "there is no sink \"third\"");
+    }
+
+    /// fixtures/upgrade/make-unsent.sh made it.
+    #[test]
+    fn what_format_1_has_left_unsent_is_sent() {
+        let (kafka, project) = (Kafka::start(), &Project::new());
+        project.write("warehouse.duckdb", unpacked(&in_repository("fixtures/upgrade/unsent.duckdb.gz")));
+        project.write("annals.toml", kafka.config().replace("topic", "mode = 'retract'\ntopic"));
+        project.write("t.csv", "id,v\n1,C\n").ok("load t t.csv --as-of 2024-01-03 --dry-run");
+        load(project, "", 3, "id,v 1,C 2,Y").expect(0, "");
+        assert_eq!(kafka.sent(), "+I1A +I2X -U1A +U1B -U2X +U2Y -U1B +U1C");
+        assert_eq!(project.query("SELECT count(*) FROM _annals.t1_notes"), "0");
+    }
+}
