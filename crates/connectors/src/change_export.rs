@@ -33,7 +33,7 @@ pub(crate) struct Line<'a> {
 
 impl ChangeExport {
     /// `marker` is a column that the header must have, and `hint` says how to export it.
-    pub(crate) fn read(file: &Plain, plan: &Plan, (marker, hint): (&str, &str)) -> Result<Self> {
+    pub(crate) fn read(file: &Plain, plan: &Plan, marker: &str, hint: &str) -> Result<Self> {
         let Settings { encoding, sheet, delimiter, quote, escape, null, header, skip_footer, rows, .. } =
             plan.settings.clone();
         let how = Settings {

@@ -63,8 +63,9 @@ fn schema_change(provenance: &Provenance, ddl: &str) -> Option<Event> {
     let (table, command) = (provenance.table()?, command_of(ddl));
     let is_streamed = provenance.field("snapshot").is_none_or(|snapshot| snapshot == "false");
     (is_streamed && ["ALTER", "DROP", "RENAME", "TRUNCATE"].contains(&&*command)).then(|| {
-        let doubt = Change::NeedsSnapshot { why: format!("it has a statement ({command})"), wrote_rows: false };
-        Event { table: Some(table), ..Event::of(vec![doubt]) }
+        let needs_snapshot =
+            Change::NeedsSnapshot { why: format!("it has a statement ({command})"), wrote_rows: false };
+        Event { table: Some(table), ..Event::of(vec![needs_snapshot]) }
     })
 }
 

@@ -51,7 +51,7 @@ pub(super) fn read(file: &Plain, format: Format, known: &Known) -> Result<EventF
         if may_be_tombstone && key.is_none() && events.last().is_some_and(|last| !last.is_delete()) {
             unexplained_void.get_or_insert(number);
         }
-        match decoder.decode(LogPosition::Line(number), (key, (!is_void).then_some(value)), &mut deleted) {
+        match decoder.decode(LogPosition::Line(number), key, (!is_void).then_some(value), &mut deleted) {
             // Its delete is in the file before.
             Some(event) if is_void && format == Format::Debezium && event.is_delete() && events.is_empty() => {}
             Some(event) if format == Format::Debezium && event.is_delete() && event.identity.is_none() => {

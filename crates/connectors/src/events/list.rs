@@ -20,9 +20,9 @@ pub(super) fn as_json(column: &str, raw: &str, item_type: ColumnType, wire: Wire
     if raw == "null" || (wire == Wire::Plain && !matches!(item_type, ColumnType::Json | ColumnType::TimestampTz)) {
         return Ok(raw.into());
     }
-    let mut spelt = Row::default();
-    wire.spell(column, raw, &mut spelt)?;
-    let Some(Cell::Value(bytes)) = spelt.cells().next() else { return Ok(raw.into()) };
+    let mut formatted = Row::default();
+    wire.spell(column, raw, &mut formatted)?;
+    let Some(Cell::Value(bytes)) = formatted.cells().next() else { return Ok(raw.into()) };
     let text = String::from_utf8_lossy(bytes);
     let string = match item_type {
         ColumnType::Blob => format!(r"\x{}", hex::encode(bytes)),

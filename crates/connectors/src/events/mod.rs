@@ -80,7 +80,8 @@ impl<'a> Decoder<'a> {
     pub fn decode(
         &mut self,
         log_position: LogPosition,
-        (key, value): (Option<&[u8]>, Option<&[u8]>),
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
         deleted: &mut Option<u64>,
     ) -> Option<Event> {
         let bytes = value.unwrap_or(b"null");
@@ -111,7 +112,7 @@ pub fn read_file(file: &Plain, format: Format, known: &Known, table: Option<&str
         Format::Binlog => {
             let (input, table) = (file.unpacked()?.open()?, table.unwrap_or(&known.plan.table));
             Ok(EventFile {
-                events: crate::mysql::binlog::file::read((input, &file.label), table, known)?,
+                events: crate::mysql::binlog::file::read(input, &file.label, table, known)?,
                 ..EventFile::default()
             })
         }

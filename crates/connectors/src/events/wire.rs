@@ -68,11 +68,11 @@ impl Wire {
             raw.strip_prefix('"').and_then(|text| text.strip_suffix('"')).filter(|text| !text.contains('\\'));
         let escaped =
             (raw.starts_with('"') && unescaped.is_none()).then(|| serde_json::from_str::<String>(raw)).transpose()?;
-        let spelt = match unescaped.or(escaped.as_deref()) {
+        let formatted = match unescaped.or(escaped.as_deref()) {
             Some(text) => self.of_text(text, row),
             None => self.of_other(raw, row),
         };
-        spelt.ok_or_else(|| Fault(format!("the value of {column} can be read several ways, or none"), NEEDS_SCHEMA))
+        formatted.ok_or_else(|| Fault(format!("the value of {column} can be read several ways, or none"), NEEDS_SCHEMA))
     }
 
     /// Whether a value is a span that no time of day stands for.

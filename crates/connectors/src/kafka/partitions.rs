@@ -180,7 +180,7 @@ impl Queue {
         let is_seeking =
             before.is_seeking && matches!(start, Start::Time(start) if sent_at.is_some_and(|at| at < *start));
         let event = (!is_seeking)
-            .then(|| decoder.decode(LogPosition::Offset(partition, offset), (key, value), &mut deleted))
+            .then(|| decoder.decode(LogPosition::Offset(partition, offset), key, value, &mut deleted))
             .flatten();
         self.reached = Reached { next: offset + 1, witness: Some(Witness::of(message, deleted)), is_seeking };
         let bytes = event.as_ref().map_or(0, size);

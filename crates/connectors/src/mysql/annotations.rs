@@ -23,7 +23,8 @@ impl Annotations {
         &mut self,
         log_position: LogPosition,
         stem: &str,
-        (link, connection): (&Link, &mut MySqlConnection),
+        link: &Link,
+        connection: &mut MySqlConnection,
     ) -> Result<Option<String>> {
         if let (LogPosition::Binlog(number, offset), false) = (log_position, self.0.contains_key(&log_position)) {
             let file = format!("{stem}.{number:06}").replace('\'', "''");

@@ -29,7 +29,7 @@ impl Parent {
     }
 
     /// What a change of the parent means for the child.
-    pub(super) fn doubt(&self, change: &Change) -> Option<(usize, Change)> {
+    pub(super) fn needs_snapshot(&self, change: &Change) -> Option<(usize, Change)> {
         let Cascade { name, on_delete, on_update, .. } = &self.cascade;
         let may_cascade = match change {
             Change::Insert(..) | Change::Statement(..) | Change::Truncate => false,

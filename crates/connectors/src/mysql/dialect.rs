@@ -142,7 +142,8 @@ impl Dialect for MySqlSql {
     fn retype(
         &self,
         database: &mut dyn Database,
-        (table, from): (Option<&Listed>, &str),
+        table: Option<&Listed>,
+        from: &str,
         columns: &mut [DbColumn],
     ) -> Result<()> {
         let shown =

@@ -263,7 +263,8 @@ impl Log for Binlog {
 
     fn read(
         &mut self,
-        (from, horizon): (LogPosition, &Horizon),
+        from: LogPosition,
+        horizon: &Horizon,
         tables: &[Watched],
         take: &mut Taker,
     ) -> Result<LogPosition> {
@@ -289,7 +290,7 @@ impl Log for Binlog {
         // A request has 32 bits for the offset, and one large transaction can take a file past that.
         let first = if u32::try_from(offset).is_ok() { offset } else { FIRST_EVENT };
         let mut events = link.wait_with(replica::fault, replica::dump(self.replica.clone(), &file, first))?;
-        let mut decoder = Decoder::new(&wanted, (number, first), &mut self.prepared).skipping_to(from);
+        let mut decoder = Decoder::new(&wanted, number, first, &mut self.prepared).skipping_to(from);
         while decoder.settled() < horizon.end {
             let ended =
                 || Error::failed(format!("the server's binlog stream ended before {}", horizon.end)).transient();
@@ -298,13 +299,13 @@ impl Log for Binlog {
             if !parents.is_empty() {
                 let own = |(index, change): (usize, Change)| match index.checked_sub(tables.len()) {
                     None => Some((index, change)),
-                    Some(parent) => parents[parent].doubt(&change),
+                    Some(parent) => parents[parent].needs_snapshot(&change),
                 };
                 commit.changes = commit.changes.into_iter().filter_map(own).collect();
             }
             for (_, change) in commit.changes.iter_mut().filter(|_| self.audit) {
                 if let Change::Statement(log_position, text @ None) = change {
-                    *text = annotations.at(*log_position, &self.stem, (link, connection))?.map(Into::into);
+                    *text = annotations.at(*log_position, &self.stem, link, connection)?.map(Into::into);
                 }
             }
             if !take(commit)? {

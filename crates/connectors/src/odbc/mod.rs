@@ -152,7 +152,7 @@ impl Database for Odbc {
             DbColumn { unknown, source, ..DbColumn::new("", ColumnType::Unknown, "", read) }
         };
         let mut columns = reported.into_iter().map(column).collect_vec();
-        self.dialect.retype(self, (table, &from), &mut columns)?;
+        self.dialect.retype(self, table, &from, &mut columns)?;
         Ok((from, columns))
     }
 

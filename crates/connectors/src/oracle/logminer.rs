@@ -132,7 +132,7 @@ impl LogMiner {
         files.map_err(explained)
     }
 
-    fn mine(&mut self, (from, until): (u64, u64)) -> Result<()> {
+    fn mine(&mut self, from: u64, until: u64) -> Result<()> {
         let files = self.files(from)?;
         if let Some(gap) = gap(&files, from) {
             return Err(gap);
@@ -255,7 +255,8 @@ impl Log for LogMiner {
 
     fn read(
         &mut self,
-        (from, horizon): (LogPosition, &Horizon),
+        from: LogPosition,
+        horizon: &Horizon,
         tables: &[Watched],
         take: &mut Taker,
     ) -> Result<LogPosition> {
@@ -272,7 +273,7 @@ impl Log for LogMiner {
             let columns = self.columns(table, plan)?.into_iter().map(|column| column.source).collect();
             rows.push(Rows::new(plan, columns));
         }
-        self.mine((begun, end - 1))?;
+        self.mine(begun, end - 1)?;
         let is_watched = tables.iter().map(|Watched { table, .. }| {
             format!("(seg_owner = {} AND table_name = {})", Oracle.literal(&table.schema), Oracle.literal(&table.name))
         });

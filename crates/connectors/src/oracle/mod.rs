@@ -139,7 +139,8 @@ impl Dialect for Oracle {
     fn retype(
         &self,
         database: &mut dyn Database,
-        (table, _): (Option<&Listed>, &str),
+        table: Option<&Listed>,
+        _: &str,
         columns: &mut [DbColumn],
     ) -> Result<()> {
         let ask = |table: &Listed| {

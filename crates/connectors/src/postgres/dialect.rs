@@ -187,7 +187,8 @@ impl Dialect for PostgresSql {
     fn retype(
         &self,
         database: &mut dyn Database,
-        (_, from): (Option<&Listed>, &str),
+        _: Option<&Listed>,
+        from: &str,
         columns: &mut [DbColumn],
     ) -> Result<()> {
         let name_of = |column: &DbColumn| {

@@ -23,7 +23,7 @@ pub(super) enum Message<'a> {
     Delete(u32, Tuple<'a>),
     Truncate(Vec<u32>),
     /// An origin or a type's name.
-    Aside,
+    Ignored,
 }
 
 #[derive(Clone, PartialEq)]
@@ -80,7 +80,7 @@ pub(super) fn parse(bytes: &[u8]) -> Option<Message<'_>> {
             let (count, _options) = (input.int()?, input.byte()?);
             Message::Truncate((0..count).map(|_| input.int()).collect::<Option<_>>()?)
         }
-        b'O' | b'Y' => Message::Aside,
+        b'O' | b'Y' => Message::Ignored,
         _ => return None,
     })
 }

@@ -24,7 +24,8 @@ pub(super) struct Examined {
 /// A table that is unfit must not be published: Postgres would fail its writers.
 pub(super) fn examine(
     database: &mut dyn Database,
-    (publication, version): (&str, u32),
+    publication: &str,
+    version: u32,
     table: &Listed,
     plan: &Plan,
 ) -> Result<Examined> {
@@ -61,7 +62,7 @@ pub(super) fn examine(
             .with_hint("use snapshot or timestamp capture"));
     }
     let has_virtual = columns.iter().any(|column| column.text(1) == "v");
-    refuse_unfit_identities(database, &id, &plan, (is_full, has_virtual))?;
+    refuse_unfit_identities(database, &id, &plan, is_full, has_virtual)?;
     let needs_guard = match () {
         _ if is_partitioned && is_full => Some("each new partition would need REPLICA IDENTITY FULL"),
         _ if is_full && version >= GENERATED_COLUMNS_SINCE => Some("a virtual column would make it unwritable"),
@@ -106,7 +107,8 @@ fn refuse_unfit_identities(
     database: &mut dyn Database,
     id: &str,
     plan: &Plan,
-    (is_full, has_virtual): (bool, bool),
+    is_full: bool,
+    has_virtual: bool,
 ) -> Result<()> {
     let parts = database.texts(&format!(
         "SELECT c.oid::regclass, relreplident = 'f',

@@ -108,10 +108,10 @@ impl Relation {
                 database.ident(&self.attributes[*position].name),
                 texts.iter().map(|text| database.literal(text)).join(", ")
             ))?;
-            let spelt: HashMap<_, _> =
+            let formatted: HashMap<_, _> =
                 texts.iter().zip(&answers).map(|(text, answer)| (text, answer.text(0))).collect();
             for row in &mut rows {
-                let Some(value) = printed(row).and_then(|text| spelt.get(&text)) else { continue };
+                let Some(value) = printed(row).and_then(|text| formatted.get(&text)) else { continue };
                 let cell = |(at, cell)| if at == *position { Cell::Value(value.as_bytes()) } else { cell };
                 **row = row.cells().enumerate().map(cell).collect();
             }

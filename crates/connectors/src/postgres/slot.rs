@@ -114,7 +114,7 @@ impl Slot {
         }
         for (table, plan) in tables {
             let examined =
-                examine(database, (name, self.version), table, plan).map_err(|error| error.about(&plan.table))?;
+                examine(database, name, self.version, table, plan).map_err(|error| error.about(&plan.table))?;
             // The lock waits for open transactions, whose earlier writes would be in no snapshot and not published.
             let add = format!(
                 "BEGIN; SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s'; LOCK TABLE {0} IN SHARE MODE; \
@@ -160,7 +160,7 @@ impl Slot {
     }
 
     pub(super) fn watch(&self, database: &mut dyn Database, table: &Listed, plan: &Plan) -> Result<Watched> {
-        match examine(database, (&self.name, self.version), table, plan)? {
+        match examine(database, &self.name, self.version, table, plan)? {
             Examined { watched, is_published: true, .. } => Ok(watched),
             _ => Err(Error::usage(format!("the publication {} does not have all of its changes", self.name))
                 .with_hint(format!("{INSTALL}. Leave the publication without filters"))),

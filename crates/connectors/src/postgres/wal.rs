@@ -123,7 +123,8 @@ impl Log for Wal {
 
     fn read(
         &mut self,
-        (from, horizon): (LogPosition, &Horizon),
+        from: LogPosition,
+        horizon: &Horizon,
         tables: &[Watched],
         take: &mut Taker,
     ) -> Result<LogPosition> {

@@ -111,7 +111,7 @@ pub trait Dialect: Sync {
     fn keys_sql(&self, table: &Listed) -> Option<String>;
 
     /// Fills in each column's `declared`, and mends the types that an ODBC driver reports badly.
-    fn retype(&self, _: &mut dyn Database, _: (Option<&Listed>, &str), _: &mut [DbColumn]) -> Result<()> {
+    fn retype(&self, _: &mut dyn Database, _table: Option<&Listed>, _from: &str, _: &mut [DbColumn]) -> Result<()> {
         Ok(())
     }
 

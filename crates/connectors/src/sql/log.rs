@@ -58,7 +58,13 @@ pub trait Log: Send {
 
     /// Hands over each commit from `from` up to the horizon, for as long as `take` returns true.
     /// Returns the place before which none is left.
-    fn read(&mut self, span: (LogPosition, &Horizon), tables: &[Watched], take: &mut Taker) -> Result<LogPosition>;
+    fn read(
+        &mut self,
+        from: LogPosition,
+        horizon: &Horizon,
+        tables: &[Watched],
+        take: &mut Taker,
+    ) -> Result<LogPosition>;
 
     /// Lets the server drop what is before a place.
     fn release(&mut self, _place: LogPosition) -> Result<()> {

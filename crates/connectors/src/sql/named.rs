@@ -28,7 +28,7 @@ pub struct Named {
 }
 
 /// A literal in its canonical format, if the source is sure to compare it as annals will.
-fn spelt(literal: &KeyLiteral, column: &DbColumn) -> Option<String> {
+fn formatted(literal: &KeyLiteral, column: &DbColumn) -> Option<String> {
     match column.source.column_type {
         number if number.is_exact_number() => literal.text.parse::<i64>().ok().map(|number| number.to_string()),
         ColumnType::Text if literal.is_string => Some(literal.text.clone()),
@@ -51,7 +51,8 @@ impl TableRead<'_> {
         for reach in statements.iter().flat_map(|statement| statement.reach(table, &names, &positions)) {
             let Reach::Keys { keys, deleted: is_delete } = reach else { return Ok(None) };
             for literals in keys {
-                let Some(parts) = literals.iter().zip(&key).map(|(literal, column)| spelt(literal, column)).collect()
+                let Some(parts) =
+                    literals.iter().zip(&key).map(|(literal, column)| formatted(literal, column)).collect()
                 else {
                     return Ok(None);
                 };

@@ -14,7 +14,8 @@ const PARCELS: usize = 64;
 /// As `Log::read`.
 pub(crate) fn read_ahead(
     log: &mut dyn Log,
-    span: (LogPosition, &Horizon),
+    from: LogPosition,
+    horizon: &Horizon,
     tables: &[Watched],
     mut take: impl FnMut(Commit) -> Result<bool>,
 ) -> Result<LogPosition> {
@@ -22,7 +23,7 @@ pub(crate) fn read_ahead(
     std::thread::scope(|scope| {
         let reader = scope.spawn(move || {
             let (mut parcel, mut bytes) = (Vec::new(), 0);
-            let reached = log.read(span, tables, &mut |commit| {
+            let reached = log.read(from, horizon, tables, &mut |commit| {
                 bytes += size_of::<Commit>() + commit.changes.iter().map(|(_, change)| change.size()).sum::<usize>();
                 parcel.push(commit);
                 if bytes < PARCEL_BYTES {

@@ -47,8 +47,8 @@ impl<'a> TableRead<'a> {
             if view > 1 {
                 database.dialect().pin(database, table.as_slice())?;
             }
-            if let Some(described) = describe(database, table, plan)? {
-                return Self::of(database, table, plan, described);
+            if let Some((from, columns)) = describe(database, table, plan)? {
+                return Self::of(database, table, plan, from, columns);
             }
             database.end()?;
         }
@@ -57,15 +57,16 @@ impl<'a> TableRead<'a> {
 
     /// The same in a view that is open already.
     pub fn in_snapshot(database: &'a mut dyn Database, table: &Listed, plan: &'a Plan) -> Result<Self> {
-        let described = describe(database, Some(table), plan)?.ok_or_else(stale_snapshot)?;
-        Self::of(database, Some(table), plan, described)
+        let (from, columns) = describe(database, Some(table), plan)?.ok_or_else(stale_snapshot)?;
+        Self::of(database, Some(table), plan, from, columns)
     }
 
     fn of(
         database: &'a mut dyn Database,
         table: Option<&Listed>,
         plan: &'a Plan,
-        (from, columns): (String, Vec<DbColumn>),
+        from: String,
+        columns: Vec<DbColumn>,
     ) -> Result<Self> {
         let (name, table) = (plan.settings.name_in_source(&plan.table), table.cloned());
         let key =

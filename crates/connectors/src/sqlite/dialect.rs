@@ -107,7 +107,8 @@ impl Dialect for SqliteSql {
     fn retype(
         &self,
         database: &mut dyn Database,
-        (table, _): (Option<&Listed>, &str),
+        table: Option<&Listed>,
+        _: &str,
         columns: &mut [DbColumn],
     ) -> Result<()> {
         let sql = table.map(|table| {
@@ -126,12 +127,12 @@ impl Dialect for SqliteSql {
             (source.untyped, *unknown) = (!matches!(source.column_type, ColumnType::Text | ColumnType::Blob), false);
             if source.column_type != ColumnType::Blob {
                 // The driver gives a real only 15 digits.
-                let spelt = |digits| format!("printf('%!.{digits}g', {read})");
-                let [short, longer] = [15, 16].map(|digits| format!("CAST({} AS REAL) = {read}", spelt(digits)));
+                let formatted = |digits| format!("printf('%!.{digits}g', {read})");
+                let [short, longer] = [15, 16].map(|digits| format!("CAST({} AS REAL) = {read}", formatted(digits)));
                 *read = format!(
                     "CASE WHEN typeof({read}) <> 'real' OR {short} THEN {read} WHEN {longer} THEN {} ELSE {} END",
-                    spelt(16),
-                    spelt(17)
+                    formatted(16),
+                    formatted(17)
                 );
             }
         }

@@ -117,7 +117,8 @@ impl Cdc {
     /// Adds a table's changes to the commits that they belong to.
     fn gather(
         &mut self,
-        (index, watched): (usize, &Watched),
+        index: usize,
+        watched: &Watched,
         columns: &[DbColumn],
         commits: &mut BTreeMap<Lsn, Commit>,
     ) -> Result<()> {
@@ -234,7 +235,8 @@ impl Log for Cdc {
 
     fn read(
         &mut self,
-        (from, horizon): (LogPosition, &Horizon),
+        from: LogPosition,
+        horizon: &Horizon,
         tables: &[Watched],
         take: &mut Taker,
     ) -> Result<LogPosition> {
@@ -279,10 +281,10 @@ impl Log for Cdc {
                 })
             };
             let mut commits: BTreeMap<_, _> = listed.iter().map(commit).try_collect()?;
-            for (table, columns) in tables.iter().enumerate().zip(&columns) {
-                self.gather(table, columns, &mut commits)?;
-                let first = self.instance(&table.1.table)?.first;
-                if first != table.1.first && first > Some(log_position) {
+            for (index, (watched, columns)) in tables.iter().zip(&columns).enumerate() {
+                self.gather(index, watched, columns, &mut commits)?;
+                let first = self.instance(&watched.table)?.first;
+                if first != watched.first && first > Some(log_position) {
                     return Err(cleaned());
                 }
             }

@@ -21,7 +21,7 @@ const TIME: &str = "tran_end_time";
 const OF_THE_COMMIT: [&str; 5] = [TIME, "start_lsn", "tran_begin_time", "tran_begin_lsn", "tran_id"];
 
 pub(crate) fn read(file: &Plain, known: &Known) -> Result<EventFile> {
-    let mut export = ChangeExport::read(file, known.plan, ("__$operation", EXPORT))?;
+    let mut export = ChangeExport::read(file, known.plan, "__$operation", EXPORT)?;
     export.require(&["__$start_lsn"], EXPORT)?;
     let (faults, is_dated) = (std::mem::take(&mut export.faults), export.position(TIME).is_some());
     let is_own = |name: &str| !(name.starts_with("__$") || is_dated && OF_THE_COMMIT.contains(&&*name.to_lowercase()));

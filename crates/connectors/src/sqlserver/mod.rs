@@ -160,7 +160,8 @@ impl Dialect for SqlServer {
     fn retype(
         &self,
         database: &mut dyn Database,
-        (_, from): (Option<&Listed>, &str),
+        _: Option<&Listed>,
+        from: &str,
         columns: &mut [DbColumn],
     ) -> Result<()> {
         let declared = database.texts(&format!(

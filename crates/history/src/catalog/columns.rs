@@ -127,7 +127,9 @@ impl History {
         &mut self,
         warehouse: &Warehouse,
         table: &Table,
-        (run, as_of, continues): (i64, Time, bool),
+        run: i64,
+        as_of: Time,
+        continues: bool,
         columns: &[Collected],
     ) -> Result<()> {
         let mut rows = Vec::new();

@@ -101,7 +101,7 @@ pub(crate) fn classify(
     let sparse = span.in_order && !engine.is_spark() && versions > MANY_VERSIONS && staged.rows < versions / 16;
     if sparse {
         let text_bytes = staged.text_bytes.map_or_else(|| warehouse.text_bytes(table), Ok)?;
-        warehouse.picking(table, (staged.rows, text_bytes), fetch)?;
+        warehouse.picking(table, staged.rows, text_bytes, fetch)?;
     } else {
         fetch()?;
     }

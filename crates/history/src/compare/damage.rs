@@ -86,8 +86,8 @@ impl Suspect<'_> {
             }
             let pairs = format!("{CHANGED} AND {}", is_hit(kind));
             match self.refuse_unless_spared(kind.0, &kind.1, &pairs) {
-                Err(doubt) if doubt.kind() == ErrorKind::Refused && rows == 1 && self.is_rewritten(&pairs)? => {
-                    warnings.push(doubt.to_string());
+                Err(refusal) if refusal.kind() == ErrorKind::Refused && rows == 1 && self.is_rewritten(&pairs)? => {
+                    warnings.push(refusal.to_string());
                 }
                 judged => judged?,
             }

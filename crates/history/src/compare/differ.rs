@@ -151,7 +151,7 @@ impl Differ<'_> {
         if !screened.rows.is_empty() {
             good.retain(is_kept);
         }
-        let kept = self.unmatched(&good, (&key, &hashes, &gone), &mut diff)?;
+        let kept = self.unmatched(&good, &key, &hashes, &gone, &mut diff)?;
         if !kept.is_empty() {
             let mut columns = self.in_table_order(&values, &kept)?;
             columns.extend([
@@ -173,7 +173,9 @@ impl Differ<'_> {
     fn unmatched(
         &self,
         rows: &[usize],
-        (key, hashes, gone): (&[ArrayRef], &[u64], &[bool]),
+        key: &[ArrayRef],
+        hashes: &[u64],
+        gone: &[bool],
         diff: &mut BatchDiff,
     ) -> Result<Vec<usize>> {
         // In a snapshot or a first load, a soft-deleted row is as good as absent.

@@ -72,7 +72,8 @@ impl Typing<'_> {
         &mut self,
         engine: &dyn Engine,
         table: &mut Table,
-        (slot, index): (usize, usize),
+        slot: usize,
+        index: usize,
         profile: &Profile,
     ) -> Result<bool> {
         let (stored, zone) = (table.columns[index].column_type, self.plan.zone);

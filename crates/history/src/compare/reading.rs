@@ -165,6 +165,6 @@ impl Comparison<'_> {
             Observing::Poll { .. } => (Beside::Cursors, &binding.cursors),
             _ => (Beside::Scope, &binding.scope),
         };
-        IndexLayout::choose(self.warehouse, table, at, (hashed, &binding.columns(table, fields))).map(Some)
+        IndexLayout::choose(self.warehouse, table, at, hashed, &binding.columns(table, fields)).map(Some)
     }
 }

@@ -36,7 +36,9 @@ impl<'a> Typing<'a> {
         engine: &dyn Engine,
         table: &mut Table,
         binding: &Binding,
-        (plan, history, input): (&'a Plan, &'a History, &'a Description),
+        plan: &'a Plan,
+        history: &'a History,
+        input: &'a Description,
     ) -> Result<Self> {
         let value_format = ValueFormat {
             decimal: plan.decimal.unwrap_or(input.decimal),
@@ -74,10 +76,10 @@ impl<'a> Typing<'a> {
                 }
                 continue;
             }
-            let adopted =
+            let takes_declared =
                 typing.before[slot].is_none() || (stored.is_exact_number() && stored.join(declared) == declared);
-            let declared =
-                Some(declared).filter(|declared| adopted && !field.source.untyped && *declared != ColumnType::Unknown);
+            let declared = Some(declared)
+                .filter(|declared| takes_declared && !field.source.untyped && *declared != ColumnType::Unknown);
             let declared = declared.filter(|declared| typing.before[slot].is_none() || declared.is_exact_number());
             if let Some(to) = pinned.or(declared).filter(|to| *to != stored)
                 && !retype(engine, table, index, to, plan.zone)?
@@ -136,7 +138,7 @@ impl<'a> Typing<'a> {
         for (slot, (field, shown)) in binding.fields.iter().zip(shown).enumerate() {
             let Some(index) = field.column else { continue };
             if shown.cast_failures && !self.fixed[slot] {
-                self.fixed[slot] = !self.widen(engine, table, (slot, field, index), shown.profile_of_whole_rows())?;
+                self.fixed[slot] = !self.widen(engine, table, slot, field, index, shown.profile_of_whole_rows())?;
                 changed = true;
             } else if let Some(to) = self.type_for_short_rows(slot, &table.columns[index], shown) {
                 changed |= retype(engine, table, index, to, self.plan.zone)?;
@@ -168,10 +170,12 @@ impl<'a> Typing<'a> {
         &mut self,
         engine: &dyn Engine,
         table: &mut Table,
-        (slot, field, index): (usize, &Field, usize),
+        slot: usize,
+        field: &Field,
+        index: usize,
         profile: &Profile,
     ) -> Result<bool> {
-        if self.keep_nanoseconds(engine, table, (slot, index), profile)? {
+        if self.keep_nanoseconds(engine, table, slot, index, profile)? {
             return Ok(true);
         }
         let column = &table.columns[index];

@@ -128,12 +128,12 @@ impl Reader {
 
     /// A pattern. Where the mark is not known, `1.234` is left for the settings or another value to settle.
     fn number(self, fraction: &str) -> String {
-        let (doubt, mark) = match self.mark {
+        let (unambiguous, mark) = match self.mark {
             DecimalMark::Unknown => (r"(?!-?[1-9]\d{0,2}[.,]\d{3}(\D|\z))", "[.,]"),
             DecimalMark::Comma => ("", ","),
             DecimalMark::Point | DecimalMark::LikelyPoint => ("", r"\."),
         };
-        format!(r"{doubt}-?(0|[1-9]\d*)({mark}{fraction})?")
+        format!(r"{unambiguous}-?(0|[1-9]\d*)({mark}{fraction})?")
     }
 
     /// Of a local time that occurs twice, Spark takes the earlier, and annals the later.

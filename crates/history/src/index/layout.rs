@@ -53,7 +53,8 @@ impl IndexLayout {
         warehouse: &Warehouse,
         table: &Table,
         at: Option<Time>,
-        (beside, hashed): (Beside, &[&Column]),
+        beside: Beside,
+        hashed: &[&Column],
     ) -> Result<Self> {
         let rows = match at {
             None => format!("{} s", table.open()),

@@ -141,7 +141,7 @@ impl Ingest<'_> {
         (report.as_of, report.read, report.rejected) = (Some(span.last), staged.read + *passed_over, staged.rejected);
         staged.unchanged += *passed_over;
         report.warnings = std::mem::take(&mut staged.warnings);
-        history.record(warehouse, &table, (report.run, span.last, entry.continues), &staged.columns)?;
+        history.record(warehouse, &table, report.run, span.last, entry.continues, &staged.columns)?;
         history.arrange(&mut table);
 
         let says_nothing = staged.rows == 0 && !observing.is_snapshot();

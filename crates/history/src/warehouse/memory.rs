@@ -26,12 +26,7 @@ impl Warehouse {
 
     /// DuckDB keeps every block that it reads until it meets its limit. So for a scan that picks `rows` of the table's
     /// open rows and joins them to as many others, the limit is what that needs if every one is of the greatest width.
-    pub fn picking(
-        &self,
-        table: &Table,
-        (rows, text_bytes): (u64, u64),
-        scan: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
+    pub fn picking(&self, table: &Table, rows: u64, text_bytes: u64, scan: impl FnOnce() -> Result<()>) -> Result<()> {
         let uses = "SELECT memory_usage_bytes FROM duckdb_memory() WHERE tag <> 'BASE_TABLE'";
         let in_use: u64 = self.rows(uses, |row| row.get::<_, u64>(0))?.iter().sum();
         let (columns, threads) = (table.columns.len() as u64 + 5, self.threads as u64);

@@ -239,7 +239,7 @@ fn unopenable(path: &Path, message: &str) -> Error {
     error.with_hint(format!("{cause}: {RESTORE}. --warehouse names another file")).with_cause(Cause::DamagedWarehouse)
 }
 
-/// Built aside and moved into place, so that neither a crash nor a second process meets half a file.
+/// Built under another name and moved into place, so that neither a crash nor a second process meets half a file.
 fn create(path: &Path) -> Result<()> {
     let scratch = Scratch::beside(path)?;
     let fresh = scratch.file();

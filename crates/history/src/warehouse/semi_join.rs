@@ -16,7 +16,7 @@ use super::{Warehouse, vectors};
 pub(super) const FUNCTION: &str = "_annals_sieve";
 /// Of so many rows, a scan decodes most pages anyway.
 pub(crate) const MOST_NUMBERS: usize = 4 << 20;
-/// A row that passes by mistake has its neighbours decoded too, so even a few numbers get a wide semi_join.
+/// A row that passes by mistake has its neighbours decoded too, so even a few numbers get a wide filter.
 const FEWEST_WORDS: usize = 4096;
 /// Numbers that lie this close get a bit each, in 8 MiB at most. Ids are mostly stored in order, so a scan then reads
 /// the bits in order too.
@@ -99,7 +99,7 @@ impl Warehouse {
         annals_core::sql::all(values.into_iter().map(|value| format!("{FUNCTION}({value})")))
     }
 
-    /// The numbers for a semi_join, from a query whose columns are BIGINT or UBIGINT.
+    /// The numbers for a filter, from a query whose columns are BIGINT or UBIGINT.
     pub fn numbers(&self, sql: &str) -> Result<Vec<u64>> {
         let mut numbers = Vec::new();
         self.stream(&format!("{sql} LIMIT {MOST_NUMBERS} + 1"), |batch| {
@@ -108,7 +108,7 @@ impl Warehouse {
                     DataType::Int64 | DataType::UInt64 => {
                         numbers.extend(&column.to_data().buffer::<u64>(0)[..column.len()]);
                     }
-                    other => return Err(error::Error::failed(format!("a sieve takes no {other}"))),
+                    other => return Err(error::Error::failed(format!("a semi-join filter takes no {other}"))),
                 }
             }
             Ok(())

@@ -34,7 +34,7 @@ pub(super) struct WriteBuffer {
 enum State {
     #[default]
     None,
-    /// No statement has run in it, but those that leave the write_buffer aside.
+    /// No statement has run in it, but those that do not read what is buffered.
     Unused,
     Used,
 }

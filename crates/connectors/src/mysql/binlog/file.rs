@@ -21,14 +21,14 @@ const STATEMENT_TEXTS: [u8; 2] = [29, 160];
 const START_ENCRYPTION: u8 = 164;
 
 /// `table` is `name` or `database.name`. `known` are the types that its columns are known to have.
-pub(crate) fn read((input, label): (impl Read, &str), table: &str, known: &Known) -> Result<Vec<ChangeEvent>> {
+pub(crate) fn read(input: impl Read, label: &str, table: &str, known: &Known) -> Result<Vec<ChangeEvent>> {
     let mut input = BufReader::new(input);
     BinlogFileHeader::read(&mut input).map_err(|_| not_binlog(label))?;
     let (schema, name) = table.split_once('.').map_or((None, table), |(schema, name)| (Some(schema), name));
     let declared = known.types().map(|(name, stored)| (name.into(), stored.to_string().to_lowercase())).collect();
     let (wanted, mut prepared) = ([Wanted { declared, ..Wanted::new(schema, name, known.plan) }], Prepared::default());
     let number = file_number(label.trim_end_matches(".gz"));
-    let mut decoder = Decoder::new(&wanted, (number.unwrap_or(0), 4), &mut prepared);
+    let mut decoder = Decoder::new(&wanted, number.unwrap_or(0), 4, &mut prepared);
     let (mut reader, mut offset, mut found) = (EventStreamReader::new(BinlogVersion::Version4), 4, Vec::new());
     // A commit is known again by its bytes. Another file can have another at the same offset, within the same second.
     let mut identity = Xxh3::new();

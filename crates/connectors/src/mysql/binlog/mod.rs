@@ -96,7 +96,7 @@ pub(crate) struct Decoder<'a> {
 }
 
 impl<'a> Decoder<'a> {
-    pub(crate) fn new(wanted: &'a [Wanted], (file, offset): (u32, u64), prepared: &'a mut Prepared) -> Self {
+    pub(crate) fn new(wanted: &'a [Wanted], file: u32, offset: u64, prepared: &'a mut Prepared) -> Self {
         let (settled, (maps, schemas)) = (LogPosition::Binlog(file, offset), Default::default());
         Self { wanted, prepared, file, offset, settled, skips_to: settled, group: None, maps, mariadb: None, schemas }
     }

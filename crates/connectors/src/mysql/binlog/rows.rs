@@ -66,7 +66,7 @@ impl Rows {
         };
         let needed: Vec<_> = (0..width).map(is_needed).collect();
         while let left @ 1.. = input.0.len() {
-            let (shape, one) = (map.shape.clone(), row(&mut input, (first, &needed), map));
+            let (shape, one) = (map.shape.clone(), row(&mut input, first, &needed, map));
             let change = match self.verb {
                 Verb::Insert
                     if !(0..width)
@@ -77,9 +77,7 @@ impl Rows {
                 }
                 Verb::Insert => one.map(|row| Change::Insert(shape, row)),
                 Verb::Delete => one.map(|row| Change::Delete(shape, row)),
-                _ => {
-                    row(&mut input, (second, &all), map).and_then(|after| Ok(Change::Update(shape, Some(one?), after)))
-                }
+                _ => row(&mut input, second, &all, map).and_then(|after| Ok(Change::Update(shape, Some(one?), after))),
             };
             changes.push(match change {
                 Err(Fault::Unreadable(at)) if map.can_be_read_whole && map.fields[at].charset.is_known() => {
@@ -107,7 +105,7 @@ fn bit(bits: &[u8], at: usize) -> bool {
 }
 
 /// `present` has a bit for each column, set if the event gives it.
-fn row(input: &mut Bytes, (present, needed): (&[u8], &[bool]), map: &TableMap) -> Result<Row, Fault> {
+fn row(input: &mut Bytes, present: &[u8], needed: &[bool], map: &TableMap) -> Result<Row, Fault> {
     let given = (0..map.fields.len()).filter(|at| bit(present, *at)).count();
     let nulls = input.take(given.div_ceil(8)).ok_or(Fault::Damaged)?;
     let (mut row, mut given, mut unreadable) =

@@ -27,7 +27,7 @@ struct Open {
 }
 
 pub(crate) fn read(file: &Plain, known: &Known) -> Result<EventFile> {
-    let mut export = ChangeExport::read(file, known.plan, ("SQL_REDO", EXPORT))?;
+    let mut export = ChangeExport::read(file, known.plan, "SQL_REDO", EXPORT)?;
     for names in [
         &["SCN"][..],
         &["OPERATION_CODE", "OPERATION"],

@@ -82,7 +82,7 @@ impl TextLayout {
     }
 }
 
-pub fn cut_off(file: &Plain, line: i64, (found, width): (usize, usize)) -> Error {
+pub fn cut_off(file: &Plain, line: i64, found: usize, width: usize) -> Error {
     Error::refused(format!(
         "{} stops in mid-row: line {line} has {found} of {width} fields and no line break",
         file.label
@@ -175,7 +175,7 @@ impl Delimited {
         let place = || format!("{}, line {}", self.file.label, record.line);
         Ok(match header.judge(fields.clone(), above).map_err(|reordered| reordered.refusal(&place()))? {
             Verdict::Row if found < header.width && record.unterminated => {
-                return Err(cut_off(&self.file, record.line, (found, header.width)));
+                return Err(cut_off(&self.file, record.line, found, header.width));
             }
             Verdict::Row if found < header.width && (found == 1 || fields.any(|field| field.contains('\n'))) => {
                 Verdict::Bad(Fault::misshapen(found, header.width))

@@ -81,7 +81,7 @@ pub(crate) fn take(
     let Answer { read, live, bad, padded, first_padded, digest, fields } =
         serde_json::from_str(&text).or_fail("reading Spark's answer")?;
     let show = |(slot, field): (usize, Field)| match stored_type(slot) {
-        Some(to) if is_parsed(slot) => profile(binding, typing, (slot, to), field),
+        Some(to) if is_parsed(slot) => profile(binding, typing, slot, to, field),
         _ => Ok(Shown { values: field.has_values, cast_failures: field.cast_failures, ..Shown::default() }),
     };
     let shown = slots.zip(fields).map(show).try_collect()?;
@@ -119,7 +119,7 @@ fn field(slot: usize, is_value: Option<String>, is_parsed: bool) -> String {
 }
 
 /// What annals's own conversion makes of the samples. A stand-in has a value's type, but says nothing of whether it fits.
-fn profile(binding: &Binding, typing: &Typing, (slot, to): (usize, ColumnType), field: Field) -> Result<Shown> {
+fn profile(binding: &Binding, typing: &Typing, slot: usize, to: ColumnType, field: Field) -> Result<Shown> {
     let examples = field.examples.into_iter().flatten().sorted_by_key(|example| example.line).collect_vec();
     let texts = examples.iter().map(|example| &example.text).chain(&field.stand_ins);
     let texts: ArrayRef = Arc::new(StringArray::from_iter_values(texts));

@@ -116,7 +116,7 @@ impl<'a> Cycle<'a> {
                 "the log no longer goes on from {from}: it was reset, or another reader has moved its slot"
             )));
         }
-        let reached = read_ahead(log, (from, horizon), watched, |commit| {
+        let reached = read_ahead(log, from, horizon, watched, |commit| {
             let end = commit.end;
             clock = self.take(commit, watched, clock, horizon.clock);
             if self.settled.is_some_and(|settled| end > settled) {

@@ -63,7 +63,7 @@ pub(super) struct ReplicatedTable {
     /// It needs no routine verification in this round.
     pub(super) is_compared: bool,
     pub(super) trial: Option<Trial>,
-    /// Until then, a follower takes no snapshot for a doubt.
+    /// Until then, a follower takes no snapshot that the log asks for.
     pub(super) rests_until: Instant,
 }
 

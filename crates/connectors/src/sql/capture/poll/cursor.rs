@@ -34,7 +34,7 @@ pub(crate) struct Cursor {
 }
 
 impl Cursor {
-    pub(super) fn new(watermark: Watermark, (at, highest): (Time, Option<i128>), blind: bool) -> Self {
+    pub(super) fn new(watermark: Watermark, at: Time, highest: Option<i128>, blind: bool) -> Self {
         Self {
             watermark: Some(watermark),
             samples: highest.map(|highest| (at, highest)).into_iter().collect(),

@@ -49,8 +49,7 @@ pub(super) fn mark_time(
     }
     let (activity, clock) = connection.activity(numbered)?;
     let (watermark, held_by) = Watermark::after(stored.and_then(|stored| stored.cursor.watermark.as_ref()), &activity);
-    let (safe, cursor) =
-        (watermark.safe(), Cursor::new(watermark, (activity.clock, highest), activity.hidden.is_some()));
+    let (safe, cursor) = (watermark.safe(), Cursor::new(watermark, activity.clock, highest, activity.hidden.is_some()));
     let late_rows = activity.late_timestamps.or(activity.late_numbers.filter(|_| sequence.is_some()));
     Ok(Marked { next: at(safe, clock, held_by, cursor), late_rows, hidden: activity.hidden })
 }

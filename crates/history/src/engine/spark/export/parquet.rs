@@ -45,7 +45,7 @@ enum Way {
 }
 
 impl Stored {
-    fn of(name: &str, column_type: ColumnType, (data_type, is_int96): (&DataType, bool)) -> Self {
+    fn of(name: &str, column_type: ColumnType, data_type: &DataType, is_int96: bool) -> Self {
         let (column_type, way) = match (column_type, data_type) {
             _ if is_int96 => (Timestamp, Way::Int96),
             (_, DataType::Timestamp(arrow::datatypes::TimeUnit::Nanosecond, zone)) => {
@@ -70,7 +70,7 @@ impl Footers {
                 part.metadata.schema().fields().iter().zip(part.metadata.parquet_schema().root_schema().get_fields());
             let columns = fields.zip(&part.description().columns).map(|((field, stored), column)| {
                 let is_int96 = stored.is_primitive() && stored.get_physical_type() == Physical::INT96;
-                Stored::of(field.name(), column.column_type, (field.data_type(), is_int96))
+                Stored::of(field.name(), column.column_type, field.data_type(), is_int96)
             });
             found.push(columns.collect_vec());
             description = part.description().file.clone();

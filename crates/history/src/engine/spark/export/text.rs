@@ -178,7 +178,7 @@ impl Headers {
         }
         match block.short.filter(|id| is_last && id + 1 == block.first_id + block.lines && !self.gzipped[block.part]) {
             Some(id) if !ends_a_line(file)? => {
-                Err(cut_off(file, id + to_line, (block.short_width.unwrap_or_default(), width)))
+                Err(cut_off(file, id + to_line, block.short_width.unwrap_or_default(), width))
             }
             _ => Ok(()),
         }
