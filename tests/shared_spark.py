@@ -11,16 +11,34 @@ from pathlib import Path
 
 
 def serve(address):
-    sys.path.insert(0, str(Path(__file__).parent.parent / "src" / "spark"))
+    sys.path.insert(0, str(Path(__file__).parent.parent / "crates/history/src/engine/spark"))
     sys.dont_write_bytecode = True
     import driver
-    from pyspark.sql import SparkSession
 
-    spark = SparkSession.builder.getOrCreate()
+    spark, turn, in_force = driver.start(), threading.Lock(), {}
+
+    class Guest(driver.Server):
+        """Stored tables are views of the whole application, so each command puts its own back before a query."""
+
+        def __init__(self):
+            super().__init__(spark.newSession())
+            self.stored = {}
+
+        def define(self, name, rows):
+            super().define(name, rows)
+            if "." in name:
+                self.stored[name] = in_force[name] = rows
+
+        def analyze(self, request):
+            with turn:
+                for name, rows in self.stored.items():
+                    if name in request["sql"] and in_force[name] is not rows:
+                        self.define(name, rows)
+                return super().analyze(request)
 
     def run(caller):
         with caller:
-            driver.serve(spark.newSession(), caller.makefile().readline().strip())
+            driver.serve(Guest(), caller.makefile().readline().strip())
 
     listener = socket.create_server(address, family=socket.AF_UNIX)
     while True:

@@ -42,17 +42,19 @@ class Server:
             spark.conf.set(name, value)
 
     def answer(self, request: Json) -> Json:
-        for name, source in request["sources"].items():
-            if self.defined.get(name) != source:
-                self.define(name, self.read(source))
-                self.defined[name] = source
-        rows = self.spark.sql(request["sql"])
+        rows = self.analyze(request)
         if request["into"] is None:
             return {"rows": [list(row) for row in rows.collect()]}
         return {"columns": write(rows.drop("rowid"), request["into"])}
 
-    @staticmethod
-    def define(name: str, rows: DataFrame) -> None:
+    def analyze(self, request: Json) -> DataFrame:
+        for name, source in request["sources"].items():
+            if self.defined.get(name) != source:
+                self.define(name, self.read(source))
+                self.defined[name] = source
+        return self.spark.sql(request["sql"])
+
+    def define(self, name: str, rows: DataFrame) -> None:
         schema, _, table = name.rpartition(".")
         if schema:
             rows.createOrReplaceGlobalTempView(table)
@@ -95,13 +97,13 @@ def cancel_at_hangup(spark: SparkSession, channel: socket.socket, group: str) ->
     spark.sparkContext.cancelJobGroup(group)
 
 
-def serve(spark: SparkSession, path: str) -> None:
+def serve(server: Server, path: str) -> None:
+    spark = server.spark
     with socket.socket(socket.AF_UNIX) as channel:
         channel.connect(path)
         group = str(uuid.uuid4())
         spark.sparkContext.setJobGroup(group, "annals", interruptOnCancel=True)
         threading.Thread(target=cancel_at_hangup, args=(spark, channel, group), daemon=True).start()
-        server = Server(spark)
         for line in channel.makefile("rb"):
             try:
                 answer = server.answer(json.loads(line))
@@ -111,12 +113,16 @@ def serve(spark: SparkSession, path: str) -> None:
             channel.sendall(json.dumps(answer).encode() + b"\n")
 
 
-def main() -> None:
+def start() -> SparkSession:
     # A stored table then has the name here that it has in the warehouse.
-    spark = SparkSession.builder.appName("annals").config("spark.sql.globalTempDatabase", "_annals").getOrCreate()
+    return SparkSession.builder.appName("annals").config("spark.sql.globalTempDatabase", "_annals").getOrCreate()
+
+
+def main() -> None:
+    spark = start()
     if tuple(int(part) for part in spark.version.split(".")[:2]) < OLDEST:
         sys.exit(f"Error: this Spark is {spark.version}, which is too old")
-    serve(spark, sys.argv[1])
+    serve(Server(spark), sys.argv[1])
 
 
 if __name__ == "__main__":
