@@ -1,7 +1,5 @@
 //! Many records' fields in one buffer, which one thread fills and another turns into columns.
 
-use crate::error::Result;
-use memchr::memchr_iter;
 use std::ops::Range;
 
 /// The room that the parser is given at a time.
@@ -132,7 +130,7 @@ impl Chunk {
         self.bytes.truncate(self.used);
         self.bytes.extend_from_slice(text);
         self.ends.truncate(self.ends_used);
-        self.ends.extend(memchr_iter(delimiter, text));
+        push_positions(delimiter, text, &mut self.ends);
         self.gaps += self.ends.len() - self.ends_used;
         self.ends.push(text.len());
         (self.used, self.ends_used) = (self.bytes.len(), self.ends.len());
@@ -159,12 +157,45 @@ impl Chunk {
     pub(super) fn text(&self) -> Result<&str, i64> {
         let line_at =
             |at: usize| self.records.iter().take_while(|record| record.start <= at).last().map_or(1, |r| r.line);
-        let text = str::from_utf8(&self.bytes[..self.used]).map_err(|error| line_at(error.valid_up_to()))?;
+        let text =
+            simdutf8::compat::from_utf8(&self.bytes[..self.used]).map_err(|error| line_at(error.valid_up_to()))?;
         if text.is_ascii() {
             return Ok(text);
         }
         // Two stray bytes on either side of a delimiter can look like one character once it is taken out.
         let split = |record: &&Record| (0..record.width()).any(|field| text.get(self.span(record, field)).is_none());
         self.records.iter().find(split).map_or(Ok(text), |record| Err(record.line))
+    }
+}
+
+/// Adds each position of a byte in a line. It compares eight bytes at a time, since fields are too short to repay the
+/// start of a `memchr` search for each.
+#[inline]
+fn push_positions(byte: u8, line: &[u8], positions: &mut Vec<usize>) {
+    const LOW_BITS: u64 = u64::from_ne_bytes([0x7f; 8]);
+    let (words, rest) = line.as_chunks::<8>();
+    for (index, word) in words.iter().enumerate() {
+        let differences = u64::from_le_bytes(*word) ^ u64::from_ne_bytes([byte; 8]);
+        // The high bit of each byte that has no difference.
+        let mut matches = !(((differences & LOW_BITS) + LOW_BITS) | differences | LOW_BITS);
+        while matches != 0 {
+            positions.push(8 * index + matches.trailing_zeros() as usize / 8);
+            matches &= matches - 1;
+        }
+    }
+    positions.extend((line.len() - rest.len()..line.len()).filter(|at| line[*at] == byte));
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::Itertools;
+
+    #[test]
+    fn a_delimiter_is_found_beside_every_byte_at_every_offset() {
+        for (other, offset) in (0..=u8::MAX).cartesian_product(0..17) {
+            let (line, mut found) = ([&vec![other; offset][..], b",", &[other], b",,"].concat(), Vec::new());
+            super::push_positions(b',', &line, &mut found);
+            assert_eq!(found, line.iter().positions(|byte| *byte == b',').collect_vec());
+        }
     }
 }
