@@ -4,11 +4,10 @@ use std::fs::File;
 use std::io::Write;
 use std::process::Stdio;
 
+use crate::project::{Outcome, Project, counts, skips_long_tests};
 use flate2::{Compression, write::GzEncoder};
 use itertools::Itertools;
 use serde_json::json;
-
-use crate::project::{Outcome, Project, counts};
 
 const CSV: &str = "id,zip,price,day,ok,名称\n1,007,1.5,2024-01-31,true,\"北京\nx\"\n2,1234,1200.25,2024-02-03,false,\n";
 const LINES: &str = r#"{"id": 1, "zip": "007", "price": 15e-1, "day": "2024-01-31", "ok": true, "名称": "\u5317京\nx"}
@@ -99,6 +98,9 @@ fn json_keeps_what_csv_cannot() {
 
 #[test]
 fn a_damaged_or_oversized_file_is_refused_by_name() {
+    if skips_long_tests() {
+        return;
+    }
     let project = Project::new();
     project.write("a.csv", "id,v\n1,A\n").ok("load t a.csv --key id");
     let deep = format!("{{\"id\": 1, \"v\": {}1{}}}", "[".repeat(100_000), "]".repeat(100_000));

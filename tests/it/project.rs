@@ -150,8 +150,16 @@ pub(crate) fn left_out(what: &str) {
 }
 
 /// Whether the long loops run at their full size, as under `make test-all`.
-pub(crate) fn is_thorough() -> bool {
+fn is_thorough() -> bool {
     std::env::var_os("ANNALS_TEST_THOROUGH").is_some()
+}
+
+/// Whether a test that takes most of a minute is to return at once. If so, it says that.
+pub(crate) fn skips_long_tests() -> bool {
+    if !is_thorough() {
+        left_out("the longest tests, which `make test-all` runs");
+    }
+    !is_thorough()
 }
 
 /// The number in an environment variable, or else the default.

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::search::traces;
 use crate::database::Source;
-use crate::project::{Project, counts};
+use crate::project::{Project, counts, skips_long_tests};
 
 const STRATEGIES: [&str; 5] = ["new-row", "overwrite", "new-column", "change-table", "history-table"];
 const NIGHTS: [&str; 3] = [
@@ -39,6 +39,9 @@ fn seen(project: &Project) -> String {
 
 #[test]
 fn ignore_set_later_and_drop_column_give_what_ignoring_from_the_start_gives() {
+    if skips_long_tests() {
+        return;
+    }
     for strategy in STRATEGIES {
         let (always, _) = loaded(strategy, "ignore = ['ssn']", "ignore = ['ssn']");
         let (later, said) = loaded(strategy, "", "ignore = ['ssn']");

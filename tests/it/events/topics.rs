@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::cluster::{Kafka, Sent};
 use super::{START, event, from_postgres, timeline};
 use crate::logs::stories;
-use crate::project::Project;
+use crate::project::{Project, skips_long_tests};
 
 const UNCHANGED: &str = "__debezium_unavailable_value";
 
@@ -73,6 +73,9 @@ fn a_login_needs_no_right_to_a_group() {
 /// A batch has 245,760 events.
 #[test]
 fn a_first_read_of_several_batches_is_in_order() {
+    if skips_long_tests() {
+        return;
+    }
     const KEYS: i64 = 72_000;
     let kafka = Kafka::start();
     let rounds = (0..4).flat_map(|round| (0..KEYS).map(move |id| (round, id)));
