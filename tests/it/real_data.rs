@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use crate::project::{Project, in_repository, left_out, listed};
+use crate::project::{Project, in_repository, left_out, listed, skips_long_tests};
 
 pub(crate) fn data(name: &str) -> Option<PathBuf> {
     let path =
@@ -39,6 +39,9 @@ fn rows(text: &str) -> BTreeSet<BTreeMap<String, String>> {
 
 #[test]
 fn sp500_as_of_each_date_is_that_file_in_any_order() {
+    if skips_long_tests() {
+        return;
+    }
     let Some(mut files) = data("sp500").map(|folder| dated_files(&folder)) else { return };
     let (project, flags) = (Project::new(), "--key Symbol --on-bad-row quarantine");
     project.ok(&format!("load sp500 {} {flags}", files.iter().map(|file| quoted(file)).join(" ")));
