@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::{LONG_AGO, OFF, assert_mirrored, colors, versions};
 use crate::database::{Kind, Source, on_each};
+use crate::logs::eventually;
 use crate::project::{counts, left_out};
 use crate::server::FAKETIME;
 
@@ -35,20 +36,25 @@ fn what_a_mode_misses_is_repaired_in_the_same_run_and_explained() {
             };
             colors(&source, mode, "");
             source.execute(LONG_AGO).ok("run");
+            // MySQL does not say which database a transaction writes to, so another test's can keep the window open.
+            if mode == "sequence" {
+                eventually("the window is empty", || source.json("run")["runs"][0]["read"] == 0);
+            }
+            let run = source.query("SELECT max(run) + 1 FROM _annals.runs");
             let outcome = source.execute(&write).run("run --dry-run").expect(0, cause);
             assert_eq!(versions(&source, 2), "Green", "{outcome:#?}");
             let said =
                 format!("repaired 1 row that {mode} capture missed (0 new, 1 changed, 0 deleted), such as key id=2");
             source.run("run").expect(0, &said).expect(0, cause);
             assert_eq!(versions(&source, 2), "Green Teal");
-            assert_eq!(source.query("SELECT run, updated, repaired FROM _annals.runs WHERE run > 1"), "2,1,1");
+            assert_eq!(source.query(&format!("SELECT updated, repaired FROM _annals.runs WHERE run >= {run}")), "1,1");
 
             let quiet = &source.json("run")["runs"][0];
             assert_eq!(
                 [&quiet["verified"], &quiet["repaired"], &quiet["warnings"]],
                 [&json!(4), &json!(0), &json!([])]
             );
-            source.ok("undo 2 --yes");
+            source.ok(&format!("undo {run} --yes"));
             source.ok("check");
         }
     }
