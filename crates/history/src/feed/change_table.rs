@@ -45,8 +45,8 @@ pub(crate) fn record(
     let is_same_shape = before.is_some_and(|before| shape(&before.settings) == shape(&table.settings));
     let (staying, leaving): (Vec<_>, Vec<_>) =
         sink_offsets::sinks_of(warehouse, table)?.into_iter().partition(|sink| is_same_shape && sinks.contains(sink));
-    for sink in &leaving {
-        sink_offsets::remove(warehouse, table, sink)?;
+    if !leaving.is_empty() {
+        leaving.iter().try_for_each(|sink| sink_offsets::remove(warehouse, table, sink))?;
         trim(warehouse, table)?;
     }
     if !staying.is_empty() {
