@@ -2,9 +2,10 @@
 CREATE SCHEMA _annals;
 
 -- `id` tells this warehouse's published files from another's. `salt` is for the digests of forgotten keys.
--- `purge_due` says that erased values may still be among the file's bytes.
+-- `purge_due` says that erased values may still be among the file's bytes. `restored_at` is when `restore` last put it in place.
 CREATE TABLE _annals.format AS
-SELECT 2 AS version, CAST(uuid() AS VARCHAR) AS id, CAST(uuid() AS VARCHAR) AS salt, false AS purge_due;
+SELECT 2 AS version, CAST(uuid() AS VARCHAR) AS id, CAST(uuid() AS VARCHAR) AS salt, false AS purge_due,
+       CAST(NULL AS TIMESTAMPTZ) AS restored_at;
 
 CREATE TABLE _annals.tables (
     table_id        BIGINT NOT NULL,
@@ -21,7 +22,8 @@ CREATE TABLE _annals.tables (
     imported        BOOLEAN NOT NULL,  -- another tool may have respelt its columns' names
     generation      VARCHAR,           -- on the Spark engine, the folder of its files
     left_out        VARCHAR DEFAULT '{}', -- JSON: the columns that were erased, and the ignored ones that the source has dropped
-    last_change     BIGINT             -- the last sequence number given in t<table_id>_changes; NULL if there is no such table
+    last_change     BIGINT,            -- the last sequence number given in t<table_id>_changes; NULL if there is no such table
+    restatements    BIGINT DEFAULT 1   -- grows with each change that `run` and `end_run` do not show, so that a copy is compared
 );
 
 CREATE TABLE _annals.stored_columns (

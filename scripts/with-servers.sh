@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
 # Runs a command with throwaway Postgres and MariaDB servers on loopback, whose URLs are in ANNALS_TEST_SERVERS.
 # If MYSQLD and POSTGRES_18 name those servers' binaries, they run too. None is in UTC, so that no test can depend on it.
+# If WEED names SeaweedFS's, it serves the buckets `lake` and `whs` at ANNALS_TEST_S3, and an Iceberg catalog of `whs` at
+# ANNALS_TEST_CATALOG.
 set -euo pipefail
 
 PATH=$PATH:/usr/sbin:$(find /usr/lib/postgresql -maxdepth 2 -name bin 2>/dev/null | sort -V | tail -n 1)
@@ -72,6 +74,23 @@ fi
 if [ -n "${POSTGRES_18:-}" ]; then
   serve_postgres postgres-18 $((port + 3)) "$POSTGRES_18"
   urls+=" postgres://postgres@127.0.0.1:$((port + 3))"
+fi
+
+if [ -n "${WEED:-}" ]; then
+  keys='{"accessKey": "key", "secretKey": "secret"}'
+  echo '{"identities": [{"name": "test", "credentials": ['"$keys"'], "actions": ["Admin"]}]}' >"$folder/keys.json"
+  quietly mkdir seaweedfs
+  ports=(-s3.port.iceberg=$((port + 4)))
+  next=$((port + 5))
+  for part in master volume filer s3; do
+    ports+=("-$part.port=$next" "-$part.port.grpc=$((next + 1))")
+    next=$((next + 2))
+  done
+  serve seaweedfs "Start Iceberg" "$WEED" server -dir=seaweedfs -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false \
+    -master.volumeSizeLimitMB=64 -volume.max=100 -filer -s3 -s3.config=keys.json "${ports[@]}"
+  printf '%s\n' 's3.bucket.create -name lake' 's3tables.bucket -create -name whs -account 000000000000' |
+    quietly "$WEED" shell "-master=127.0.0.1:$((port + 5)).$((port + 6))"
+  export ANNALS_TEST_S3=http://127.0.0.1:$((port + 11)) ANNALS_TEST_CATALOG=http://127.0.0.1:$((port + 4))
 fi
 
 ANNALS_TEST_SERVERS=$urls ANNALS_TEST_CERTIFICATE=$folder/cert.pem "$@"

@@ -2,9 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use annals_connectors::published::{Published, PublishedFolder, known};
+use annals_connectors::lake::Delivery;
+use annals_connectors::published::{ParquetCopy, Published, known};
 use annals_connectors::registry;
 use annals_core::error::{Error, Result};
+use annals_core::fs::atomic;
 use annals_core::report::RunReport;
 use annals_core::sink::{Feed, Sink};
 use annals_history::feed::WarehouseFeed;
@@ -12,6 +14,7 @@ use annals_history::store::Store;
 use annals_history::warehouse::Warehouse;
 use itertools::Itertools;
 
+use crate::options::PublishOptions;
 use crate::project::Annals;
 
 const DEFAULT_FOLDER: &str = "published";
@@ -24,8 +27,29 @@ impl Annals {
             Some(folder) => folder,
             None => known::folders(&self.path)?.into_iter().next().unwrap_or_else(|| DEFAULT_FOLDER.into()),
         };
-        let sink = PublishedFolder(folder);
-        sink.publish(&WarehouseFeed::of_datasets(&warehouse)).map(|published| (sink.0, published))
+        ParquetCopy::at(folder.clone()).publish(&WarehouseFeed::whole(&warehouse)).map(|published| (folder, published))
+    }
+
+    /// Whether `publish` has a folder to write to by default. A project with a lake has one only if it has used one.
+    pub fn publishes_by_default(&self) -> Result<bool> {
+        Ok(self.publish_to.is_some() || self.config.lakes().next().is_none() || !known::folders(&self.path)?.is_empty())
+    }
+
+    /// Brings every sink up to date, and returns the names of the lakes. It compares each of their tables with the
+    /// warehouse's by value. One sink's failure does not keep the others back.
+    pub fn catch_up(&self, options: &PublishOptions) -> Result<Vec<String>> {
+        let lakes = self.config.lakes().map(String::from).collect_vec();
+        let delivery = Delivery { compares: true, replaces: options.replace };
+        let is_named_well =
+            self.config.streams().try_for_each(|name| registry::sink(&self.config, name, delivery).map(drop));
+        if self.config.streams().next().is_some() && is_named_well.is_ok() {
+            // A topic's offset is kept in the warehouse.
+            let store = self.existing(false)?;
+            self.send_changes(&store).and(self.fill_lakes(&store, delivery))?;
+        } else if !lakes.is_empty() {
+            self.fill_lakes(&self.readable()?, delivery)?;
+        }
+        is_named_well.map(|()| lakes)
     }
 
     /// Follows runs, whatever their outcome, so that what a killed command has left undone is done. A step that fails
@@ -47,6 +71,7 @@ impl Annals {
         if !dry_run {
             let folder = self.publish_to.iter().map(|folder| folder.display()).join("");
             steps.push(("(send)", String::new(), self.send_changes(&warehouse)));
+            steps.push(("(send)", String::new(), self.fill_lakes(&warehouse, Delivery::default())));
             steps.push(("(publish)", folder, self.refresh_copies(&warehouse)));
         }
         if warehouse.is_purge_due() && !dry_run {
@@ -65,8 +90,8 @@ impl Annals {
     /// The config's folder, and any other that has what has since been erased or ignored. One that fails does not stop
     /// the others.
     pub(crate) fn refresh_copies(&self, warehouse: &Warehouse) -> Result<()> {
-        let configured = self.publish_to.as_ref().and_then(|folder| folder.canonicalize().ok());
-        let (outdated, fault) = match known::outdated(&self.path, &WarehouseFeed::of_datasets(warehouse)) {
+        let configured = self.publish_to.as_deref().map(atomic::resolved);
+        let (outdated, fault) = match known::outdated(&self.path, &WarehouseFeed::whole(warehouse)) {
             Ok(outdated) => (outdated, Ok(())),
             Err(error) => (vec![], Err(error)),
         };
@@ -75,22 +100,45 @@ impl Annals {
     }
 
     fn refresh(&self, warehouse: &Warehouse, folder: &Path) -> Result<()> {
-        PublishedFolder(folder.into()).deliver(&WarehouseFeed::of_datasets(warehouse)).map_err(|error| {
+        let (mut copy, feed) = (ParquetCopy::at(folder.into()), WarehouseFeed::whole(warehouse));
+        let mut refresh = || match self.publish_to.as_deref() != Some(folder) && copy.is_deleted()? {
+            true => known::forget_bucket(&feed.warehouse()?, folder),
+            false => copy.deliver(&feed),
+        };
+        refresh().map_err(|error| {
             let way_out = error.hint().unwrap_or("remove the cause");
             Error::new(error.kind(), format!("the warehouse is up to date, and {} is not: {error}", folder.display()))
                 .with_hint(format!("{way_out}, then run `annals publish`"))
         })
     }
 
+    /// One lake's failure does not keep the others back.
+    pub(crate) fn fill_lakes(&self, warehouse: &Warehouse, delivery: Delivery) -> Result<()> {
+        let fill = |name: &str| {
+            let (_span, chosen) =
+                (tracing::info_span!("lake", name).entered(), |table: &str| self.config.sends(table, name));
+            let feed = WarehouseFeed::of_tables(warehouse, &chosen);
+            registry::sink(&self.config, name, delivery).and_then(|mut sink| sink.deliver(&feed)).map_err(|error| {
+                let way_out = format!(
+                    "{}. Nothing is lost, and the next run catches it up",
+                    error.hint().unwrap_or("remove the cause")
+                );
+                error.about(format!("the warehouse is up to date, and the sink {name} is not")).with_hint(way_out)
+            })
+        };
+        self.config.lakes().map(fill).fold(Ok(()), Result::and)
+    }
+
     /// One sink's failure does not keep the others' changes back.
     pub(crate) fn send_changes(&self, warehouse: &Warehouse) -> Result<()> {
-        if !self.config.has_sinks() {
+        if self.config.streams().next().is_none() {
             return Ok(());
         }
-        let deliver = |(name, feed): (String, WarehouseFeed)| match registry::sink(&self.config, &name) {
-            Ok(mut sink) => sink.deliver(&feed),
-            Err(error) => feed.offer_changes(&mut |_| Err(error.clone())),
-        };
+        let deliver =
+            |(name, feed): (String, WarehouseFeed)| match registry::sink(&self.config, &name, Delivery::default()) {
+                Ok(mut sink) => sink.deliver(&feed),
+                Err(error) => feed.offer_changes(&mut |_| Err(error.clone())),
+            };
         WarehouseFeed::of_sinks_behind(warehouse)?.into_iter().map(deliver).fold(Ok(()), Result::and)
     }
 }

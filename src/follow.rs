@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use annals_connectors::lake::Delivery;
 use annals_core::error::{Error, Result};
 use annals_core::progress::{Progress, Uncancelled};
 use annals_core::report::{RunReport, Status};
@@ -48,7 +49,7 @@ impl BackOff {
 }
 
 impl Annals {
-    /// Stores each log's and topic's changes as they come. The other tables are read, and the Parquet copy is refreshed,
+    /// Stores each log's and topic's changes as they come. The other tables are read, and the Parquet copy and the lakes are refreshed,
     /// `every` so often. It returns once its [`Progress`] is cancelled, or at the first failure that waiting cannot mend.
     pub fn follow(&self, options: &RunOptions, every: Duration) -> Result<Vec<RunReport>> {
         if options.dry_run {
@@ -100,7 +101,7 @@ impl Annals {
             std::thread::sleep(PAUSE);
         }
         let mut reports = pipeline.into_reports();
-        if sends || self.publish_to.is_some() {
+        if sends || self.has_copies() {
             match open() {
                 Ok(store) => reports = self.deliver(store, false, reports),
                 Err(error) => reports.push(self.failure("(publish)", "", error)),
@@ -111,7 +112,7 @@ impl Annals {
 
     /// Reads the tables that have no log, and publishes. Only the runs that are news go into the follower's reports.
     fn round(&self, follower: &Pipeline, tables: &[String], reading: ReadOptions, permits: Permits) -> Result<()> {
-        if tables.is_empty() && self.publish_to.is_none() {
+        if tables.is_empty() && !self.has_copies() {
             return Ok(());
         }
         let mut sources = if tables.is_empty() { vec![] } else { self.sources(tables, reading)? };
@@ -131,6 +132,10 @@ impl Annals {
             }
         };
         reports.into_iter().filter(is_news).for_each(|report| follower.keep(report));
-        self.refresh_copies(&store)
+        self.fill_lakes(&store, Delivery::default()).and(self.refresh_copies(&store))
+    }
+
+    fn has_copies(&self) -> bool {
+        self.publish_to.is_some() || self.config.lakes().next().is_some()
     }
 }

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use annals_connectors::files::inputs::ledger_name;
+use annals_connectors::storage::transfer;
 use annals_core::config::{Plan, Settings};
 use annals_core::error::Result;
 use annals_core::input::{Description, Input};
@@ -25,7 +26,8 @@ impl Annals {
     pub fn import(&self, table: &str, from: &Path, options: &ImportOptions) -> Result<Vec<RunReport>> {
         let ImportOptions { layout, repair, dry_run, .. } = *options;
         let layout = ImportLayout::new(layout, options.valid_from.clone(), options.valid_to.clone())?;
-        let origin = Origin { file: from, table: options.from_table.as_deref(), layout, repair };
+        let file = &transfer::fetch(from)?;
+        let origin = Origin { file, table: options.from_table.as_deref(), layout, repair };
         let given = self.with_settings(table, &options.settings)?;
         let mut plan = Plan::new(table, given.settings.clone())?;
         let (stored, forgotten) = self.erased_from(table)?;

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use annals_connectors::files::Files;
+use annals_connectors::files::inputs::FileInput;
 use annals_core::config::{Format, Plan, Settings};
 use annals_core::error::{ErrorKind, Result};
 use annals_core::file::{self, Plain};
@@ -19,8 +20,8 @@ pub(crate) fn read_list(path: &Path, table: &Table, plan: &Plan) -> Result<Vec<V
     let (key, format) = (table.settings.key.clone(), file::format_of(&Plain::at(path)).is_err().then_some(Format::Csv));
     let mut settings = Settings { key, format, timezone, date_format, decimal, ..Settings::default() };
     let files = Files::named(crate::diff::TABLE, &settings, &[path], Some(time::from_micros(0)), Path::new(""))?;
-    let Some(input) = files.inputs.iter().find(|input| input.parts.iter().any(|part| part.file.size() != Some(0)))
-    else {
+    let inputs: Vec<_> = files.inputs.iter().map(FileInput::fetched).try_collect()?;
+    let Some(input) = inputs.iter().find(|input| input.parts.iter().any(|part| part.file.size() != Some(0))) else {
         return Ok(vec![]);
     };
     let by_source_names = Plan::new(crate::diff::TABLE, Settings { rename, ..settings.clone() })?;

@@ -54,11 +54,13 @@ mod undo;
 
 pub use annals_connectors::published::{Published, TableFiles};
 pub use annals_connectors::sql::setup::CaptureAction;
+pub use annals_connectors::storage::transfer::write_to;
 pub use annals_core::config::{
     Capture, ChangeMode, Deletes, EngineKind as Engine, Format, Layout, OnBadRow, OnNewColumn, OnSchemaChange,
     Settings, SinkNames, Strategy, Verify,
 };
 pub use annals_core::error::{Cause, Error, ErrorKind, OrFail, Result};
+pub use annals_core::fs::location::require_local;
 pub use annals_core::progress::Progress;
 pub use annals_core::report::{RunReport, Status};
 pub use annals_core::row::{Heading, Row, ValueKind};
@@ -70,7 +72,8 @@ pub use arrow;
 pub use diff::diff;
 pub use init::init;
 pub use options::{
-    EraseOptions, ImportOptions, LoadOptions, Options, PruneOptions, RestoreOptions, RunOptions, UndoOptions,
+    EraseOptions, ImportOptions, LoadOptions, Options, PruneOptions, PublishOptions, RestoreOptions, RunOptions,
+    UndoOptions,
 };
 pub use project::Annals;
 pub use restore::{Backup, Restored};

@@ -142,3 +142,11 @@ pub struct ImportOptions {
     /// Reports what would change, and writes nothing.
     pub dry_run: bool,
 }
+
+/// How [`Annals::catch_up`](crate::Annals::catch_up) treats the sinks.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct PublishOptions {
+    /// Take over a Delta or an Iceberg table that another warehouse, or another copy of this one, has written last.
+    pub replace: bool,
+}

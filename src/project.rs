@@ -10,7 +10,7 @@ use annals_connectors::registry;
 use annals_core::config::{Config, Settings, same_name};
 use annals_core::error::{Error, ErrorKind, Result, nearest};
 use annals_core::fs::permissions::Readers;
-use annals_core::fs::{Access, atomic, scratch};
+use annals_core::fs::{Access, atomic, location, scratch};
 use annals_core::progress::{Progress, Silent};
 use annals_core::report::RunReport;
 use annals_core::source::{ReadOptions, Source, SourceTable};
@@ -43,6 +43,7 @@ impl Annals {
     pub fn open(options: &Options) -> Result<Self> {
         let config = Config::read(options.config.as_deref())?;
         let path = options.warehouse.clone().map_or_else(|| config.warehouse(), Ok)?;
+        location::require_local(&path, "the warehouse")?;
         scratch::sweep(atomic::folder_of(&atomic::resolved(&path)));
         scratch::sweep(&std::env::temp_dir());
         let limits = Limits { threads: config.threads, memory: config.memory_limit()? };
@@ -149,7 +150,14 @@ impl Annals {
     /// A table with a caller's settings, which come before its section's.
     pub(crate) fn with_settings(&self, name: &str, given: &Settings) -> Result<SourceTable> {
         let section = self.config.table(name)?;
-        let settings = section.as_ref().map_or_else(|| given.clone(), |section| given.or(section));
+        let mut settings = section.as_ref().map_or_else(|| given.clone(), |section| given.or(section));
+        let is_unknown_to =
+            |lake: &&str| given.sinks().iter().any(|sink| sink == lake) && !self.config.sends(name, lake);
+        if let Some(lake) = self.config.lakes().find(is_unknown_to) {
+            return Err(Error::usage(format!("the sink {lake} is a lake, whose tables only the config can name"))
+                .with_hint(format!("add {name:?} to its tables")));
+        }
+        settings.sink = self.config.change_sinks(name, settings.sinks());
         Ok(SourceTable { name: name.into(), settings, is_configured: section.is_some() })
     }
 

@@ -4,11 +4,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use annals_connectors::published::known;
+use annals_connectors::storage::transfer;
 use annals_core::config::ChangeMode;
 use annals_core::error::{ErrorKind, Result};
 use annals_core::fs::{Access, atomic};
 use annals_core::time;
-use annals_history::published_copy;
+use annals_history::published;
 use annals_history::query::changes::{self, Period};
 use annals_history::query::{Rows, overview, versions};
 use annals_history::table::Table;
@@ -46,11 +47,8 @@ impl Annals {
 
     /// Writes one HTML page on every table's freshness and changes.
     pub fn report(&self, page: &Path) -> Result<()> {
-        crate::report::write(
-            page,
-            &self.path,
-            &overview::overview(&self.readable()?, &self.config.tables.keys().collect_vec())?,
-        )
+        let tables = overview::overview(&self.readable()?, &self.config.tables.keys().collect_vec())?;
+        transfer::write_to(page, |page| crate::report::write(page, &self.path, &tables))
     }
 
     fn ask(&self, changes_of: Option<&str>, question: impl FnOnce(Warehouse) -> Result<Rows>) -> Result<Rows> {
@@ -66,7 +64,7 @@ impl Annals {
             opened => return Ok((opened?, None)),
         };
         let folders = known::folders(&self.path).unwrap_or_default();
-        let found = folders.iter().find_map(|folder| Some((folder, published_copy::open(folder, self.limits).ok()?)));
+        let found = folders.iter().find_map(|folder| Some((folder, published::copy::open(folder, self.limits).ok()?)));
         let Some((folder, (mut copy, at))) = found else { return Ok((self.readable()?, None)) };
         if let Some(name) = changes_of
             && Table::find(&copy, name)?.is_some_and(|table| table.has_replaced_values())

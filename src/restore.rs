@@ -3,8 +3,10 @@
 use std::fs;
 use std::path::Path;
 
+use annals_connectors::storage::transfer;
 use annals_core::config::{EngineKind, not_on_spark};
 use annals_core::error::{Cause, Error, ErrorKind, OrFail, Result, counted};
+use annals_core::file::Plain;
 use annals_core::fs::scratch::Scratch;
 use annals_core::fs::{Access, atomic};
 use annals_core::report::RunReport;
@@ -12,11 +14,11 @@ use annals_core::source::run::RunKind;
 use annals_history::catalog::checkpoints;
 use annals_history::catalog::forgotten::Forgotten;
 use annals_history::catalog::ledger::{self, RunRecord};
-use annals_history::erased_keys;
 use annals_history::table::Table;
 use annals_history::timeline::finish::{finish, finish_amendment, start_amendment};
 use annals_history::warehouse::Warehouse;
 use annals_history::warehouse::replacing::Replacement;
+use annals_history::{erased_keys, feed};
 
 use crate::options::RestoreOptions;
 use crate::project::Annals;
@@ -45,7 +47,11 @@ impl Annals {
     /// Writes a compacted copy of the warehouse to a new file, and verifies it.
     pub fn backup(&self, file: &Path) -> Result<Backup> {
         let warehouse = self.readable()?;
-        let rows = warehouse.back_up(file)?;
+        if transfer::exists(file)? {
+            return Err(Error::usage(format!("{} exists already", file.display()))
+                .with_hint("name a new file: a backup never replaces one"));
+        }
+        let rows = transfer::write_to(file, |file| warehouse.back_up(file))?;
         let on_spark = |Table { name, generation, .. }| {
             Some(format!("{name} is on Spark, so its rows are not in the backup. Copy {} too", generation?))
         };
@@ -56,7 +62,7 @@ impl Annals {
     pub fn restore(&self, backup: &Path, options: &RestoreOptions) -> Result<Restored> {
         let dry_run = options.dry_run;
         let path = &atomic::resolved(&self.path);
-        let (scratch, mut restored) = (self.copy_of(backup, path)?, Restored::default());
+        let (scratch, mut restored) = (self.copy_of(&transfer::fetch(backup)?, path)?, Restored::default());
         let damaged = |error: Error| {
             Error::failed(format!("{} cannot be restored, and nothing was changed: {error}", backup.display()))
                 .with_hint("restore an earlier backup")
@@ -91,7 +97,7 @@ impl Annals {
             for (table, forgotten) in erasures.into_iter().flatten() {
                 restored.tables.extend(self.erase_again(&copy, &table, forgotten)?);
             }
-            checkpoints::mark_restored(&copy)
+            checkpoints::mark_restored(&copy).and_then(|()| feed::mark_restored(&copy))
         })?;
         restored.tables = restored.tables.into_iter().map(|report| report.as_dry_run_if(dry_run)).collect();
         if dry_run {
@@ -109,10 +115,9 @@ impl Annals {
     }
 
     /// A copy beside the warehouse at `path`. A copy of a warehouse that was made by hand may have a log, which is taken too.
-    fn copy_of(&self, backup: &Path, path: &Path) -> Result<Scratch> {
-        let named = |cause: &str| {
-            Error::usage(format!("{} {cause}", backup.display())).with_hint("name a file from `annals backup`")
-        };
+    fn copy_of(&self, Plain { path: backup, label, .. }: &Plain, path: &Path) -> Result<Scratch> {
+        let named =
+            |cause: &str| Error::usage(format!("{label} {cause}")).with_hint("name a file from `annals backup`");
         if !backup.is_file() {
             return Err(named("is no file"));
         }
@@ -128,8 +133,10 @@ impl Annals {
                 _ => error,
             })?;
         let (scratch, log) = (Scratch::beside(path)?, backup.with_added_extension("wal"));
-        let doing = format!("cannot copy {} beside the warehouse", backup.display());
-        for (from, to) in [(log.as_path(), scratch.file().with_added_extension("wal")), (backup, scratch.file())] {
+        let doing = format!("cannot copy {label} beside the warehouse");
+        for (from, to) in
+            [(log.as_path(), scratch.file().with_added_extension("wal")), (backup.as_path(), scratch.file())]
+        {
             if from.exists() {
                 // A backup may be read-only, and its copy must not be.
                 let mut copy = fs::File::create(&to).or_fail(&doing)?;

@@ -10,3 +10,5 @@ ALTER TABLE _annals.format ADD purge_due BOOLEAN;
 UPDATE _annals.format SET purge_due = EXISTS (FROM _annals.runs WHERE kind IN ('forget', 'prune'));
 ALTER TABLE _annals.tables ADD last_change BIGINT;
 CREATE TABLE _annals.sink_offsets (table_id BIGINT NOT NULL, sink VARCHAR NOT NULL, sequence BIGINT NOT NULL);
+ALTER TABLE _annals.format ADD restored_at TIMESTAMPTZ;
+ALTER TABLE _annals.tables ADD restatements BIGINT DEFAULT 1;

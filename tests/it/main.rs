@@ -16,6 +16,7 @@ mod files;
 mod folders;
 mod formats;
 mod importing;
+mod lake;
 mod layout;
 mod library;
 mod logging;

@@ -85,6 +85,55 @@ fn every_type_survives() {
 }
 
 #[test]
+fn a_change_between_numbers_that_duckdb_hashes_alike_is_published() {
+    let project = shop();
+    project.write("a.csv", "id,n\n1,0\n").ok("load t a.csv --key id --types 'n=decimal(38,0)' --as-of 2024-01-01");
+    project.write("b.csv", "id,n\n1,5\n").ok("load t b.csv --as-of 2024-02-01");
+    project.write("a.csv", "id,n\n1,-1\n").ok("load t a.csv --as-of 2024-01-01 --replace");
+    assert_eq!(project.query("SELECT n FROM 'out/t/*/*.parquet' ORDER BY n"), "-1\n5");
+}
+
+#[test]
+fn a_value_is_published_once_where_a_view_has_every_version() {
+    let project = shop();
+    for table in ["new-row", "overwrite"] {
+        project.ok(&format!("load {table} 2024-01-01.csv 2024-03-01.csv --key id --strategy {table}"));
+    }
+    let files = |value| {
+        let all = "read_parquet('out/_annals/2/**/*.parquet', union_by_name = true, filename = true) p";
+        project.query(&format!("SELECT count(*) FROM {all} WHERE p::VARCHAR LIKE '%{value}%'"))
+    };
+    assert_eq!([files("Oslo"), files("Riga")], ["1", "2"]);
+}
+
+#[test]
+fn a_tool_that_holds_the_file_of_views_blocks_no_run_and_sees_each() {
+    let project = shop();
+    for table in STRATEGIES {
+        project.ok(&format!("load {table} 2024-01-01.csv --key id --strategy {table}"));
+    }
+    let script = format!(
+        r#"
+import duckdb, shutil, subprocess
+db = duckdb.connect()
+db.sql("ATTACH 'out/history.duckdb' AS h (READ_ONLY)")
+cities = lambda source: print(*[city for city, in db.sql(f"SELECT city FROM h.{{source}} WHERE id = 1").fetchall()], end=" ")
+for table in {STRATEGIES:?}:
+    subprocess.run([{annals:?}, "load", table, "2024-02-01.csv"], check=True, capture_output=True)
+    cities(f'"{{table}}_current"')
+    if table != "overwrite": cities(f""" "{{table}}_as_of"('2024-01-31')""")
+shutil.move("out", "moved")
+db.sql("SET VARIABLE annals_folder = 'moved'")
+cities("overwrite")
+"#,
+        annals = env!("CARGO_BIN_EXE_annals")
+    );
+    project
+        .python(&script)
+        .inspect(|cities| assert_eq!(*cities, format!("Bergen Oslo Bergen {}Bergen ", "Bergen Oslo ".repeat(3))));
+}
+
+#[test]
 fn only_the_files_that_changed_are_written() {
     let project = shop();
     let inode = |partition: &str| fs::metadata(project.path(&format!("out/t/{partition}/data.parquet"))).unwrap().ino();
@@ -176,6 +225,8 @@ fn the_read_commands_use_the_published_copy_while_the_warehouse_is_busy() {
     for table in STRATEGIES {
         project.ok(&format!("load {table} 2024-01-01.csv 2024-02-01.csv --key id --strategy {table}"));
     }
+    // The second fills a new column in place.
+    project.ok("load filled 2024-03-01.csv 2024-04-01.csv --key id --on-new-column fill");
     let Some(mut holder) = hold(&project) else { return };
     project.run("show new-row --wait 0").expect(4, "is held by");
     holder.wait().unwrap();
@@ -184,6 +235,11 @@ fn the_read_commands_use_the_published_copy_while_the_warehouse_is_busy() {
     let lines = [
         "show new-row --as-of 2024-01-15 --where 'id > 1'",
         "history change-table 1",
+        "changes filled --from 2023-01-01 --mode retract",
+        "changes filled",
+        "changes new-row --run 1",
+        "history filled 1",
+        "show overwrite",
         "changes history-table --from 2023-01-01 --mode retract",
         r#"sql 'FROM "new-column", "change-table_changes" ORDER BY ALL'"#,
         r#"sql "FROM \"new-row_as_of\"('2024-01-01') ORDER BY ALL""#,

@@ -1,7 +1,8 @@
-//! Finds the connector for a url. It is the only place that knows the schemes.
+//! Finds the connector for a url. It is the only place that knows the schemes, but for those of buckets.
 
-use annals_core::config::{Config, SourceConfig, expand, expand_url};
+use annals_core::config::{Config, FORMAT_HINT, LakeFormat, SourceConfig, expand, expand_url};
 use annals_core::error::{Error, Result};
+use annals_core::fs::location;
 use annals_core::sink::Sink;
 use annals_core::source::checkpoint::{Checkpoint, EVENTS, LOG};
 use itertools::Itertools;
@@ -9,15 +10,23 @@ use itertools::Itertools;
 use crate::connector::Connector;
 use crate::files::folder::SourceFolder;
 use crate::kafka::broker::Broker;
+use crate::lake::{Delivery, Lake};
+use crate::published::ParquetCopy;
 use crate::section::Section;
 use crate::sequencing::Stream;
 use crate::sql::capture::log::cursor::LogCursor;
+use crate::storage::StorageOptions;
+
+/// Long enough to send a data file over a slow line.
+const LAKE_TIMEOUT: &str = "5m";
 
 /// The environment is read only here, so that a command that needs no source needs no password.
 pub fn connector(config: &Config, name: &str, settings: &SourceConfig) -> Result<Box<dyn Connector>> {
-    let Some(url) = &settings.url else {
-        return Ok(Box::new(SourceFolder(config.folder.join(expand(settings.path.as_deref().unwrap_or_default())?))));
+    let folder = |path: &str| {
+        let options = StorageOptions::new(&settings.options, settings.statement_timeout.as_deref(), settings.retries);
+        Ok::<_, Error>(Box::new(SourceFolder::new(location::within(&config.folder, expand(path)?), options)))
     };
+    let Some(url) = &settings.url else { return Ok(folder(settings.path.as_deref().unwrap_or_default())?) };
     let section = &Section { name, url: &expand_url(url.trim())?, settings, config };
     Ok(match scheme(section.url).as_str() {
         "kafka" => Box::new(Broker::of_source(section)?),
@@ -27,20 +36,31 @@ pub fn connector(config: &Config, name: &str, settings: &SourceConfig) -> Result
         "sqlite" => Box::new(crate::sqlite::endpoint::server(section)?),
         _ => {
             return Err(Error::usage(format!("the url of source {name:?} is not one that annals reads")).with_hint(
-                "start it with postgres://, mysql://, sqlite://, odbc: or kafka://. For a folder of files, set path",
+                "start it with postgres://, mysql://, sqlite://, odbc: or kafka://. For a folder of files, local or in a bucket, set path",
             ));
         }
     })
 }
 
-pub fn sink(config: &Config, name: &str) -> Result<Box<dyn Sink>> {
+/// `delivery` is for a lake.
+pub fn sink(config: &Config, name: &str, delivery: Delivery) -> Result<Box<dyn Sink>> {
     let settings = config.sink(name)?;
-    let url = &expand(settings.url.trim())?;
-    match scheme(url).as_str() {
-        "kafka" => Ok(Box::new(Broker::of_sink(name, url, settings)?)),
-        _ => Err(Error::usage(format!("the url of sink {name:?} is not one that annals writes to"))
-            .with_hint("write it as kafka://host:9092,other:9092")),
-    }
+    let address = expand(settings.url.as_ref().or(settings.path.as_ref()).map_or("", |it| it.trim()))?;
+    let (folder, options) = (
+        location::within(&config.folder, &address),
+        StorageOptions::new(&settings.options, Some(settings.timeout.as_deref().unwrap_or(LAKE_TIMEOUT)), None),
+    );
+    let (is_url, is_kafka) = (location::url(&folder).is_some(), scheme(&address) == "kafka");
+    Ok(match settings.format {
+        None if is_kafka => Box::new(Broker::of_sink(name, &address, settings)?),
+        Some(LakeFormat::Parquet) if is_url || settings.url.is_none() => Box::new(ParquetCopy::new(folder, options)),
+        Some(_) if is_url || settings.url.is_none() => Box::new(Lake::open(&folder, options, settings, delivery)?),
+        _ => {
+            return Err(Error::usage(format!("the url of sink {name:?} is not one that annals writes to")).with_hint(format!(
+                "write it as kafka://host:9092,other:9092. For a lake, write s3://bucket/history or set path, and {FORMAT_HINT}"
+            )));
+        }
+    })
 }
 
 fn scheme(url: &str) -> String {

@@ -20,11 +20,15 @@ pub const CURRENT: &str = "current";
 
 pub const MANIFEST: &str = "manifest.json";
 
+/// The DuckDB file of views and macros.
+pub const VIEWS: &str = "history.duckdb";
+
 /// A table's name with `%2F` and the like for whatever a path or a glob would read as something else.
 pub fn entry_name(table: &str) -> String {
     let escaped = |(at, c): (usize, char)| {
-        let misleads =
-            c.is_ascii_control() || r"/\%*?[]{}=".contains(c) || (c == '.' && (at == 0 || table == MANIFEST));
+        let misleads = c.is_ascii_control()
+            || r"/\%*?[]{}=".contains(c)
+            || (c == '.' && (at == 0 || [MANIFEST, VIEWS].contains(&table)));
         if misleads { format!("%{:02X}", u32::from(c)) } else { c.into() }
     };
     table.char_indices().map(escaped).collect()
@@ -49,18 +53,24 @@ pub struct Manifest {
     #[serde(default)]
     pub withheld: String,
     pub tables: BTreeMap<String, Listing>,
-    /// What the commands need in order to read this copy in place of the warehouse.
+    /// What the macros need, and the commands in order to read this copy in place of the warehouse.
     pub private: BTreeMap<String, Listing>,
+    /// The file of views and macros.
+    #[serde(default)]
+    pub views: Option<Part>,
+    /// In a bucket, the files that only the generation before has. They are kept for its readers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaced: Vec<PathBuf>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Listing {
-    /// While this stays the same, so do the rows.
+    /// How far its table had come.
     pub state: String,
     pub files: Vec<Part>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Part {
     /// `current`, or a month.
     pub partition: String,
@@ -68,7 +78,7 @@ pub struct Part {
     pub path: PathBuf,
     pub rows: u64,
     pub bytes: u64,
-    /// Of the columns and the rows.
+    /// While this stays the same, so do the columns and the rows.
     pub digest: String,
 }
 
@@ -83,29 +93,30 @@ impl Manifest {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             read => read.or_fail(format_args!("cannot read {}", path.display()))?,
         };
-        let manifest = serde_json::from_slice(&bytes).ok().filter(|manifest: &Self| manifest.format <= FORMAT);
-        manifest.map(Some).ok_or_else(|| {
+        Self::parse(&bytes, &path).map(Some)
+    }
+
+    /// `path` is where the bytes are from.
+    pub fn parse(bytes: &[u8], path: &Path) -> Result<Self> {
+        let manifest = serde_json::from_slice(bytes).ok().filter(|manifest: &Self| manifest.format <= FORMAT);
+        manifest.ok_or_else(|| {
             Error::failed(format!("{} is damaged, or was written by a newer annals", path.display()))
                 .with_hint("upgrade annals, or delete the published folder and publish again")
         })
     }
 
-    /// Whether `previous` lists the same rows, and none of its files is lost.
-    pub fn holds_the_same_as(&self, previous: &Self, root: &Path) -> bool {
-        let mut files = previous.tables.values().chain(previous.private.values()).flat_map(|listing| &listing.files);
-        self.withheld == previous.withheld
-            && self.contents().eq(previous.contents())
-            && files.all(|file| file.is_whole(root))
+    pub fn files(&self) -> impl Iterator<Item = &Part> {
+        self.tables.values().chain(self.private.values()).flat_map(|listing| &listing.files).chain(&self.views)
+    }
+
+    /// Whether `previous` lists the same rows and views.
+    pub fn holds_the_same_as(&self, previous: &Self) -> bool {
+        let views = |manifest: &Self| manifest.views.as_ref().map(|file| file.digest.clone());
+        self.withheld == previous.withheld && self.contents().eq(previous.contents()) && views(self) == views(previous)
     }
 
     fn contents(&self) -> impl Iterator<Item = (&String, &String, &String)> {
         let listings = self.tables.iter().chain(&self.private);
         listings.flat_map(|(name, listing)| listing.files.iter().map(move |file| (name, &file.partition, &file.digest)))
-    }
-}
-
-impl Part {
-    pub fn is_whole(&self, root: &Path) -> bool {
-        root.join(&self.path).metadata().is_ok_and(|metadata| metadata.len() == self.bytes)
     }
 }

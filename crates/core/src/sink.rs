@@ -1,14 +1,17 @@
 //! The contract between the warehouse and a destination that is kept up to date with it.
 //!
 //! After its runs have committed, a command hands each sink a [`Feed`]. The sink takes from it what suits its
-//! destination: each table's changes in sequence, or whole datasets of which it skips the partitions that it has.
+//! destination: each table's changes in sequence, the rows of each view that have changed since its copy, or whole
+//! datasets of which it skips the partitions that it has.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use arrow::array::RecordBatch;
 
 use crate::config::ChangeMode;
 use crate::error::Result;
+use crate::value::ColumnType;
 
 /// A destination. It never touches the warehouse.
 ///
@@ -27,7 +30,14 @@ pub trait Feed {
 
     fn warehouse(&self) -> Result<WarehouseState<'_>>;
 
+    /// The views of the sink's tables. It also has those of other tables from which something was erased, since the
+    /// sink may have had them once.
+    fn views(&self) -> Result<Vec<Box<dyn View + '_>>>;
+
     fn datasets(&self) -> Result<Vec<Box<dyn Dataset + '_>>>;
+
+    /// Writes a new DuckDB file of the views and macros of the sink's tables, over the files of their datasets.
+    fn write_views(&self, files: &ViewFiles, path: &Path) -> Result<()>;
 }
 
 /// The changes of one table that follow a sink's offset.
@@ -56,28 +66,91 @@ pub struct WarehouseState<'a> {
     pub last_run: i64,
     /// Stands for all that has been erased or ignored. A copy that was made under another has some of that.
     pub withheld: String,
+    /// The feed has every table and the catalog, so the commands can read a copy of it.
+    pub is_whole: bool,
 }
 
-/// A view that analysts read, or a private relation that the commands need in order to read a copy.
+/// A view that analysts read, for a sink that keeps a copy of it row by row.
+///
+/// Each row has an id, which is no column. Several rows may share one, and they then come and go together.
+pub trait View {
+    fn name(&self) -> &str;
+
+    /// Whether the sink is to have it. If not, a copy need only lose what has been erased.
+    fn is_wanted(&self) -> bool;
+
+    fn columns(&self) -> Result<Vec<(String, ColumnType)>>;
+
+    /// How far its table has come. The sink commits it with the rows.
+    fn position(&self) -> &str;
+
+    /// Stands for all that has been erased from its table, or ignored.
+    fn withheld(&self) -> &str;
+
+    fn changes_since(&self, position: &str) -> Result<Changed>;
+
+    /// Hands over the rows that have these ids, which must be rising, or else all. Each column is cast to its entry in
+    /// `types`. The rows of one id follow each other.
+    fn read(
+        &self,
+        types: &[ColumnType],
+        ids: Option<&[i64]>,
+        take: &mut dyn FnMut(ViewRows) -> Result<()>,
+    ) -> Result<()>;
+}
+
+/// What has become of a view's rows since a position.
+pub enum Changed {
+    /// Only the rows with these ids, which are rising, may have come, gone or changed. None of them was final.
+    Rows(Vec<i64>),
+    /// The past was rewritten, so only a comparison of the digests can tell.
+    Unknown,
+    /// The position is not in this warehouse's past: a copy of the warehouse has gone another way, or further.
+    Diverged,
+}
+
+pub struct ViewRows {
+    pub batch: RecordBatch,
+    pub ids: Vec<i64>,
+    /// One for each row. A column that is NULL adds nothing to it.
+    pub digests: Vec<u64>,
+    /// Only a rewrite of the past can change them.
+    pub is_final: bool,
+}
+
+/// A view that analysts read, or a private relation that the macros or the commands need in order to read a copy.
 pub trait Dataset {
     fn name(&self) -> &str;
 
     fn is_private(&self) -> bool;
 
-    /// While this stays the same, so do the rows. It is empty if only they can tell.
-    fn state(&self) -> &str;
+    /// While this stays the same, so do the definitions of its table's views and macros.
+    fn definition(&self) -> &str;
 
-    /// It reads all the rows. An empty dataset has one partition, for its columns.
-    fn partitions(&self) -> Result<Vec<Partition>>;
+    /// How far its table has come. It is empty if it has none.
+    fn position(&self) -> &str;
 
-    /// Writes each of the named partitions to a new file. The warehouse does it, which spares the way through Arrow.
-    fn write_parquet(&self, partitions: &[(&str, PathBuf)]) -> Result<()>;
+    /// `earlier` are its partitions at an earlier position, which spare it reading what cannot have changed since.
+    /// An empty dataset has one partition, for its columns.
+    fn partitions(&self, position: &str, earlier: &[Partition]) -> Result<Vec<Partition>>;
+
+    /// Writes each of the named partitions to a new file, and returns how many rows each has. The warehouse does it,
+    /// which spares the way through Arrow.
+    fn write_parquet(&self, partitions: &[(&str, PathBuf)]) -> Result<Vec<u64>>;
 }
 
+#[derive(Clone, PartialEq)]
 pub struct Partition {
     /// `current`, or a month.
     pub name: String,
-    pub rows: u64,
-    /// Of the columns and the rows.
+    /// While this stays the same, so do the columns and the rows.
     pub digest: String,
+}
+
+/// Where the readers of a file of views find the datasets.
+pub struct ViewFiles {
+    /// An absolute path or a URL, as a glob.
+    pub root: String,
+    /// For each dataset, by whether it is private and by its name: its files from the root, as globs.
+    pub datasets: BTreeMap<(bool, String), Vec<String>>,
 }

@@ -16,7 +16,12 @@ pub fn path(path: &Path) -> Result<String> {
 
 /// The same for a reader, which takes a path for a glob.
 pub fn unglobbed(path: &Path) -> Result<String> {
-    absolute(path).map(|path| path.replace('[', "[[]").replace('*', "[*]").replace('?', "[?]").sql())
+    absolute(path).map(|path| as_glob(&path).sql())
+}
+
+/// The glob that matches just this path.
+pub fn as_glob(path: &str) -> String {
+    path.replace('[', "[[]").replace('*', "[*]").replace('?', "[?]")
 }
 
 pub fn absolute(path: &Path) -> Result<String> {

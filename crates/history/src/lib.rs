@@ -12,7 +12,7 @@ pub mod files;
 pub mod import;
 mod index;
 pub mod ingest;
-pub mod published_copy;
+pub mod published;
 pub mod query;
 pub mod storage;
 pub mod store;

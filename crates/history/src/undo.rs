@@ -52,6 +52,7 @@ fn withdraw_on(engine: &dyn Engine, recorded: &Recorded, before: &Table) -> Resu
     history.arrange(&mut table);
     table.newest = ledger::newest(warehouse, &table)?;
     table.undoable_run = None;
+    table.restatements += 1;
     checkpoints::forget(warehouse, &table.name)?;
     sources::withdraw(warehouse, &table.name)?;
     finish(engine, &mut table, Some(before), &mut report)?;

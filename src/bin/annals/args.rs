@@ -88,7 +88,7 @@ pub(crate) enum Command {
         /// Keep running until SIGTERM or Ctrl-C, and store each log's and topic's changes as they come
         #[arg(long, conflicts_with = "dry_run")]
         follow: bool,
-        /// With --follow, how often the other tables are read and the Parquet copy is refreshed
+        /// With --follow, how often the other tables are read and the Parquet copy and the lakes are refreshed
         #[arg(long, value_name = "TIME", default_value = "10s", requires = "follow", value_parser = humantime::parse_duration)]
         every: std::time::Duration,
         /// Take another database for a table's source, though most rows differ
@@ -187,10 +187,13 @@ pub(crate) enum Command {
         #[arg(long)]
         source: bool,
     },
-    /// Write every table as Parquet, which can be read while a run holds the warehouse
+    /// Catch every sink up, and write every table as Parquet, which can be read while a run holds the warehouse
     Publish {
-        /// [default: the config's, else the folder last published to, else published]
+        /// A folder, or a URL in a bucket [default: the config's, else the folder last published to, else published unless there is a lake]
         dir: Option<PathBuf>,
+        /// Take over a Delta or an Iceberg table that another warehouse, or another copy of this one, has written last
+        #[arg(long)]
+        replace: bool,
     },
     /// Write one HTML page on every table's freshness and changes
     Report {
@@ -227,7 +230,7 @@ pub(crate) enum Command {
     },
     /// Write a compacted copy of the warehouse, and verify it
     Backup {
-        /// A new file
+        /// A new file, local or in a bucket
         file: PathBuf,
     },
     /// Verify a backup, and put it in the warehouse's place
@@ -260,7 +263,7 @@ pub(crate) enum Command {
 pub(crate) struct Load {
     /// The table in the warehouse. The first load creates it
     pub(crate) table: String,
-    /// Files or folders. Those of one time are one snapshot, unless --delta or a format of change events. - is stdin
+    /// Files or folders, local or in a bucket. Those of one time are one snapshot, unless --delta or a format of change events. - is stdin
     #[arg(required = true, value_name = "FILE")]
     pub(crate) files: Vec<PathBuf>,
     /// The files' time [default: the date in each one's path, else now]

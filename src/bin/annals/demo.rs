@@ -72,6 +72,7 @@ pub(crate) const STEPS: &[Step] = &[
 ];
 
 pub(crate) fn create(dir: &Path) -> Result<()> {
+    annals::require_local(dir, "the demo")?;
     if dir.is_file() || dir.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(Error::usage(format!("{} exists and is not an empty folder", dir.display()))
             .with_hint("name a new one: annals demo DIR"));

@@ -32,6 +32,7 @@ pub(crate) fn man_page() -> Result<String> {
 }
 
 pub(crate) fn write_man_pages(dir: &Path) -> Result<()> {
+    annals::require_local(dir, "the man pages")?;
     std::fs::create_dir_all(dir)
         .and_then(|()| clap_mangen::generate_to(command(), dir))
         .or_fail(format_args!("cannot write in {}", dir.display()))

@@ -20,8 +20,8 @@ use std::process::ExitCode;
 
 use annals::text::counted;
 use annals::{
-    Annals, Error, ErrorKind, ImportOptions, Inspection, LoadOptions, Options, OrFail, Period, Result, Rows,
-    RunOptions, RunReport, TableFiles,
+    Annals, Error, ErrorKind, ImportOptions, Inspection, LoadOptions, Options, OrFail, Period, PublishOptions, Result,
+    Rows, RunOptions, RunReport, TableFiles,
 };
 use clap::{FromArgMatches, Parser};
 use itertools::Itertools;
@@ -104,7 +104,7 @@ fn execute(command: Command, global: &Global, is_last: bool) -> Result<Option<Er
         Command::Status { tables, max_age } => print(open()?.status(&tables, max_age)?),
         Command::Runs { table } => output::rows(&open()?.runs(table.as_deref())?, global, None).map(drop),
         Command::Check { tables, source } => print(quietly()?.check(&tables, source)?),
-        Command::Publish { dir } => publish(&open()?, dir, global),
+        Command::Publish { dir, replace } => publish(&open()?, dir, replace, global),
         Command::Report { file } => {
             open()?.report(&file).map(|()| terminal::note(&format!("Wrote {}", file.display())))
         }
@@ -149,7 +149,20 @@ fn import(annals: &Annals, arguments: Import) -> Result<Vec<RunReport>> {
     annals.import(&table, &from, &options)
 }
 
-fn publish(annals: &Annals, dir: Option<PathBuf>, global: &Global) -> Result<()> {
+fn publish(annals: &Annals, dir: Option<PathBuf>, replace: bool, global: &Global) -> Result<()> {
+    let mut options = PublishOptions::default();
+    options.replace = replace;
+    let caught_up = annals.catch_up(&options);
+    if caught_up.as_ref().is_err_and(|error| error.kind() == ErrorKind::Busy) {
+        return caught_up.map(drop);
+    }
+    caught_up.iter().flatten().for_each(|lake| terminal::note(&format!("The sink {lake} is up to date")));
+    let published =
+        if dir.is_some() || annals.publishes_by_default()? { publish_to(annals, dir, global) } else { Ok(()) };
+    caught_up.and(published)
+}
+
+fn publish_to(annals: &Annals, dir: Option<PathBuf>, global: &Global) -> Result<()> {
     let (dir, published) = annals.publish(dir)?;
     terminal::note(&format!("{} is at generation {}", dir.display(), published.generation));
     let record = |TableFiles { name, rows, files, written }| serde_json::json!({"table": name, "rows": rows, "files": files, "written": written});

@@ -31,16 +31,23 @@ pub(crate) fn rows(rows: &Rows, global: &Global, file: Option<&Path>) -> Result<
     let as_text = |format, fresh: &Path| {
         write(Writer { format, ..Writer::new(global, File::create(fresh).or_fail("cannot write the result")?) })
     };
-    let count = match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
-        "csv" => rows.export(path, |fresh| as_text(Output::Csv, fresh)),
-        "json" => rows.export(path, |fresh| as_text(Output::Json, fresh)),
-        "jsonl" | "ndjson" => rows.export(path, |fresh| as_text(Output::Jsonl, fresh)),
-        "parquet" => rows.export(path, |fresh| rows.write_parquet(fresh)),
-        "arrow" | "feather" => rows.export(path, |fresh| ipc::to_file(rows, fresh)),
-        "xlsx" => rows.export(path, |fresh| workbook::write(rows, fresh)),
-        _ => Err(Error::usage(format!("the name {} does not show a format that annals writes", path.display()))
-            .with_hint("end it with .csv, .json, .jsonl, .parquet, .arrow or .xlsx")),
-    }?;
+    let write: &dyn Fn(&Path) -> Result<u64> =
+        match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
+            "csv" => &|fresh| as_text(Output::Csv, fresh),
+            "json" => &|fresh| as_text(Output::Json, fresh),
+            "jsonl" | "ndjson" => &|fresh| as_text(Output::Jsonl, fresh),
+            "parquet" => &|fresh| rows.write_parquet(fresh),
+            "arrow" | "feather" => &|fresh| ipc::to_file(rows, fresh),
+            "xlsx" => &|fresh| workbook::write(rows, fresh),
+            _ => {
+                return Err(Error::usage(format!(
+                    "the name {} does not show a format that annals writes",
+                    path.display()
+                ))
+                .with_hint("end it with .csv, .json, .jsonl, .parquet, .arrow or .xlsx"));
+            }
+        };
+    let count = annals::write_to(path, |local| rows.export(local, write))?;
     terminal::note(&format!("Wrote {} to {}", counted(count, "row"), path.display()));
     Ok(count)
 }

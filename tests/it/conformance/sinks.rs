@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use crate::lake::{FORMATS, Readers, local_sink};
 use crate::project::{Outcome, Project};
 
 const TABLE: &str = "[tables.t]\nkey = ['id']\n";
@@ -70,12 +71,42 @@ impl Destination for Folder {
     }
 
     fn set_down(&self, project: &Project, is_down: bool) {
-        let (folder, away) = (project.path("out"), project.path("away"));
-        match is_down {
-            true => fs::rename(&folder, away).and_then(|()| fs::write(folder, "")).unwrap(),
-            false => fs::remove_file(&folder).and_then(|()| fs::rename(away, folder)).unwrap(),
-        }
+        block_folder(project, "out", is_down);
     }
+}
+
+/// Puts a file in a folder's place, or the folder back.
+fn block_folder(project: &Project, name: &str, is_blocked: bool) {
+    let (folder, away) = (project.path(name), project.path("away"));
+    match is_blocked {
+        true => fs::rename(&folder, away).and_then(|()| fs::write(folder, "")).unwrap(),
+        false => fs::remove_file(&folder).and_then(|()| fs::rename(away, folder)).unwrap(),
+    }
+}
+
+/// A local one, of this format.
+struct Lake<'a>(&'static str, &'a Readers);
+
+impl Destination for Lake<'_> {
+    const MIDWAY: &'static str = "lake-written";
+
+    fn config(&self) -> String {
+        format!("{TABLE}{}", local_sink(self.0))
+    }
+
+    fn rows(&self, project: &Project) -> String {
+        self.1.call(serde_json::json!(["current", self.0, project.path(self.0).join("t")])).as_str().unwrap().into()
+    }
+
+    fn set_down(&self, project: &Project, is_down: bool) {
+        block_folder(project, self.0, is_down);
+    }
+}
+
+#[test]
+fn delta_and_iceberg() {
+    let Some(readers) = Readers::start() else { return };
+    FORMATS.into_iter().for_each(|format| conforms(&Lake(format, &readers)));
 }
 
 #[test]

@@ -26,7 +26,7 @@ fn what_spark_lacks_is_refused_when_the_config_is_read() {
         ("null = ['-']", "null"),
         ("header = ['id']", "header"),
         ("skip_footer = 1", "skip_footer"),
-        ("sink = 'out'", "a sink"),
+        ("sink = 'out'", "a sink that is no lake"),
         ("[sources.db]\nurl = 'sqlite://shop.db'", "a source with a url"),
         ("[spark]\nstorage = 's3a://lake/t'", "storage is a URL"),
         ("[spark]\nsubmit = ['spark-submit', '--deploy-mode', 'cluster']", "deploy mode is cluster"),

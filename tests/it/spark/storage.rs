@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use serde_json::json;
 
 use super::{Twins, contents, shared_cluster};
+use crate::lake::{Readers, local_sink};
 use crate::project::{Project, counts, listed};
 
 /// Each public folder holds just what the view of its name does.
@@ -142,4 +143,20 @@ fn run_takes_each_folder_of_parts_once() {
         .run("run")
         .expect(3, "does not have the columns of");
     assert_eq!(counts(&project.json("load u exports/t/2024-01-10 --key id")), json!([2, 0, 0]));
+}
+
+#[test]
+#[ignore = "needs Spark"]
+fn a_table_on_spark_reaches_the_lakes() {
+    let twins = Twins::new("key = ['id']\nstrategy = 'history-table'\nsink = 'delta'");
+    let (project, readers) = (&twins.spark, Readers::start());
+    with_months(&twins);
+    let sinks = ["delta", "iceberg", "parquet"].map(local_sink).concat().replacen("tables = ['*']", "", 1);
+    project.write("annals.toml", fs::read_to_string(project.path("annals.toml")).unwrap() + "\n" + &sinks);
+    for line in ["load t 2024-01-10.csv", "load t 2024-03-10.csv", "load t 2024-02-10.csv", "undo 2 --yes"] {
+        project.ok(line);
+        readers.iter().for_each(|readers| readers.compare_local(project, &["t", "t_history"]));
+        let rows = |from: &str| project.query(&format!("FROM {from} ORDER BY ALL"));
+        assert_eq!(rows("'parquet/t_history/*/*.parquet'"), rows("t_history"));
+    }
 }

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use std::sync::{Arc, OnceLock};
+
 use annals_core::config::{Capture, EngineKind, expand};
-use annals_core::error::{Error, OrFail, Result};
+use annals_core::error::{Error, Result};
 use annals_core::file::name::time_in_name;
 use annals_core::file::{self, Stat};
 use annals_core::report::Status;
@@ -12,26 +14,48 @@ use annals_core::source::catalog::{Catalog, LoadedFile, LoadedFiles};
 use annals_core::source::loader::{Extracted, Extraction, FileStat, Loader};
 use annals_core::source::run::RunKind;
 use annals_core::source::{ReadOptions, Source, SourceKind, SourceTable};
-use glob::{MatchOptions, Pattern};
+use glob::Pattern;
 use itertools::Itertools;
 
 use super::Files;
 use super::inputs::{FileInput, Gathering, has_marker, ledger_name, name_of};
+use super::tree::Tree;
 use crate::connector::Connector;
+use crate::storage::StorageOptions;
 
 /// A source's `path`.
-pub(crate) struct SourceFolder(pub(crate) PathBuf);
+pub(crate) struct SourceFolder {
+    path: PathBuf,
+    options: StorageOptions,
+    /// A bucket is listed once for all the source's tables.
+    tree: OnceLock<Result<Arc<Tree>>>,
+}
+
+impl SourceFolder {
+    pub(crate) fn new(path: PathBuf, options: StorageOptions) -> Self {
+        Self { path, options, tree: OnceLock::new() }
+    }
+
+    fn tree(&self) -> Result<Arc<Tree>> {
+        let list = || {
+            let mut tree = Tree::default();
+            tree.add_folder(&self.path, &self.options).map(|()| Arc::new(tree))
+        };
+        self.tree.get_or_init(list).clone()
+    }
+}
 
 impl Connector for SourceFolder {
     fn sources(self: Box<Self>, tables: Vec<SourceTable>, _: ReadOptions) -> Vec<Box<dyn Source>> {
-        tables.into_iter().map(|table| Box::new(Folder { table, path: self.0.clone() }) as _).collect()
+        let source = Arc::<Self>::from(self);
+        tables.into_iter().map(|table| Box::new(Folder { table, source: source.clone() }) as _).collect()
     }
 }
 
 /// A table whose source is a folder.
 pub(crate) struct Folder {
     table: SourceTable,
-    path: PathBuf,
+    source: Arc<SourceFolder>,
 }
 
 /// What a look at the folder has found.
@@ -52,7 +76,7 @@ impl Source for Folder {
     }
 
     fn label(&self) -> Option<String> {
-        Some(self.path.display().to_string())
+        Some(self.source.path.display().to_string())
     }
 
     fn tables(&self) -> Vec<&SourceTable> {
@@ -83,7 +107,7 @@ impl Source for Folder {
     }
 
     fn failed_run(&self, _: &SourceTable) -> (String, RunKind) {
-        (self.path.to_string_lossy().into(), RunKind::Snapshot)
+        (self.source.path.to_string_lossy().into(), RunKind::Snapshot)
     }
 }
 
@@ -117,7 +141,7 @@ impl Folder {
     }
 
     fn matching(&self, on_spark: bool, warehouse: &Path) -> Result<Gathering<'_>> {
-        let Self { table: SourceTable { name: table, settings, .. }, path: folder } = self;
+        let (SourceTable { name: table, settings, .. }, folder) = (&self.table, &self.source.path);
         if settings.query.is_some()
             || settings.capture.is_some_and(|capture| !matches!(capture, Capture::Snapshot | Capture::Events))
         {
@@ -128,24 +152,20 @@ impl Folder {
             Some(from) => vec![expand(from)?],
             None => [".*", "[-_ ][0-9]*", "/*"].map(|rest| format!("{}{rest}", Pattern::escape(table))).into(),
         };
-        let options = MatchOptions { case_sensitive: false, require_literal_leading_dot: true, ..MatchOptions::new() };
-        let mut gathering = Gathering::new(settings, warehouse, Some(folder), None);
+        let tree = self.source.tree()?;
+        let mut gathering = Gathering::new(tree.clone(), settings, warehouse, Some(folder), None);
         for pattern in &patterns {
-            let whole = Path::new(&Pattern::escape(&folder.to_string_lossy())).join(pattern);
-            let found = glob::glob_with(&whole.to_string_lossy(), options).map_err(|error| {
-                Error::usage(format!("from = {pattern:?} is not a glob: {}", error.msg))
-                    .with_hint("write it like \"orders/*.csv\"")
-            })?;
             let is_named = |name: &str| pattern.split('/').any(|own| own == name || own.starts_with('_'));
-            for path in found {
-                let path = path.or_fail("listing the source's files")?;
+            for path in tree.glob(folder, pattern, false).map_err(|error| error.about("from"))? {
                 let names = path.strip_prefix(folder).unwrap_or(&path).iter().map(|name| name.to_string_lossy());
                 if names.into_iter().any(|name| file::is_hidden(&name) && !is_named(&name)) {
                     continue;
                 }
-                if path.is_file() {
+                if tree.is_file(&path) {
                     gathering.add_match(&path, None);
-                } else if path.is_dir() && (on_spark || is_named(&name_of(&path)) || self.looks_like_export(&path)) {
+                } else if tree.is_dir(&path)
+                    && (on_spark || is_named(&name_of(&path)) || self.looks_like_export(&tree, &path))
+                {
                     gathering.add_folder(&path)?;
                 }
             }
@@ -165,12 +185,12 @@ impl Folder {
     }
 
     /// A wildcard also matches folders such as `archive`, whose files are not to be loaded.
-    fn looks_like_export(&self, folder: &Path) -> bool {
+    fn looks_like_export(&self, tree: &Tree, folder: &Path) -> bool {
         let name = name_of(folder);
         let is_dated = name.starts_with(|c: char| c.is_ascii_digit()) || !matches!(time_in_name(&name), Ok(None));
         is_dated
             || name.contains('=')
-            || has_marker(folder)
+            || has_marker(tree, folder)
             || name.starts_with(&self.table.name) && name.contains(|c: char| c.is_ascii_digit())
     }
 }
@@ -193,7 +213,8 @@ impl Loaded<'_> {
         {
             for part in &input.parts {
                 let (parts, name) = (vec![part.clone()], ledger_name(&part.file.path));
-                let alone = FileInput { parts, name, time: input.time, ..FileInput::default() };
+                let alone =
+                    FileInput { parts, name, time: input.time, tree: input.tree.clone(), ..FileInput::default() };
                 if !self.has(&alone, &alone.stat()?, touched)? {
                     return Ok(false);
                 }

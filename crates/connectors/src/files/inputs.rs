@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use annals_core::config::{Format, Settings};
 use annals_core::error::{Error, Result};
@@ -13,6 +14,8 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use percent_encoding::percent_decode_str;
 use xxhash_rust::xxh3::xxh3_128;
+
+use super::tree::{Tree, is_remote};
 
 /// What Spark and Hadoop put in a folder once all its parts are written, and while they are not.
 const MARKER: &str = "_SUCCESS";
@@ -34,21 +37,28 @@ pub struct FileInput {
     /// Why it is not to be loaded.
     pub(super) fault: Option<Error>,
     pub(super) warnings: Vec<String>,
+    pub(super) tree: Arc<Tree>,
 }
 
 impl FileInput {
+    /// The same input, with a local copy of each part that is in a bucket. Only that can be read.
+    pub fn fetched(&self) -> Result<Self> {
+        let fetched = |part: &PartFile| Ok(PartFile { file: self.tree.fetch(&part.file)?, ..part.clone() });
+        Ok(Self { parts: self.parts.iter().map(fetched).collect::<Result<_>>()?, ..self.clone() })
+    }
     pub(super) fn stat(&self) -> Result<Stat> {
-        let stats: Vec<_> = self.parts.iter().map(|part| file::stat(&part.file.path)).try_collect()?;
+        let stats: Vec<_> = self.parts.iter().map(|part| self.tree.stat(&part.file.path)).try_collect()?;
         Ok(stats.iter().cloned().exactly_one().unwrap_or_else(|_| Stat::of_all(&stats)))
     }
 
     /// Of the parts' bytes and partitions.
     pub(super) fn digest(&self) -> Result<String> {
-        if let [only] = &self.parts[..] {
+        let parts = self.fetched()?.parts;
+        if let [only] = &parts[..] {
             return file::digest(&only.file.path);
         }
         let own = |part: &PartFile| Ok::<_, Error>(format!("{:?}{}", part.partition, file::digest(&part.file.path)?));
-        let all: String = self.parts.iter().map(own).try_collect()?;
+        let all: String = parts.iter().map(own).try_collect()?;
         Ok(format!("{:032x}", xxh3_128(all.as_bytes())))
     }
 }
@@ -63,6 +73,9 @@ pub fn ledger_name(path: &Path) -> String {
 
 /// Without `.` and `..`, and with links left as they are, since their names may hold the date.
 fn absolute(path: &Path) -> PathBuf {
+    if is_remote(path) {
+        return path.into();
+    }
     let mut whole = PathBuf::new();
     for component in std::path::absolute(path).as_deref().unwrap_or(path).components() {
         match component {
@@ -77,8 +90,8 @@ pub(super) fn name_of(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into()
 }
 
-pub(super) fn has_marker(folder: &Path) -> bool {
-    folder.join(MARKER).is_file()
+pub(super) fn has_marker(tree: &Tree, folder: &Path) -> bool {
+    tree.is_file(&folder.join(MARKER))
 }
 
 /// Whether the rows of such files have times of their own.
@@ -109,6 +122,7 @@ enum Bond {
 
 /// Gathers one command's files for one table.
 pub(super) struct Gathering<'a> {
+    tree: Arc<Tree>,
     settings: &'a Settings,
     as_of: Option<Time>,
     /// The folders that a path shares with this one are the project's, and date nothing.
@@ -121,9 +135,15 @@ pub(super) struct Gathering<'a> {
 }
 
 impl<'a> Gathering<'a> {
-    pub(super) fn new(settings: &'a Settings, warehouse: &Path, source: Option<&'a Path>, as_of: Option<Time>) -> Self {
+    pub(super) fn new(
+        tree: Arc<Tree>,
+        settings: &'a Settings,
+        warehouse: &Path,
+        source: Option<&'a Path>,
+        as_of: Option<Time>,
+    ) -> Self {
         let project = absolute(annals_core::fs::atomic::folder_of(warehouse));
-        Self { settings, as_of: as_of.map(time::whole_micros), project, source, found: vec![], warnings: vec![] }
+        Self { tree, settings, as_of: as_of.map(time::whole_micros), project, source, found: vec![], warnings: vec![] }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -157,10 +177,12 @@ impl<'a> Gathering<'a> {
             return Err(Error::refused(format!("{} has folders deeper than the limit of {DEEPEST}", named.display()))
                 .with_hint("look for a link that leads back into it"));
         }
-        let entries = folder.read_dir().and_then(|entries| entries.map_ok(|entry| entry.path()).collect());
-        let entries: Vec<PathBuf> = entries.map_err(|error| file::unreadable(folder, &error))?;
-        for path in entries.into_iter().filter(|path| !file::is_hidden(&name_of(path))).sorted() {
-            if path.is_dir() { self.list(&path, named, depth + 1)? } else { self.add_match(&path, Some(named)) }
+        for path in self.tree.entries(folder)?.into_iter().filter(|path| !file::is_hidden(&name_of(path))).sorted() {
+            if self.tree.is_dir(&path) {
+                self.list(&path, named, depth + 1)?
+            } else {
+                self.add_match(&path, Some(named))
+            }
         }
         Ok(())
     }
@@ -168,7 +190,12 @@ impl<'a> Gathering<'a> {
     /// `listed` is the named folder that it was found in.
     pub(super) fn add_file(&mut self, path: &Path, listed: Option<&Path>) {
         let (parent, whole) = (annals_core::fs::atomic::folder_of(path), absolute(path));
-        let shared = whole.iter().zip(&self.project).take_while(|(own, other)| own == other).count();
+        // A URL's scheme and bucket date nothing either.
+        let shared = if is_remote(path) {
+            2
+        } else {
+            whole.iter().zip(&self.project).take_while(|(own, other)| own == other).count()
+        };
         let folders =
             whole.iter().dropping_back(1).skip(shared).map(|name| name.to_string_lossy().into()).collect_vec();
         let export = parent.ancestors().find(|folder| !name_of(folder).contains('=')).unwrap_or(parent);
@@ -176,9 +203,10 @@ impl<'a> Gathering<'a> {
         let mut above = parent.ancestors().take_while_inclusive(|folder| *folder != outermost);
         let (file, name) = (Plain::at(path), name_of(path));
         self.found.push(Found {
-            dating: self.dating(&file, &DatedPath { folders: &folders, name: &name, is_part: has_marker(parent) }),
-            has_marker: above.clone().any(has_marker),
-            unfinished: above.find(|folder| folder.join(UNFINISHED).is_dir()).map(Into::into),
+            dating: self
+                .dating(&file, &DatedPath { folders: &folders, name: &name, is_part: has_marker(&self.tree, parent) }),
+            has_marker: above.clone().any(|folder| has_marker(&self.tree, folder)),
+            unfinished: above.find(|folder| self.tree.is_dir(&folder.join(UNFINISHED))).map(Into::into),
             part: PartFile {
                 file,
                 partition: folders.iter().filter_map(|folder: &String| partition(folder)).collect(),
@@ -197,9 +225,12 @@ impl<'a> Gathering<'a> {
         }
         let pattern = self.settings.name_format.as_deref();
         let dating = path.dating(pattern)?;
-        match (&dating, file::inner_names(file).first()) {
-            (Dating::Undated(None), Some(name)) => DatedPath { folders: &[], name, is_part: false }.dating(pattern),
-            _ => Ok(dating),
+        if !matches!(dating, Dating::Undated(None)) || !file::is_named_as_archive(file) {
+            return Ok(dating);
+        }
+        match file::inner_names(&self.tree.fetch(file)?).first() {
+            Some(name) => DatedPath { folders: &[], name, is_part: false }.dating(pattern),
+            None => Ok(dating),
         }
     }
 
@@ -240,7 +271,7 @@ impl<'a> Gathering<'a> {
 
     fn input(&self, bond: &Bond, mut group: Vec<Found>) -> FileInput {
         // Spark leaves an empty file for a task that had no rows.
-        let is_empty = |found: &Found| found.has_marker && found.part.file.size() == Some(0);
+        let is_empty = |found: &Found| found.has_marker && self.tree.size(&found.part.file) == Some(0);
         if !group.iter().all(is_empty) {
             group.retain(|found| !is_empty(found));
         }
@@ -280,6 +311,7 @@ impl<'a> Gathering<'a> {
             has_marker: group.iter().all(|found| found.has_marker),
             fault: unfinished.or_else(|| group.iter().find_map(|found| found.dating.as_ref().err().cloned())),
             warnings: warning.into_iter().collect(),
+            tree: self.tree.clone(),
             parts: group.iter().map(|found| found.part.clone()).collect(),
             label,
         }

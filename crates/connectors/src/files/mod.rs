@@ -3,6 +3,7 @@
 mod events;
 pub(crate) mod folder;
 pub mod inputs;
+mod tree;
 
 use std::cell::OnceCell;
 use std::path::Path;
@@ -20,6 +21,7 @@ use annals_core::value::time::Time;
 use itertools::Itertools;
 
 use self::inputs::{FileInput, Gathering, has_own_times, refuse_several_undated};
+use self::tree::{Tree, is_remote};
 
 /// The inputs of one command for one table, oldest first.
 #[derive(Clone, Default)]
@@ -57,19 +59,24 @@ impl Files {
         if paths.iter().filter(|path| path.as_ref() == Path::new("-")).count() > 1 {
             return Err(Error::usage("stdin is named twice").with_hint("give - once"));
         }
-        let mut gathering = Gathering::new(settings, warehouse, None, as_of);
-        for path in paths.iter().map(AsRef::as_ref) {
+        let mut tree = Tree::default();
+        let paths: Vec<_> = paths.iter().map(|path| tree.add_named(path.as_ref())).flatten_ok().try_collect()?;
+        let tree = Arc::new(tree);
+        let mut gathering = Gathering::new(tree.clone(), settings, warehouse, None, as_of);
+        for path in &paths {
             if path == Path::new("-") {
                 gathering.add_stdin()?;
-            } else if path.is_dir() {
+            } else if tree.is_dir(path) {
                 if gathering.add_folder(path)? == 0 {
                     return Err(Error::usage(format!("{} is a folder that has no file of rows", path.display()))
                         .with_hint("name one that has, or give the files' format with --format"));
                 }
             } else {
-                file::stat(path)?;
-                if settings.format.is_none() {
-                    file::format_of(&Plain::at(path)).map_err(|error| error.with_kind(ErrorKind::Usage))?;
+                tree.stat(path)?;
+                let file = Plain::at(path);
+                // An archive's format shows only within it.
+                if settings.format.is_none() && !(is_remote(path) && file::is_named_as_archive(&file)) {
+                    file::format_of(&file).map_err(|error| error.with_kind(ErrorKind::Usage))?;
                 }
                 gathering.add_file(path, None);
             }
@@ -78,6 +85,7 @@ impl Files {
         // Opening the warehouse leaves the other cores idle.
         if let [only] = &files.inputs[..]
             && settings.engine != Some(EngineKind::Spark)
+            && !paths.iter().any(|path| is_remote(path))
         {
             files.begun = Some((only.stat()?, digest_meanwhile(only.clone())).into());
         }
@@ -110,20 +118,21 @@ impl Files {
     fn extract(&self, run: &mut dyn Run, input: &FileInput, columns: &OnceCell<Vec<String>>) -> Result<Extracted> {
         input.fault.clone().map_or(Ok(()), Err)?;
         let (plan, at, stat) = (run.plan()?.clone(), input.time.unwrap_or_else(time::now), input.stat()?);
+        let local = input.fetched()?;
         // Spark works out its own.
         let digest = if plan.engine() == EngineKind::Spark {
             Digest::new(Box::new(String::new))
         } else {
-            self.digest(input, &stat)
+            self.digest(&local, &stat)
         };
         run.start_file(input.has_marker)?;
         run.record_file(FileMark { name: input.name.clone(), stat: stat.to_string(), digest });
         let outcome = match plan.settings.format.filter(|format| format.is_events()) {
-            Some(format) => events::load_file(run, &input.parts[0].file, format, at),
+            Some(format) => events::load_file(run, &local.parts[0].file, format, at),
             None => {
                 let observing = if plan.is_delta() { Observing::Delta(at) } else { Observing::Snapshot(at) };
                 let columns = columns.get_or_init(|| self.columns(run, &plan));
-                let rows = run.open_file(&input.label, &input.parts);
+                let rows = run.open_file(&input.label, &local.parts);
                 rows.and_then(|mut rows| run.apply(&mut *rows, observing, columns)).map(|_| Extracted::default())
             }
         };
@@ -140,7 +149,8 @@ impl Files {
         if self.inputs.len() < 2 || !plan.names_columns() {
             return vec![];
         }
-        let opened = self.inputs.iter().filter_map(|input| run.open_file(&input.label, &input.parts).ok());
+        let fetched = self.inputs.iter().filter_map(|input| input.fetched().ok());
+        let opened = fetched.filter_map(|input| run.open_file(&input.label, &input.parts).ok());
         opened.flat_map(|rows| rows.description().columns.clone()).map(|column| column.name).collect()
     }
 

@@ -4,6 +4,7 @@ mod capture_mode;
 mod dialect;
 mod plan;
 mod settings;
+mod sink;
 mod source;
 mod spark;
 mod variables;
@@ -15,10 +16,12 @@ use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::error::{Error, Result, nearest};
+use crate::fs::location;
 
 pub use capture_mode::{CaptureMode, Timestamps};
 pub use dialect::TextDialect;
@@ -27,7 +30,8 @@ pub use settings::{
     Capture, ChangeMode, Deletes, EngineKind, Format, Layout, OnBadRow, OnNewColumn, OnSchemaChange, Settings,
     SinkNames, Strategy, Verify,
 };
-pub use source::{OdbcDialect, SinkConfig, SourceConfig, timeout};
+pub use sink::{CatalogConfig, FORMAT_HINT, LakeDeletes, LakeFormat, SinkConfig};
+pub use source::{OdbcDialect, SourceConfig, timeout};
 pub use spark::{SparkConfig, not_on_spark};
 pub use variables::{expand, expand_url};
 
@@ -42,7 +46,7 @@ const LEAST_MEMORY: ByteSize = ByteSize::mb(200);
 pub struct Config {
     /// The DuckDB file that holds the history. The default is warehouse.duckdb.
     warehouse: Option<String>,
-    /// A folder of Parquet files, which every change to the warehouse refreshes.
+    /// A folder of Parquet files, local or in a bucket, which every change to the warehouse refreshes.
     publish: Option<String>,
     /// How many threads to use. The default is one a core.
     pub threads: Option<NonZeroUsize>,
@@ -50,7 +54,7 @@ pub struct Config {
     memory_limit: Option<String>,
     /// Where tables are read from.
     sources: BTreeMap<String, SourceConfig>,
-    /// Where tables' changes are sent.
+    /// The topics and lakes that are kept up to date.
     sinks: BTreeMap<String, SinkConfig>,
     /// How the tables with `engine = "spark"` reach Spark.
     pub spark: SparkConfig,
@@ -83,6 +87,9 @@ impl Config {
                 .with_hint("set url = \"sqlite://shop.db\" for a database, or path = \"exports\" for files"));
         }
         self.spark.check()?;
+        self.sinks
+            .iter()
+            .try_for_each(|(name, sink)| sink.check().map_err(|error| error.about(format!("sink {name}"))))?;
         for name in self.tables.keys() {
             let checked = self.table(name).and_then(|settings| Plan::new(name, settings.unwrap_or_default()));
             let checked =
@@ -103,11 +110,11 @@ impl Config {
     }
 
     pub fn warehouse(&self) -> Result<PathBuf> {
-        Ok(self.folder.join(expand(self.warehouse.as_deref().unwrap_or(DEFAULT_WAREHOUSE))?))
+        Ok(location::within(&self.folder, expand(self.warehouse.as_deref().unwrap_or(DEFAULT_WAREHOUSE))?))
     }
 
     pub fn publish(&self) -> Result<Option<PathBuf>> {
-        self.publish.as_deref().map(|folder| Ok(self.folder.join(expand(folder)?))).transpose()
+        self.publish.as_deref().map(|folder| Ok(location::within(&self.folder, expand(folder)?))).transpose()
     }
 
     /// In bytes.
@@ -120,7 +127,7 @@ impl Config {
         self.memory_limit.as_ref().map(bytes).transpose()
     }
 
-    /// A table's section, with its source and that source's time zone filled in.
+    /// A table's section, with its source, that source's time zone and the sinks of its changes filled in.
     pub fn table(&self, name: &str) -> Result<Option<Settings>> {
         let Some((_, settings)) = self.tables.iter().find(|(listed, _)| same_name(listed, name)) else {
             return Ok(None);
@@ -132,6 +139,7 @@ impl Config {
         if let Some(source) = &settings.source {
             settings.timezone = settings.timezone.or(self.source(source)?.timezone.clone());
         }
+        settings.sink = self.change_sinks(name, settings.sinks());
         Ok(Some(settings))
     }
 
@@ -139,8 +147,29 @@ impl Config {
         entry(&self.sources, "source", name)
     }
 
-    pub fn has_sinks(&self) -> bool {
-        !self.sinks.is_empty()
+    /// The sinks that are sent a table's changes: those of `named` that are no lakes, and those that list it.
+    pub fn change_sinks(&self, table: &str, named: &[String]) -> Option<SinkNames> {
+        let listing = self.sinks.iter().filter(|(_, sink)| sink.lists(table)).map(|(name, _)| name);
+        let is_lake = |name: &str| self.sinks.get(name).is_some_and(SinkConfig::is_lake);
+        let names = named.iter().chain(listing).filter(|name| !is_lake(name)).unique().cloned().collect_vec();
+        (!names.is_empty()).then_some(SinkNames::Several(names))
+    }
+
+    /// The names of the sinks that are sent changes.
+    pub fn streams(&self) -> impl Iterator<Item = &str> {
+        self.sinks.iter().filter(|(_, sink)| !sink.is_lake()).map(|(name, _)| name.as_str())
+    }
+
+    /// The names of the sinks that are lakes.
+    pub fn lakes(&self) -> impl Iterator<Item = &str> {
+        self.sinks.iter().filter(|(_, sink)| sink.is_lake()).map(|(name, _)| name.as_str())
+    }
+
+    /// Whether the sink lists the table, or the table's section names the sink.
+    pub fn sends(&self, table: &str, sink: &str) -> bool {
+        let mut sections = self.tables.iter().filter(|(listed, _)| same_name(listed, table));
+        self.sinks.get(sink).is_some_and(|sink| sink.lists(table))
+            || sections.any(|(_, settings)| settings.sinks().iter().any(|named| named == sink))
     }
 
     pub fn sink(&self, name: &str) -> Result<&SinkConfig> {

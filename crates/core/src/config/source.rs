@@ -1,10 +1,11 @@
-//! The sections `[sources.NAME]` and `[sinks.NAME]`, as they are written.
+//! The section `[sources.NAME]`, as it is written.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 
 use super::plan::duration;
 use crate::error::Result;
@@ -15,7 +16,7 @@ pub struct SourceConfig {
     /// A database: "postgres://user@host/db", "mysql://user@host/db", "sqlite://file.db" or "odbc:DSN=name".
     /// Or "kafka://host:9092".
     pub url: Option<String>,
-    /// A folder of files.
+    /// A folder of files, or one in a bucket: "s3://bucket/exports", "gs://..." or "az://...".
     pub path: Option<String>,
     /// The zone of the source's zone-less timestamps. The default is UTC.
     pub timezone: Option<String>,
@@ -27,7 +28,8 @@ pub struct SourceConfig {
     pub retries: Option<u8>,
     /// The name of Postgres's replication slot and publication. The default is "annals_<database>_<source>".
     pub slot: Option<String>,
-    /// librdkafka's settings, such as those for TLS and SASL.
+    /// librdkafka's settings, such as those for TLS and SASL. For a bucket, object_store's.
+    #[serde(deserialize_with = "options_as_text")]
     pub options: BTreeMap<String, String>,
     /// The SQL that an `odbc:` source takes. The default goes by the name that its driver gives.
     pub dialect: Option<OdbcDialect>,
@@ -54,19 +56,17 @@ pub enum OdbcDialect {
     Standard,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SinkConfig {
-    /// "kafka://host:9092".
-    pub url: String,
-    /// How long a message may take to arrive. The default is "30s".
-    pub timeout: Option<String>,
-    /// librdkafka's settings, such as those for TLS and SASL.
-    #[serde(default)]
-    pub options: BTreeMap<String, String>,
-}
-
 /// A setting that is a time-out.
 pub fn timeout(setting: &str, given: Option<&str>, default: &str) -> Result<Duration> {
     Ok(duration(setting, given.unwrap_or(default))?.to_std().unwrap_or_default())
+}
+
+/// A library takes each of its options as text, and people write numbers and booleans without quotes.
+pub(super) fn options_as_text<'de, D: Deserializer<'de>>(options: D) -> Result<BTreeMap<String, String>, D::Error> {
+    let as_text = |(name, value): (String, Value)| match value {
+        Value::String(text) => Ok((name, text)),
+        Value::Bool(_) | Value::Number(_) => Ok((name, value.to_string())),
+        _ => Err(serde::de::Error::custom(format!("the option {name} is no single value. Quote a name that has dots"))),
+    };
+    BTreeMap::deserialize(options)?.into_iter().map(as_text).collect()
 }

@@ -117,7 +117,7 @@ pub(super) fn refuse_unsupported(settings: &Settings) -> Result<()> {
         format.map(|format| format!("the format {format}")),
         settings.types.values().find(is_foreign).map(|name| format!("the type {name}")),
         settings.query.as_ref().map(|_| "query".into()),
-        settings.sinks().first().map(|_| "a sink".into()),
+        settings.sinks().first().map(|_| "a sink that is no lake".into()),
         settings.quote.as_ref().filter(|quote| *quote != "\"").map(|_| "quote: it reads double quotes".into()),
         settings.escape.as_ref().map(|_| "escape: it reads doubled quotes".into()),
         settings.null.as_ref().map(|_| "null".into()),

@@ -53,9 +53,12 @@ pub fn format_of(file: &Plain) -> Result<Format> {
 
 /// The names of the files in a zip archive. Any other file has none, and nor has an archive that cannot be read.
 pub fn inner_names(file: &Plain) -> Vec<String> {
-    let is_archive =
-        file.name.to_lowercase().ends_with(".zip") && matches!(file.compression(), Ok(Some(Compression::Zip)));
+    let is_archive = is_named_as_archive(file) && matches!(file.compression(), Ok(Some(Compression::Zip)));
     if is_archive { file.members().unwrap_or_default() } else { vec![] }
+}
+
+pub fn is_named_as_archive(file: &Plain) -> bool {
+    file.name.to_lowercase().ends_with(".zip")
 }
 
 pub(crate) fn format_by_name(name: &str) -> Option<Format> {

@@ -47,6 +47,12 @@ impl Plain {
         })
     }
 
+    /// A temporary copy of the object at a URL, which keeps the object's name.
+    pub fn downloaded(url: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Self> {
+        let Self { name, label, .. } = Self::at(url);
+        Self::spooled(&label, write).map(|file| Self { name, ..file })
+    }
+
     pub fn stdin() -> Result<Self> {
         let copy = |spool: &mut dyn Write| io::copy(&mut io::stdin(), spool).map(drop).or_fail("cannot keep stdin");
         Self::spooled(STDIN, copy).map(|file| Self { name: "stdin.csv".into(), ..file })

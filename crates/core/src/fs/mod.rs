@@ -1,6 +1,8 @@
 //! Writing files: atomically, as privately as the warehouse, and with nothing left behind.
 
 pub mod atomic;
+pub mod generations;
+pub mod location;
 pub mod permissions;
 pub mod scratch;
 

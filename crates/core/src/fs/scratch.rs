@@ -28,6 +28,7 @@ pub struct Scratch {
 impl Scratch {
     /// One from which a file can be renamed to `path`.
     pub fn beside(path: &Path) -> Result<Self> {
+        super::location::require_local(path, "that file")?;
         let folder = folder_of(path);
         let made = fs::create_dir_all(folder).and_then(|()| Self::within(folder));
         made.or_fail(format_args!("cannot write in {}", folder.display()))

@@ -55,7 +55,8 @@ impl Table {
             "SELECT table_id, table_name, next_version_id, epoch_us(newest), undoable_run, views_digest,
                     settings, source_columns, epoch_us(pruned_to), forgets, imported, generation, {since_format_2}
              FROM _annals.tables WHERE {condition} ORDER BY table_name",
-            since_format_2 = if warehouse.format < 2 { "'{}', NULL::BIGINT" } else { "left_out, last_change" }
+            since_format_2 =
+                if warehouse.format < 2 { "'{}', NULL::BIGINT, 0" } else { "left_out, last_change, restatements" }
         );
         let found = warehouse.rows(&sql, |row| {
             let table = Self {
@@ -70,6 +71,7 @@ impl Table {
                 imported: row.get(10)?,
                 generation: row.get(11)?,
                 last_change: row.get(13)?,
+                restatements: row.get(14)?,
                 ..Self::default()
             };
             Ok((table, [row.get(6)?, row.get(7)?, row.get(12)?]))
@@ -113,7 +115,7 @@ impl Table {
             ))?;
         }
         let values = format!(
-            "{id}, {}, '{}', {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}",
+            "{id}, {}, '{}', {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}",
             self.name.sql(),
             self.strategy(),
             serde_json::Value::from(self.settings.to_json()).to_string().sql(),
@@ -127,7 +129,8 @@ impl Table {
             self.imported,
             self.generation.sql(),
             serde_json::json!(self.left_out).to_string().sql(),
-            self.last_change.sql()
+            self.last_change.sql(),
+            self.restatements
         );
         warehouse.buffer_row(CatalogRow { table: "tables", replaces: Some(("table_id", id.to_string())), values })
     }

@@ -1,8 +1,8 @@
 //! The relations that a sink can take whole.
 
 use std::path::PathBuf;
+use std::rc::Rc;
 
-use annals_core::config::{EngineKind, Strategy};
 use annals_core::error::Result;
 use annals_core::published::CURRENT;
 use annals_core::sink::{Dataset, Partition};
@@ -10,104 +10,98 @@ use annals_core::sql::{Literal, ident};
 use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::table::{Column, Role, Table};
+use super::position::{Since, Standing};
+use crate::published::{CATALOG, timeline};
 use crate::views;
 use crate::warehouse::Warehouse;
 
-/// Neither the rejects, the statements nor the salt of the forgotten keys' digests leave the warehouse.
-pub(crate) const PUBLISHED_CATALOG: [&str; 5] = ["tables", "stored_columns", "runs", "run_columns", "retired"];
+/// The column of a dataset whose rows get their month only when they end.
+const END: &str = "valid_to";
 
-struct StoredDataset<'a> {
+pub(super) struct StoredDataset<'a> {
     warehouse: &'a Warehouse,
-    name: String,
-    is_private: bool,
-    relation: String,
+    /// `None` for a part of the catalog.
+    standing: Option<Rc<Standing<'a>>>,
+    pub(super) name: String,
+    pub(super) is_private: bool,
+    pub(super) relation: String,
     /// The column by whose month it is partitioned.
     time: Option<&'static str>,
-    state: String,
+    /// It has rows without such a time.
+    has_current: bool,
 }
 
-pub(super) fn all(warehouse: &Warehouse) -> Result<Vec<Box<dyn Dataset + '_>>> {
-    let whole = |name: &str| StoredDataset {
-        warehouse,
-        name: name.into(),
-        is_private: true,
-        // A refusal quotes rows that were never stored.
-        relation: match name {
-            "runs" => "(SELECT * REPLACE (if(error IS NULL, NULL, 'not published') AS error) FROM _annals.runs)".into(),
-            _ => format!("_annals.{name}"),
-        },
-        time: None,
-        state: String::new(),
-    };
-    let mut datasets = Vec::from(PUBLISHED_CATALOG.map(whole));
-    // A table on Spark is in this layout already, in its own storage.
-    for table in Table::every(warehouse)?.into_iter().filter(|table| table.engine() == EngineKind::Duckdb) {
-        // The time tells this run from one of its number that a restored backup has replaced, and from its own
-        // earlier batches. The first number tells these files from format 1's, which had every stored value.
-        let last_run = format!(
-            "SELECT concat('2 ', max(run), '@', epoch_us(max(finished_at))) FROM _annals.runs WHERE table_name = {} AND status = 'loaded'",
-            table.name.sql()
-        );
-        let state: String = warehouse.one(&last_run, |row| row.get(0))?;
-        let shapes: &[_] = match table.strategy() {
-            Strategy::NewRow => &[("", Some("valid_to"))],
-            Strategy::HistoryTable => &[("", None), ("_history", Some("valid_to"))],
-            Strategy::ChangeTable => &[("", None), ("_changes", Some("changed_at"))],
-            Strategy::Overwrite | Strategy::NewColumn => &[("", None)],
-        };
-        for &(suffix, time) in shapes {
-            let name = format!("{}{suffix}", table.name);
-            let relation = warehouse.portable(&format!("main.{}", ident(&name)))?;
-            datasets.push(StoredDataset { warehouse, name, is_private: false, relation, time, state: state.clone() });
-        }
-        let [open, closed] = visible_timeline(&table);
-        for (name, relation, time) in [(table.open(), open, None), (table.closed(), closed, Some("valid_to"))] {
-            datasets.push(StoredDataset {
+impl<'a> StoredDataset<'a> {
+    pub(super) fn of_catalog(warehouse: &'a Warehouse) -> [Self; CATALOG.len()] {
+        CATALOG.map(|name| {
+            let relation = match name {
+                // A refusal quotes rows that were never stored.
+                "runs" => {
+                    "(SELECT * REPLACE (if(error IS NULL, NULL, 'not published') AS error) FROM _annals.runs)".into()
+                }
+                _ => format!("_annals.{name}"),
+            };
+            Self {
                 warehouse,
-                name: name.to_string(),
+                standing: None,
+                name: name.into(),
                 is_private: true,
                 relation,
-                time,
-                state: state.clone(),
-            });
+                time: None,
+                has_current: true,
+            }
+        })
+    }
+
+    /// `with_runs` asks for what only the commands need too.
+    pub(super) fn of_table(standing: &Rc<Standing<'a>>, with_runs: bool) -> Result<Vec<Self>> {
+        let (Standing { warehouse, table, .. }, mut datasets) = (&**standing, Vec::new());
+        for &(suffix, time) in views::published_suffixes(table.strategy()) {
+            let name = format!("{}{suffix}", table.name);
+            let relation = warehouse.portable(&format!("main.{}", ident(&name)))?;
+            let (standing, has_current) = (Some(standing.clone()), time.is_none_or(|time| time == END));
+            datasets.push(Self { warehouse, standing, name, is_private: false, relation, time, has_current });
         }
+        for timeline::Private { name, relation, has_past } in timeline::private(table, with_runs) {
+            let (standing, time) = (Some(standing.clone()), has_past.then_some(END));
+            datasets.push(Self { warehouse, standing, name, is_private: true, relation, time, has_current: !has_past });
+        }
+        Ok(datasets)
     }
-    Ok(datasets.into_iter().map(|dataset| Box::new(dataset) as _).collect())
-}
 
-/// The open and the closed segments, with only the values that a view or a macro can show.
-fn visible_timeline(table: &Table) -> [String; 2] {
-    let values = |punched: &str| {
-        let value = |column: &Column| match column.role {
-            Role::Ignored => format!("CAST(NULL AS {}) AS {}", column.column_type.sql(), column.stored()),
-            Role::PunchThrough => column.of(punched),
-            _ => column.of("s"),
+    /// The partition of each row that meets `condition`, by their digest. `name` is an expression.
+    fn digested(&self, columns: &[(String, String)], name: &str, condition: &str) -> Result<Vec<Partition>> {
+        // DuckDB gives 0 and -1 the same hash in a number of 128 bits.
+        let value = |(name, kind): &(String, String)| match kind.starts_with("DECIMAL") || kind == "UUID" {
+            true => format!("CAST({} AS VARCHAR)", ident(name)),
+            false => ident(name),
         };
-        format!("s.observed_at, s.valid_from, s.version_id, s.run, {}", table.columns.iter().map(value).format(", "))
-    };
-    let closed = match table.punches_through() {
-        true => format!("{} s JOIN {} v USING (version_id)", table.closed(), views::versions(table)),
-        false => format!("{} s", table.closed()),
-    };
-    let is_shown = match table.strategy() {
-        Strategy::Overwrite => "false",
-        _ if table.has_replaced_values() => "NOT superseded",
-        _ => "true",
-    };
-    [
-        format!("(SELECT {} FROM {} s)", values("s"), table.open()),
-        format!("(SELECT {}, s.valid_to, end_run, superseded FROM {closed} WHERE {is_shown})", values("v")),
-    ]
+        let sql = format!(
+            "SELECT {name}, count(*), CAST(sum(hash(hash({}))) AS VARCHAR) FROM {} WHERE {condition} GROUP BY 1 ORDER BY 1",
+            columns.iter().map(value).format(", "),
+            self.relation
+        );
+        let found: Vec<(String, u64, String)> = self.warehouse.rows(&sql, |row| row.try_into())?;
+        Ok(found.into_iter().map(|(name, rows, hash)| partition(name, columns, &format!("{rows} {hash}"))).collect())
+    }
 }
 
-impl StoredDataset<'_> {
-    fn month(&self) -> String {
-        self.time.map_or_else(
-            || "CAST(NULL AS VARCHAR)".into(),
-            |time| format!("strftime(make_timestamp(epoch_us({time})), '%Y-%m')"),
-        )
-    }
+/// `rows` stands for them.
+fn partition(name: String, columns: &[(String, String)], rows: &str) -> Partition {
+    Partition { name, digest: format!("{}-{:032x}", shape(columns), xxh3_128(rows.as_bytes())) }
+}
+
+/// How the digest of each partition with these columns starts.
+fn shape(columns: &[(String, String)]) -> String {
+    format!("{:016x}", xxh3_128(serde_json::json!(columns).to_string().as_bytes()) as u64)
+}
+
+fn month_of(time: &str) -> String {
+    format!("strftime(make_timestamp(epoch_us({time})), '%Y-%m')")
+}
+
+fn start_of(month: &str) -> String {
+    format!("CAST({} AS TIMESTAMPTZ)", format!("{month}-01 00:00:00+00").sql())
 }
 
 impl Dataset for StoredDataset<'_> {
@@ -119,47 +113,75 @@ impl Dataset for StoredDataset<'_> {
         self.is_private
     }
 
-    fn state(&self) -> &str {
-        &self.state
+    fn definition(&self) -> &str {
+        self.standing.as_ref().and_then(|standing| standing.table.views_digest.as_deref()).unwrap_or_default()
     }
 
-    fn partitions(&self) -> Result<Vec<Partition>> {
-        let columns = self.warehouse.describe(&self.relation)?;
-        let sql = format!(
-            "SELECT coalesce({}, '{CURRENT}'), count(*), CAST(sum(hash(hash(*COLUMNS(*)))) AS VARCHAR) FROM {} GROUP BY 1 ORDER BY 1",
-            self.month(),
-            self.relation
-        );
-        let mut found: Vec<(String, u64, String)> = self.warehouse.rows(&sql, |row| row.try_into())?;
-        found.extend(found.is_empty().then(|| (CURRENT.into(), 0, String::new())));
-        let partition = |(name, rows, hash)| {
-            let digest = format!("{:032x}", xxh3_128(serde_json::json!([columns, rows, hash]).to_string().as_bytes()));
-            Partition { name, rows, digest }
+    fn position(&self) -> &str {
+        self.standing.as_ref().map_or("", |standing| &standing.text)
+    }
+
+    fn partitions(&self, position: &str, earlier: &[Partition]) -> Result<Vec<Partition>> {
+        let columns = &self.warehouse.describe(&self.relation)?;
+        let (shape, empty) = (shape(columns), partition(CURRENT.into(), columns, ""));
+        let Some(standing) = &self.standing else {
+            return Ok(vec![self.digested(columns, &CURRENT.sql(), "true")?.pop().unwrap_or(empty)]);
         };
-        Ok(found.into_iter().map(partition).collect())
+        let is_comparable = !earlier.is_empty() && earlier.iter().all(|old| old.digest.starts_with(&shape));
+        // The months before this one are as they were. `None` if any may have changed.
+        let settled = match if is_comparable { standing.since(position)? } else { Since::Restated } {
+            Since::Nothing => return Ok(earlier.to_vec()),
+            Since::InOrder(new) if self.time == Some(END) && !standing.table.punches_through() => {
+                Some(new.first_end.map_or_else(|| CURRENT.into(), |end| end.format("%Y-%m").to_string()))
+            }
+            _ => None,
+        };
+        let is_settled = |old: &&Partition| settled.as_ref().is_some_and(|settled| old.name < *settled);
+        let mut partitions = earlier.iter().filter(is_settled).cloned().collect_vec();
+        if let Some(time) = self.time.filter(|_| settled.as_deref() != Some(CURRENT)) {
+            let condition = settled
+                .map_or_else(|| format!("{time} IS NOT NULL"), |month| format!("{time} >= {}", start_of(&month)));
+            partitions.extend(self.digested(columns, &month_of(time), &condition)?);
+        }
+        // Nearly every change reaches the current rows, and a digest of them would take half as long as writing them.
+        if self.has_current {
+            partitions.push(partition(CURRENT.into(), columns, &standing.text));
+        }
+        Ok(if partitions.is_empty() { vec![empty] } else { partitions })
     }
 
-    fn write_parquet(&self, partitions: &[(&str, PathBuf)]) -> Result<()> {
+    fn write_parquet(&self, partitions: &[(&str, PathBuf)]) -> Result<Vec<u64>> {
         let Self { warehouse, relation, .. } = self;
-        let months = partitions.iter().filter(|(name, _)| *name != CURRENT).map(|(month, _)| month.sql()).join(", ");
-        if !months.is_empty() {
+        let months = partitions.iter().map(|(name, _)| *name).filter(|name| *name != CURRENT).collect_vec();
+        let mut past = String::new();
+        if let Some((time, first)) = self.time.zip(months.iter().min()) {
+            past = format!(
+                "(SELECT *, {} AS _annals_month FROM {relation} WHERE {time} >= {} AND _annals_month IN ({}))",
+                month_of(time),
+                start_of(first),
+                months.iter().map(Literal::sql).format(", ")
+            );
+        }
+        if months.len() > 1 {
             // The relation is read once for them all.
             warehouse.execute(&format!(
-                "CREATE OR REPLACE TEMP TABLE _annals_months AS
-                 SELECT *, {} AS _annals_month FROM {relation} WHERE _annals_month IN ({months}) ORDER BY _annals_month",
-                self.month()
+                "CREATE OR REPLACE TEMP TABLE _annals_months AS FROM {past} ORDER BY _annals_month"
             ))?;
+            past = "_annals_months".into();
         }
-        for (name, path) in partitions {
+        let write = |(name, path): &(&str, PathBuf)| {
             let query = match self.time {
                 None => format!("FROM {relation}"),
                 Some(time) if *name == CURRENT => format!("FROM {relation} WHERE {time} IS NULL"),
-                Some(_) => {
-                    format!("SELECT * EXCLUDE (_annals_month) FROM _annals_months WHERE _annals_month = {}", name.sql())
-                }
+                Some(_) => format!("SELECT * EXCLUDE (_annals_month) FROM {past} WHERE _annals_month = {}", name.sql()),
             };
-            warehouse.write_parquet(&query, path)?;
+            let write = if self.is_private { Warehouse::write_compact_parquet } else { Warehouse::write_parquet };
+            warehouse.unordered(|| write(warehouse, &query, path))
+        };
+        let rows = partitions.iter().map(write).collect();
+        if months.len() > 1 {
+            warehouse.execute("DROP TABLE temp._annals_months")?;
         }
-        warehouse.execute("DROP TABLE IF EXISTS temp._annals_months")
+        rows
     }
 }

@@ -1,31 +1,51 @@
 //! The warehouse, as its sinks read it.
 
 pub(crate) mod change_table;
-pub(crate) mod dataset;
+mod dataset;
+mod position;
+mod view;
 
-use annals_core::config::ChangeMode;
+use std::cell::OnceCell;
+use std::path::Path;
+use std::rc::Rc;
+
+use annals_core::config::{ChangeMode, EngineKind};
 use annals_core::error::{Error, Result};
 use annals_core::failpoint;
-use annals_core::sink::{Backlog, Dataset, Feed, WarehouseState};
+use annals_core::sink::{Backlog, Dataset, Feed, View, ViewFiles, WarehouseState};
 use annals_core::sql::Literal;
 use arrow::array::RecordBatch;
 use itertools::Itertools;
 
+use self::dataset::StoredDataset;
+use self::position::Standing;
+use self::view::TableView;
 use crate::catalog::sink_offsets::{self, Behind};
+use crate::published::views_file;
 use crate::query::added;
 use crate::table::Table;
 use crate::table::relation::Relation;
 use crate::warehouse::Warehouse;
 
+pub use position::mark_restored;
+
 pub struct WarehouseFeed<'a> {
     warehouse: &'a Warehouse,
     backlogs: Vec<Behind>,
+    /// Whether the sink has the table of a name. `None` for the whole warehouse.
+    chosen: Option<&'a dyn Fn(&str) -> bool>,
+    standings: OnceCell<Vec<Rc<Standing<'a>>>>,
 }
 
 impl<'a> WarehouseFeed<'a> {
-    /// For a sink that no table names, and that takes datasets.
-    pub fn of_datasets(warehouse: &'a Warehouse) -> Self {
-        Self { warehouse, backlogs: Vec::new() }
+    /// For a published folder.
+    pub fn whole(warehouse: &'a Warehouse) -> Self {
+        Self { warehouse, backlogs: Vec::new(), chosen: None, standings: OnceCell::new() }
+    }
+
+    /// For a lake, which has the tables whose names are `chosen`.
+    pub fn of_tables(warehouse: &'a Warehouse, chosen: &'a dyn Fn(&str) -> bool) -> Self {
+        Self { chosen: Some(chosen), ..Self::whole(warehouse) }
     }
 
     /// The name and the feed of each sink that lacks some changes.
@@ -33,8 +53,27 @@ impl<'a> WarehouseFeed<'a> {
         let by_sink = sink_offsets::behind(warehouse)?.into_iter().chunk_by(|behind| behind.sink.clone());
         Ok(by_sink
             .into_iter()
-            .map(|(sink, backlogs)| (sink, Self { warehouse, backlogs: backlogs.collect() }))
+            .map(|(sink, backlogs)| (sink, Self { backlogs: backlogs.collect(), ..Self::whole(warehouse) }))
             .collect())
+    }
+
+    fn has(&self, table: &Table) -> bool {
+        // A table on Spark is in the published layout already, in its own storage.
+        self.chosen.map_or(table.engine() == EngineKind::Duckdb, |chosen| chosen(&table.name))
+    }
+
+    /// Those of the sink's tables.
+    fn standings(&self) -> Result<&[Rc<Standing<'a>>]> {
+        if let Some(known) = self.standings.get() {
+            return Ok(known);
+        }
+        let tables = Table::every(self.warehouse)?.into_iter().filter(|table| self.has(table));
+        let found = tables.map(|table| Standing::of(self.warehouse, table).map(Rc::new)).try_collect()?;
+        Ok(self.standings.get_or_init(|| found))
+    }
+
+    fn datasets_of_tables(&self, with_runs: bool) -> Result<Vec<StoredDataset<'a>>> {
+        self.standings()?.iter().map(|standing| StoredDataset::of_table(standing, with_runs)).flatten_ok().collect()
     }
 
     fn offer(&self, behind: &Behind, take: &mut dyn FnMut(&dyn Backlog) -> Result<i64>) -> Result<()> {
@@ -69,11 +108,35 @@ impl Feed for WarehouseFeed<'_> {
                                   FROM _annals.stored_columns WHERE role = 'ignored'))";
         let (Warehouse { id, path, format, .. }, (last_run, withheld)) =
             (self.warehouse, self.warehouse.one(sql, |row| row.try_into())?);
-        Ok(WarehouseState { id, path, format: *format, last_run, withheld })
+        Ok(WarehouseState { id, path, format: *format, last_run, withheld, is_whole: self.chosen.is_none() })
+    }
+
+    fn views(&self) -> Result<Vec<Box<dyn View + '_>>> {
+        let mut views: Vec<Box<dyn View>> = Vec::new();
+        for table in Table::every(self.warehouse)? {
+            let is_wanted = self.has(&table);
+            if is_wanted || table.withholds() {
+                views.extend(
+                    TableView::all(Standing::of(self.warehouse, table)?, is_wanted).map(|view| Box::new(view) as _),
+                );
+            }
+        }
+        Ok(views)
     }
 
     fn datasets(&self) -> Result<Vec<Box<dyn Dataset + '_>>> {
-        dataset::all(self.warehouse)
+        let mut datasets = self.datasets_of_tables(self.chosen.is_none())?;
+        if self.chosen.is_none() {
+            datasets.extend(StoredDataset::of_catalog(self.warehouse));
+        }
+        Ok(datasets.into_iter().map(|dataset| Box::new(dataset) as _).collect())
+    }
+
+    fn write_views(&self, files: &ViewFiles, path: &Path) -> Result<()> {
+        let datasets = self.datasets_of_tables(false)?.into_iter();
+        let datasets = datasets.map(|dataset| ((dataset.is_private, dataset.name), dataset.relation)).collect();
+        let tables = self.standings()?.iter().map(|standing| &standing.table).collect_vec();
+        views_file::write(self.warehouse, &tables, &datasets, files, path)
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use annals_core::config::{Format, same_name};
 use annals_core::error::{Error, ErrorKind, Result};
-use annals_core::file;
+use annals_core::file::{self, Plain};
 use annals_core::sql::{self, Literal, ident};
 use itertools::Itertools;
 
@@ -15,18 +15,18 @@ use crate::warehouse::parquet::read_parquet;
 /// Returns a relation and its label. Without `named`, it is the only table in the layout, or the one called `table`.
 pub(super) fn locate(
     engine: &Warehouse,
-    path: &Path,
+    file: &Plain,
     layout: &ImportLayout,
     named: Option<&str>,
     table: &str,
 ) -> Result<(String, String)> {
+    let (path, label) = (&file.path, file.label.clone());
     file::stat(path)?;
-    let label = path.display().to_string();
-    if file::format_of(&file::Plain::at(path)).ok() == Some(Format::Parquet) {
+    if file::format_of(file).ok() == Some(Format::Parquet) {
         return Ok((read_parquet([path])?, label));
     }
     // SQLMesh's views name their catalog, which is the file's stem.
-    let catalog = path.file_stem().unwrap_or_default().to_string_lossy();
+    let catalog = Path::new(&label).file_stem().unwrap_or_default().to_string_lossy();
     let catalog = if ["memory", "temp", "system", "main"].contains(&&*catalog.to_lowercase()) {
         "imported".into()
     } else {

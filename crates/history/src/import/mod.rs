@@ -6,8 +6,6 @@ mod layout;
 mod locate;
 mod versions;
 
-use std::path::Path;
-
 use annals_core::config::Plan;
 use annals_core::error::{Error, Result, counted};
 use annals_core::file::{self, Plain};
@@ -27,7 +25,7 @@ pub use self::layout::{ImportLayout, Tool, matching_name};
 pub use self::versions::Dropped;
 
 pub struct Origin<'a> {
-    pub file: &'a Path,
+    pub file: &'a Plain,
     /// The table in a DuckDB file.
     pub table: Option<&'a str>,
     pub layout: ImportLayout,

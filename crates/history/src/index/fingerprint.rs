@@ -36,6 +36,11 @@ enum CellEncoding {
 impl Cells {
     /// `array` must have the layout of the column's type, or be packed text.
     pub(crate) fn new(column: &Column, array: &ArrayRef) -> Self {
+        Self::known_as(&format!("{} {}", column.id, column.column_type), array)
+    }
+
+    /// The same for a column that is not stored, and that `identity` tells from all others.
+    pub(crate) fn known_as(identity: &str, array: &ArrayRef) -> Self {
         let (bytes, layout) = match array.data_type() {
             DataType::Utf8 => {
                 let texts = array.as_string::<i32>();
@@ -62,7 +67,7 @@ impl Cells {
                 )
             }
         };
-        let seed = xxh3_64(format!("{RECIPE} {} {}", column.id, column.column_type).as_bytes());
+        let seed = xxh3_64(format!("{RECIPE} {identity}").as_bytes());
         Self { nulls: array.nulls().filter(|nulls| nulls.null_count() > 0).cloned(), bytes, layout, seed }
     }
 

@@ -296,6 +296,10 @@ impl Ingest<'_> {
             if span.in_order {
                 effect = Effect::InOrder(table.newest.filter(|_| entry.continues));
             }
+            // A repair may be dated in the past, and be part of a run that a sink has already.
+            if observing.is_verification() {
+                table.restatements += 1;
+            }
             warehouse.plan_upkeep(staged.rows, || ledger::changing_runs(warehouse, &table))?;
         }
         let effect = if staged.stored > 0 { Effect::InOrder(None) } else { effect };

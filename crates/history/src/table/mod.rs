@@ -3,6 +3,8 @@
 pub(crate) mod relation;
 pub(crate) mod typed_key;
 
+use std::collections::HashMap;
+
 use annals_core::config::{EngineKind, Settings, Strategy, same_name};
 use annals_core::sql::{self, Literal, ident};
 use annals_core::value::ColumnType;
@@ -107,6 +109,8 @@ pub struct Table {
     pub left_out: LeftOut,
     /// The sequence number of its last change, if it has a change table.
     pub last_change: Option<i64>,
+    /// Grows whenever its views may have changed by more than new segments and the end of open ones.
+    pub restatements: i64,
 }
 
 impl Table {
@@ -137,6 +141,14 @@ impl Table {
         let is_in_place =
             |column: &Column| matches!(column.role, Role::Overwrite | Role::PunchThrough | Role::Timestamp);
         self.strategy() == Strategy::Overwrite || self.columns.iter().any(is_in_place)
+    }
+
+    /// Whether something has been erased from it, or is ignored, that a copy of it may still have.
+    pub fn withholds(&self) -> bool {
+        self.forgets
+            || self.pruned_to.is_some()
+            || !self.left_out.erased.is_empty()
+            || self.shown().count() < self.columns.len()
     }
 
     pub fn scope(&self) -> impl Iterator<Item = &Column> {
@@ -258,6 +270,17 @@ impl Table {
     pub fn differs(&self, a: &str, b: &str, counts: impl Fn(Role) -> bool) -> String {
         let compared = self.columns.iter().filter(|column| column.role != Role::Key && counts(column.role));
         sql::any(compared.map(|column| column.differs(a, b)))
+    }
+
+    /// Whether the same segments would show otherwise in its views than they did `before`, but for added columns.
+    pub fn shows_differently_from(&self, before: &Self) -> bool {
+        let shape = |table: &Self| (table.strategy(), table.settings.layout, table.settings.max_values);
+        let now: HashMap<_, _> =
+            self.columns.iter().map(|now| (now.id, (&now.name, now.column_type, now.role))).collect();
+        let stays = |was: &Column| now.get(&was.id) == Some(&(&was.name, was.column_type, was.role));
+        shape(self) != shape(before)
+            || !before.columns.iter().all(stays)
+            || self.punches_through() != before.punches_through()
     }
 
     /// Whether the same segments would make other versions now than they did `before`.

@@ -32,6 +32,9 @@ pub fn finish(engine: &dyn Engine, table: &mut Table, before: Option<&Table>, re
             ));
         }
     }
+    if before.is_some_and(|before| table.shows_differently_from(before)) {
+        table.restatements += 1;
+    }
     engine.seal(table)?;
     let warehouse = engine.warehouse();
     report.warnings.extend(views::refresh(warehouse, table, before)?);
@@ -51,6 +54,7 @@ pub fn finish_amendment(
     before: &Table,
     report: &mut RunReport,
 ) -> Result<()> {
+    table.restatements += 1;
     finish(engine, table, Some(before), report)?;
     ledger::record(engine.warehouse(), entry, report)
 }

@@ -65,6 +65,7 @@ pub(super) fn rewrite(engine: &dyn Engine, table: &mut Table, run: i64) -> Resul
     );
     let (added, altered, removed) = engine.one(&|_| sql.clone(), |row| row.try_into())?;
     table.next_version_id += added as i64;
+    table.restatements += 1;
     if removed > 0 {
         engine.exposing(&[lineage], || retire(engine.warehouse(), table, run))?;
     }

@@ -16,7 +16,7 @@ pub(super) fn changes(table: &Table) -> View {
     let nothing = "CAST(NULL AS VARCHAR)";
     let by_column = table.tracked().map(|column| {
         format!(
-            " UNION ALL SELECT {keys}, valid_from, 'changed', {}, {}, {} FROM steps v WHERE {}",
+            " UNION ALL SELECT {keys}, version_id, valid_to, valid_from, 'changed', {}, {}, {} FROM steps v WHERE {}",
             column.name.sql(),
             column.as_text(&format!("v.previous_{}", column.stored())),
             column.text_of("v"),
@@ -25,10 +25,11 @@ pub(super) fn changes(table: &Table) -> View {
     });
     let from = format!(
         "(WITH steps AS {steps}
-          SELECT {keys}, valid_from AS changed_at, 'new' AS change, {nothing} AS attribute, {nothing} AS old_value, {nothing} AS new_value
+          SELECT {keys}, version_id, valid_to, valid_from AS changed_at, 'new' AS change,
+                 {nothing} AS attribute, {nothing} AS old_value, {nothing} AS new_value
           FROM steps v WHERE previous_to IS DISTINCT FROM valid_from
           UNION ALL
-          SELECT {keys}, valid_to, 'deleted', NULL, NULL, NULL FROM steps v WHERE valid_to IS DISTINCT FROM next_from
+          SELECT {keys}, version_id, valid_to, valid_to, 'deleted', NULL, NULL, NULL FROM steps v WHERE valid_to IS DISTINCT FROM next_from
           {by_column}) v",
         steps = steps(table),
         by_column = by_column.format("")
@@ -36,5 +37,5 @@ pub(super) fn changes(table: &Table) -> View {
     let key = table.key().into_iter().map(|column| (column.name.clone(), column.of("v")));
     let added =
         ["changed_at", "change", "attribute", "old_value", "new_value"].map(|name| (name.into(), format!("v.{name}")));
-    View { columns: key.chain(added).collect(), from }
+    View::new(key.chain(added).collect(), from)
 }

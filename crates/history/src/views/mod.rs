@@ -24,12 +24,20 @@ struct View {
     columns: Vec<(String, String)>,
     /// The query from its FROM clause on.
     from: String,
+    /// An expression for the `version_id` of the version that a row comes from.
+    version: &'static str,
+    /// A condition: that version has ended.
+    has_ended: &'static str,
 }
 
 impl View {
-    /// The source's columns, from a relation called `v`.
+    /// The source's columns, from versions called `v`.
     fn of_source(table: &Table, from: String) -> Self {
-        Self { columns: table.shown().map(|column| (column.name.clone(), column.of("v"))).collect(), from }
+        Self::new(table.shown().map(|column| (column.name.clone(), column.of("v"))).collect(), from)
+    }
+
+    fn new(columns: Vec<(String, String)>, from: String) -> Self {
+        Self { columns, from, version: "v.version_id", has_ended: "v.valid_to IS NOT NULL" }
     }
 
     fn select(&self, dialect: Dialect) -> Result<String> {
@@ -52,6 +60,45 @@ fn suffixes(strategy: Strategy) -> &'static [&'static str] {
     }
 }
 
+/// The suffixes of those that are published, each with the column that dates its past, if it has one.
+pub(crate) fn published_suffixes(strategy: Strategy) -> &'static [(&'static str, Option<&'static str>)] {
+    match strategy {
+        Strategy::NewRow => &[("", Some("valid_to"))],
+        Strategy::HistoryTable => &[("", None), ("_history", Some("valid_to"))],
+        Strategy::ChangeTable => &[("", None), ("_changes", Some("changed_at"))],
+        Strategy::Overwrite | Strategy::NewColumn => &[("", None)],
+    }
+}
+
+fn view(warehouse: &Warehouse, table: &Table, suffix: &str, warnings: &mut Vec<String>) -> Result<View> {
+    Ok(match (table.strategy(), suffix) {
+        (Strategy::NewRow, "") | (_, "_history") => with_validity(DUCKDB, table),
+        (Strategy::NewColumn, "") => new_column::view(warehouse, table, warnings)?,
+        (Strategy::ChangeTable, "") => change_table::first_seen(table),
+        (_, "_changes") => change_table::changes(table),
+        _ => current(table),
+    })
+}
+
+/// A view's query, with two more columns: `_annals_version` for the version that a row comes from, and `_annals_ended`
+/// for whether that has ended.
+pub(crate) fn with_origin(warehouse: &Warehouse, table: &Table, suffix: &str) -> Result<String> {
+    let mut view = view(warehouse, table, suffix, &mut vec![])?;
+    let origin = [("_annals_version", view.version), ("_annals_ended", view.has_ended)];
+    view.columns.extend(origin.map(|(name, value)| (name.into(), value.into())));
+    view.select(DUCKDB)
+}
+
+/// The statement that makes the macro, over a relation like that of `versions`.
+pub(crate) fn as_of_macro(table: &Table, versions: &str) -> Result<String> {
+    let rows = View::of_source(table, format!("{versions} v WHERE {}", in_force_at(&unless_pruned(table))));
+    Ok(format!(
+        "CREATE MACRO main.{}(_annals_at) AS TABLE {}",
+        ident(&format!("{}_as_of", table.name)),
+        rows.select(DUCKDB)?
+    ))
+}
+
 /// A view that is published as files.
 pub(crate) struct Published {
     pub name: String,
@@ -62,16 +109,11 @@ pub(crate) struct Published {
 
 /// In Spark's SQL, for the strategies that it has.
 pub(crate) fn published(table: &Table) -> Result<Vec<Published>> {
-    let shapes: &[_] = match table.strategy() {
-        Strategy::NewRow => &[("", true)],
-        Strategy::HistoryTable => &[("", false), ("_history", true)],
-        _ => &[("", false)],
+    let view = |&(suffix, time): &(&str, Option<&str>)| {
+        let query = if time.is_some() { with_validity(SPARK, table) } else { current(table) }.select(SPARK)?;
+        Ok(Published { name: format!("{}{suffix}", table.name), query, has_past: time.is_some() })
     };
-    let view = |&(suffix, has_past)| {
-        let query = if has_past { with_validity(SPARK, table) } else { current(table) }.select(SPARK)?;
-        Ok(Published { name: format!("{}{suffix}", table.name), query, has_past })
-    };
-    shapes.iter().map(view).collect()
+    published_suffixes(table.strategy()).iter().map(view).collect()
 }
 
 /// Brings the table's views up to date, and returns warnings. `before` is the table as it was stored.
@@ -80,19 +122,11 @@ pub(crate) fn refresh(warehouse: &Warehouse, table: &mut Table, before: Option<&
     let name = |suffix: &str| format!("main.{}", ident(&format!("{}{suffix}", table.name)));
     let mut statements = Vec::new();
     for suffix in suffixes(table.strategy()) {
-        let view = match (table.strategy(), *suffix) {
-            (Strategy::NewRow, "") | (_, "_history") => with_validity(DUCKDB, table),
-            (Strategy::NewColumn, "") => new_column::view(warehouse, table, &mut warnings)?,
-            (Strategy::ChangeTable, "") => change_table::first_seen(table),
-            (_, "_changes") => change_table::changes(table),
-            _ => current(table),
-        };
+        let view = view(warehouse, table, suffix, &mut warnings)?;
         statements.push(format!("CREATE VIEW {} AS {}", name(suffix), view.select(DUCKDB)?));
     }
     if table.strategy() != Strategy::Overwrite {
-        let rows =
-            View::of_source(table, format!("{} v WHERE {}", versions(table), in_force_at(&unless_pruned(table))));
-        statements.push(format!("CREATE MACRO {}(_annals_at) AS TABLE {}", name("_as_of"), rows.select(DUCKDB)?));
+        statements.push(as_of_macro(table, &versions(table))?);
     }
     // A view remembers its columns' types, so it is made anew when one widens.
     let types = table.columns.iter().map(|column| column.column_type).join(",");
@@ -182,7 +216,7 @@ pub(crate) fn changed(column: &Column) -> String {
 }
 
 fn current(table: &Table) -> View {
-    View::of_source(table, format!("{} v", table.open()))
+    View { has_ended: "false", ..View::of_source(table, format!("{} v", table.open())) }
 }
 
 fn with_validity(dialect: Dialect, table: &Table) -> View {

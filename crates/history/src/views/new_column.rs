@@ -33,7 +33,7 @@ pub(super) fn view(warehouse: &Warehouse, table: &Table, warnings: &mut Vec<Stri
             columns.extend(with_previous(column));
         }
     }
-    Ok(View { columns, from })
+    Ok(View { columns, from, version: "arg_max(v.version_id, v.n)", has_ended: "false" })
 }
 
 fn newest(column: &Column) -> String {

@@ -14,10 +14,6 @@ use super::replacing::Replacement;
 impl Warehouse {
     /// Returns how many rows were copied.
     pub fn back_up(&self, path: &Path) -> Result<u64> {
-        if path.symlink_metadata().is_ok() {
-            return Err(Error::usage(format!("{} exists already", path.display()))
-                .with_hint("name a new file: a backup never replaces one"));
-        }
         atomic::export(path, &self.path, |fresh| self.copy_to(fresh))
     }
 

@@ -36,6 +36,7 @@ use itertools::Itertools;
 
 pub use migrations::FORMAT_VERSION;
 pub use open::Limits;
+pub(crate) use open::STORAGE;
 
 const DOING: &str = "the warehouse failed";
 

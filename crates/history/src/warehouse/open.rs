@@ -24,7 +24,7 @@ use super::{Warehouse, replacing};
 
 const BOOKKEEPING: &str = include_str!("../../../../schemas/warehouse.sql");
 /// DuckDB 1.4 cannot open a file in a later version's default format.
-pub(super) const STORAGE: &str = "STORAGE_VERSION 'v1.4.0'";
+pub(crate) const STORAGE: &str = "STORAGE_VERSION 'v1.4.0'";
 
 /// How soon a busy file is tried again.
 pub(super) const RETRY: Duration = Duration::from_millis(50);

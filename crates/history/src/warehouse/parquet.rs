@@ -50,6 +50,14 @@ impl Warehouse {
     pub fn write_parquet(&self, query: &str, path: &Path) -> Result<u64> {
         self.count(&format!("COPY ({query}) TO {} (FORMAT parquet, USE_TMP_FILE false)", sql::path(path)?))
     }
+
+    /// The same in Parquet's later encodings, for a file that only DuckDB reads. Rising numbers take next to no room.
+    pub fn write_compact_parquet(&self, query: &str, path: &Path) -> Result<u64> {
+        self.count(&format!(
+            "COPY ({query}) TO {} (FORMAT parquet, PARQUET_VERSION v2, USE_TMP_FILE false)",
+            sql::path(path)?
+        ))
+    }
 }
 
 /// The files as one relation, whatever their folders are called.

@@ -55,9 +55,9 @@ impl Warehouse {
     }
 
     /// Lets DuckDB insert or stream rows on all cores, in any order.
-    pub fn unordered(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub fn unordered<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.execute("SET preserve_insertion_order = false")?;
-        work()?;
-        self.execute("RESET preserve_insertion_order")
+        let done = work()?;
+        self.execute("RESET preserve_insertion_order").map(|()| done)
     }
 }

@@ -4,14 +4,14 @@
 //! the ledger's commit, so it is at worst one behind.
 
 use std::fs;
-use std::os::unix::fs::symlink;
+
 use std::path::{Path, PathBuf};
 
 use annals_core::config::not_on_spark;
 use annals_core::error::{Error, OrFail, Result};
 use annals_core::failpoint;
-use annals_core::fs::atomic;
-use annals_core::published::entry_name;
+use annals_core::fs::generations::{Generations, number_of};
+use annals_core::published::{PRIVATE, entry_name};
 use itertools::Itertools;
 
 use super::file_set::{FileSet, entries};
@@ -23,9 +23,9 @@ use crate::table::Table;
 use crate::views;
 use crate::warehouse::Warehouse;
 
-/// The folder of one table's generations.
+/// One table's generations.
 pub(crate) struct Home {
-    folder: PathBuf,
+    generations: Generations,
     /// The generation that the warehouse names. They count from 1.
     named: u64,
 }
@@ -34,44 +34,34 @@ impl Home {
     /// In the configured storage, unless the table's files are not there.
     pub(crate) fn of(warehouse: &Warehouse, spark: &Spark, table: &Table) -> Result<Self> {
         let id: String = warehouse.one("SELECT left(id, 8) FROM _annals.format", |row| row.get(0))?;
-        let configured = spark.config.storage(&spark.warehouse)?.join("_annals").join(format!("{id}-{}", table.id));
+        let within = Path::new(PRIVATE).join(format!("{id}-{}", table.id));
+        let configured = Generations::new(spark.config.storage(&spark.warehouse)?, &within);
         let Some(recorded) = table.generation.as_deref().map(Path::new) else {
-            return Ok(Self { folder: configured, named: 0 });
+            return Ok(Self { generations: configured, named: 0 });
         };
         let named = number_of(recorded).unwrap_or_default();
-        let has_it = configured.join(named.to_string()).exists();
-        Ok(Self { folder: if has_it { configured } else { atomic::folder_of(recorded).into() }, named })
-    }
-
-    fn generation(&self, number: u64) -> PathBuf {
-        self.folder.join(number.to_string())
+        if configured.path(named).exists() {
+            return Ok(Self { generations: configured, named });
+        }
+        let storage = recorded.ancestors().nth(within.iter().count() + 1).unwrap_or(recorded);
+        Ok(Self { generations: Generations::new(storage, within), named })
     }
 
     fn read(&self) -> Result<Option<Generation>> {
-        (self.named > 0).then(|| Generation::read(&self.generation(self.named))).transpose()
-    }
-
-    fn storage(&self) -> &Path {
-        atomic::folder_of(atomic::folder_of(&self.folder))
-    }
-
-    /// What the link of a public folder holds.
-    fn way_to(&self, entry: &str) -> PathBuf {
-        self.folder.strip_prefix(self.storage()).unwrap_or(&self.folder).join("current").join(entry)
+        (self.named > 0).then(|| Generation::read(&self.generations.path(self.named))).transpose()
     }
 
     /// A copy of the warehouse that has gone further must not lose its files to this one.
     fn refuse_if_ahead(&self) -> Result<()> {
-        let link = self.folder.join("current");
-        match link.read_link().ok().and_then(|target| number_of(&target)).filter(|current| *current > self.named) {
+        match self.generations.current().filter(|current| *current > self.named) {
             Some(current) => Err(Error::failed(format!(
                 "{} is at generation {current}, and this warehouse knows only {}",
-                self.folder.display(),
+                self.generations.folder().display(),
                 self.named
             ))
             .with_hint(format!(
                 "another copy of it has loaded since. To give that up for this one, delete the link {}",
-                link.display()
+                self.generations.link().display()
             ))),
             None => Ok(()),
         }
@@ -80,64 +70,45 @@ impl Home {
     /// Points the links at the committed generation. Removes all else but the one before, which may still be read.
     pub(crate) fn tidy(&self) -> Result<()> {
         self.refuse_if_ahead()?;
-        let doing = format!("cannot tidy {}", self.folder.display());
         let Some(generation) = self.read()? else { return self.remove_all_but(&[]) };
-        let (next, current) = (self.folder.join("next"), self.folder.join("current"));
-        if current.read_link().ok().and_then(|target| number_of(&target)) != Some(self.named) {
-            let _ = fs::remove_file(&next);
-            symlink(self.named.to_string(), &next).and_then(|()| fs::rename(next, current)).or_fail(&doing)?;
-            atomic::sync(&self.folder)?;
+        if self.generations.current() != Some(self.named) {
+            self.generations.switch_to(self.named)?;
         }
-        for name in entries(&generation.folder)?.iter().map(|path| name_of(path)).filter(|name| name != "_annals") {
-            if self.storage().join(&name).symlink_metadata().is_err() {
-                symlink(self.way_to(&name), self.storage().join(&name)).or_fail(&doing)?;
-            }
-        }
+        let names =
+            entries(&generation.folder)?.into_iter().filter_map(|path| Some(path.file_name()?.to_str()?.into()));
+        self.generations.link_entries(names.filter(|name| name != PRIVATE))?;
         self.remove_all_but(&[self.named, self.named - 1])
     }
 
     fn remove_all_but(&self, kept: &[u64]) -> Result<()> {
-        if !self.folder.exists() {
+        let folder = self.generations.folder();
+        if !folder.exists() {
             return Ok(());
         }
         let is_spent = |path: &PathBuf| {
             path.is_dir() && !path.is_symlink() && number_of(path).is_none_or(|number| !kept.contains(&number))
         };
-        for spent in entries(&self.folder)?.into_iter().filter(is_spent) {
+        for spent in entries(&folder)?.into_iter().filter(is_spent) {
             // A killed job's executors may still be writing there. The next run tries again.
             let _ = fs::remove_dir_all(spent);
         }
-        let dangles = |link: &PathBuf| {
-            link.read_link().is_ok_and(|target| target == self.way_to(&name_of(link))) && !link.exists()
-        };
-        let mut dangling = entries(self.storage())?.into_iter().filter(dangles);
-        dangling.try_for_each(fs::remove_file).or_fail(format_args!("cannot tidy {}", self.storage().display()))
+        self.generations.link_entries([])
     }
 
     /// After the commit that has moved the table to DuckDB.
     pub(crate) fn remove(&self) -> Result<()> {
-        let _ = fs::remove_file(self.folder.join("current"));
+        let _ = fs::remove_file(self.generations.link());
         self.remove_all_but(&[])
     }
 
     fn require_free(&self, table: &Table) -> Result<()> {
-        for entry in views::published(table)?.iter().map(|view| entry_name(&view.name)) {
-            let link = self.storage().join(&entry);
-            if link.symlink_metadata().is_ok() && link.read_link().ok() != Some(self.way_to(&entry)) {
-                return Err(Error::usage(format!("{} is in the way, and is not this table's", link.display()))
-                    .with_hint("move it, or set storage under [spark] to another folder"));
-            }
-        }
-        Ok(())
+        let mut entries = views::published(table)?.into_iter().map(|view| entry_name(&view.name));
+        entries.find(|entry| !self.generations.may_link(entry)).map_or(Ok(()), |entry| {
+            let link = self.generations.root().join(entry);
+            Err(Error::usage(format!("{} is in the way, and is not this table's", link.display()))
+                .with_hint("move it, or set storage under [spark] to another folder"))
+        })
     }
-}
-
-fn name_of(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into()
-}
-
-fn number_of(generation: &Path) -> Option<u64> {
-    name_of(generation).parse().ok()
 }
 
 impl Spark {
@@ -147,7 +118,12 @@ impl Spark {
         home.refuse_if_ahead()?;
         let empty = || [false, true, false].map(|by_month| FileSet { has_rowid: true, by_month, ..FileSet::default() });
         let timeline = home.read()?.map_or_else(empty, |generation| generation.timeline);
-        SparkEngine::new(warehouse, self, &home.folder, table.storage().into_iter().zip(timeline).collect())
+        SparkEngine::new(
+            warehouse,
+            self,
+            &home.generations.folder(),
+            table.storage().into_iter().zip(timeline).collect(),
+        )
     }
 
     /// Makes the table's next generation. The caller saves the table, and so names it.
@@ -155,7 +131,7 @@ impl Spark {
         let warehouse = engine.warehouse;
         let home = Home::of(warehouse, self, table)?;
         home.require_free(table)?;
-        let folder = home.generation(home.named + 1);
+        let folder = home.generations.path(home.named + 1);
         if folder.exists() {
             fs::remove_dir_all(&folder).or_fail(format_args!("cannot remove {}", folder.display()))?;
         }

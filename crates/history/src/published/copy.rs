@@ -6,8 +6,8 @@ use annals_core::error::{Error, Result};
 use annals_core::published::Manifest;
 use annals_core::value::time::Time;
 
+use super::{CATALOG, timeline};
 use crate::engine::spark::storage;
-use crate::feed::dataset::PUBLISHED_CATALOG;
 use crate::table::Table;
 use crate::views;
 use crate::warehouse::parquet::read_parquet;
@@ -18,12 +18,14 @@ pub fn open(root: &Path, limits: Limits) -> Result<(Warehouse, Time)> {
     let unusable = || Error::failed(format!("this annals cannot read the copy in {}", root.display()));
     let manifest =
         Manifest::current(root)?.filter(|manifest| manifest.warehouse_format <= FORMAT_VERSION).ok_or_else(unusable)?;
-    let files = |name: &str| {
-        read_parquet(manifest.private.get(name).ok_or_else(unusable)?.files.iter().map(|file| root.join(&file.path)))
+    let read = |is_private: bool, name: &str| {
+        let listing = if is_private { &manifest.private } else { &manifest.tables }.get(name)?;
+        read_parquet(listing.files.iter().map(|file| root.join(&file.path))).ok()
     };
     let warehouse = Warehouse::in_memory(limits)?;
-    for name in PUBLISHED_CATALOG {
-        warehouse.execute(&format!("INSERT INTO _annals.{name} BY NAME FROM {}", files(name)?))?;
+    for name in CATALOG {
+        warehouse
+            .execute(&format!("INSERT INTO _annals.{name} BY NAME FROM {}", read(true, name).ok_or_else(unusable)?))?;
     }
     // These are not published, and must not pass for empty.
     for name in ["rejects", "positions", "sources", "forgotten", "delivered", "statements", "sink_offsets"] {
@@ -38,12 +40,12 @@ pub fn open(root: &Path, limits: Limits) -> Result<(Warehouse, Time)> {
         {
             continue;
         }
-        for name in [table.open(), table.closed()].into_iter().filter(|_| table.generation.is_none()) {
-            let unpublished = "CAST(NULL AS UBIGINT) AS fingerprint, CAST(NULL AS BIGINT) AS rowid";
-            warehouse.execute(&format!(
-                "CREATE VIEW {name} AS SELECT *, {unpublished} FROM {}",
-                files(&name.to_string())?
-            ))?;
+        if table.generation.is_none() {
+            let queries = timeline::timeline(&table, &read).ok_or_else(unusable)?;
+            for (name, query) in [table.open(), table.closed()].iter().zip(queries) {
+                let unpublished = "CAST(NULL AS UBIGINT) AS fingerprint, CAST(NULL AS BIGINT) AS rowid";
+                warehouse.execute(&format!("CREATE VIEW {name} AS SELECT *, {unpublished} FROM ({query})"))?;
+            }
         }
         views::refresh(&warehouse, &mut Table { views_digest: None, ..table }, None)?;
     }

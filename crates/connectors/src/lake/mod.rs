@@ -1,0 +1,90 @@
+//! Delta and Iceberg tables that follow the warehouse's views.
+//!
+//! Both are immutable Parquet files, each with a set of rows that are marked as deleted, and a log that is committed by a
+//! conditional put. `table` keeps a view's copy in those terms, and `delta` and `iceberg` only write the log.
+
+mod delta;
+mod files;
+mod iceberg;
+mod table;
+
+use std::path::Path;
+
+use annals_core::config::{LakeDeletes, LakeFormat, SinkConfig, duration};
+use annals_core::error::Result;
+use annals_core::fs::permissions::Readers;
+use annals_core::published::entry_name;
+use annals_core::sink::{Feed, Sink, View, WarehouseState};
+
+use self::delta::Delta;
+use self::files::log::TableLog;
+use self::iceberg::{Catalog, Iceberg};
+use self::table::{LakeTable, Rules};
+use crate::storage::{Storage, StorageOptions};
+
+const DEFAULT_KEEP: &str = "7d";
+
+/// How far a delivery goes.
+#[derive(Clone, Copy, Default)]
+pub struct Delivery {
+    /// It compares every row, though the warehouse can tell which have changed.
+    pub compares: bool,
+    /// It takes over a table that another warehouse, or another copy of this one, has written last.
+    pub replaces: bool,
+}
+
+pub(crate) struct Lake {
+    storage: Storage,
+    is_delta: bool,
+    catalog: Option<Catalog>,
+    rules: Rules,
+}
+
+impl Lake {
+    pub(crate) fn open(
+        folder: &Path,
+        options: StorageOptions,
+        settings: &SinkConfig,
+        delivery: Delivery,
+    ) -> Result<Self> {
+        let storage = Storage::open(folder, &options)?;
+        let catalog = settings.catalog.as_ref().map(|catalog| Catalog::new(catalog, &storage, options)).transpose()?;
+        let rules = Rules {
+            marks: settings.deletes.unwrap_or_default() == LakeDeletes::Mark,
+            keep: duration("keep", settings.keep.as_deref().unwrap_or(DEFAULT_KEEP))?,
+            compares: delivery.compares,
+            replaces: delivery.replaces,
+        };
+        Ok(Self { storage, is_delta: settings.format == Some(LakeFormat::Delta), catalog, rules })
+    }
+
+    fn follow(&self, view: &dyn View, warehouse: &WarehouseState) -> Result<()> {
+        let folder = self.storage.folder(&entry_name(view.name()))?;
+        if !view.is_wanted() && folder.list()?.is_empty() {
+            return Ok(());
+        }
+        let _claim = folder.claim(Readers::of(warehouse.path))?;
+        let log: &mut dyn TableLog = match self.is_delta {
+            true => &mut Delta::new(folder),
+            false => &mut Iceberg::new(folder, self.catalog.as_ref(), view.name()),
+        };
+        LakeTable { log, view, warehouse: warehouse.id, rules: self.rules }.follow()
+    }
+}
+
+impl Sink for Lake {
+    /// One view's failure does not keep the others back, unless the storage is down.
+    fn deliver(&mut self, feed: &dyn Feed) -> Result<()> {
+        let (warehouse, mut outcome) = (feed.warehouse()?, Ok(()));
+        for view in feed.views()? {
+            let followed = self.follow(&*view, &warehouse).map_err(|error| error.about(view.name()));
+            let is_down =
+                followed.as_ref().is_err_and(|error| error.is_outage()) && self.storage.list_entries().is_err();
+            outcome = outcome.and(followed);
+            if is_down {
+                break;
+            }
+        }
+        outcome
+    }
+}

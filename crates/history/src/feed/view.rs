@@ -1,0 +1,147 @@
+//! The views that a sink can copy row by row. A row's id is the `version_id` of the version that it comes from.
+
+use std::rc::Rc;
+
+use annals_core::config::Strategy;
+use annals_core::error::{OrFail, Result};
+use annals_core::sink::{Changed, View, ViewRows};
+use annals_core::sql::ident;
+use annals_core::value::ColumnType;
+use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::compute::{cast, filter_record_batch};
+use arrow::datatypes::Int64Type;
+use itertools::Itertools;
+
+use super::position::{Since, Standing};
+use crate::dialect::DUCKDB;
+use crate::index::fingerprint::{Cells, fingerprints};
+use crate::views;
+
+pub(super) struct TableView<'a> {
+    standing: Rc<Standing<'a>>,
+    suffix: &'static str,
+    name: String,
+    is_wanted: bool,
+}
+
+impl<'a> TableView<'a> {
+    /// Those of a table that are published.
+    pub(super) fn all(standing: Standing<'a>, is_wanted: bool) -> impl Iterator<Item = Self> {
+        let standing = Rc::new(standing);
+        views::published_suffixes(standing.table.strategy()).iter().map(move |(suffix, _)| Self {
+            name: format!("{}{suffix}", standing.table.name),
+            standing: standing.clone(),
+            suffix,
+            is_wanted,
+        })
+    }
+
+    /// A condition on the view's query that holds for the rows of these versions, and for few others.
+    fn filter(&self, ids: &[i64]) -> Result<String> {
+        let Standing { warehouse, table, .. } = &*self.standing;
+        let numbers = ids.iter().map(|id| id.cast_unsigned()).collect_vec();
+        if !table.punches_through() && !matches!(table.strategy(), Strategy::NewColumn | Strategy::ChangeTable) {
+            return Ok(warehouse.semi_join_filter(&numbers, ["_annals_version".into()]));
+        }
+        // These views look at all of a key's versions, so DuckDB can only pass over whole keys.
+        let is_wanted = warehouse.semi_join_filter(&numbers, ["version_id".into()]);
+        let segments = table.segments_where(DUCKDB, None, &is_wanted);
+        let keys = warehouse.numbers(&format!("SELECT hash({}) FROM {segments} s", table.keys("s")))?;
+        let key = table.key().iter().map(|column| ident(&column.name)).join(", ");
+        Ok(warehouse.semi_join_filter(&keys, [format!("hash({key})")]))
+    }
+}
+
+impl View for TableView<'_> {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn is_wanted(&self) -> bool {
+        self.is_wanted
+    }
+
+    fn columns(&self) -> Result<Vec<(String, ColumnType)>> {
+        let described = self.standing.warehouse.describe(&format!("main.{}", ident(&self.name)))?;
+        described.into_iter().map(|(name, column_type)| Ok((name, column_type.parse()?))).collect()
+    }
+
+    fn position(&self) -> &str {
+        &self.standing.text
+    }
+
+    fn withheld(&self) -> &str {
+        &self.standing.withheld
+    }
+
+    fn changes_since(&self, position: &str) -> Result<Changed> {
+        let Standing { warehouse, table, .. } = &*self.standing;
+        let mut versions = match self.standing.since(position)? {
+            Since::Nothing => return Ok(Changed::Rows(vec![])),
+            Since::Restated => return Ok(Changed::Unknown),
+            Since::Diverged => return Ok(Changed::Diverged),
+            Since::InOrder(segments) => segments.versions,
+        };
+        if table.punches_through() {
+            let (segments, same_key) = (table.segments(None), table.same_key("s", "c"));
+            versions = format!(
+                "SELECT version_id FROM {segments} s SEMI JOIN (FROM {segments} WHERE version_id IN ({versions})) c ON {same_key}"
+            );
+        }
+        let mut ids = Vec::new();
+        warehouse.stream(&versions, |batch| {
+            ids.extend(batch.column(0).as_primitive::<Int64Type>().values());
+            Ok(())
+        })?;
+        ids.sort_unstable();
+        ids.dedup();
+        Ok(Changed::Rows(ids))
+    }
+
+    fn read(
+        &self,
+        types: &[ColumnType],
+        ids: Option<&[i64]>,
+        take: &mut dyn FnMut(ViewRows) -> Result<()>,
+    ) -> Result<()> {
+        let Standing { warehouse, table, .. } = &*self.standing;
+        let names = self.columns()?.into_iter().map(|(name, _)| name).collect_vec();
+        let values = names.iter().zip(types).map(|(name, to)| format!("CAST({} AS {})", ident(name), to.sql()));
+        let sql = format!(
+            "SELECT _annals_version, _annals_ended AND {}, {} FROM ({}) WHERE {} {}",
+            !table.punches_through(),
+            values.format(", "),
+            views::with_origin(warehouse, table, self.suffix)?,
+            ids.map_or_else(|| Ok("true".into()), |ids| self.filter(ids))?,
+            if self.suffix == "_changes" { "ORDER BY _annals_version" } else { "" }
+        );
+        let each = |batch: RecordBatch| {
+            let (own, finals) = (batch.column(0).as_primitive::<Int64Type>().values(), batch.column(1).as_boolean());
+            for is_final in [false, true] {
+                let is_wanted = |(id, found): (&i64, bool)| {
+                    found == is_final && ids.is_none_or(|ids| ids.binary_search(id).is_ok())
+                };
+                let wanted = BooleanArray::from(own.iter().zip(finals.values()).map(is_wanted).collect_vec());
+                if wanted.true_count() > 0 {
+                    let rows = filter_record_batch(&batch, &wanted).or_fail("selecting rows")?;
+                    take(with_digests(&rows, &names, types, is_final)?)?;
+                }
+            }
+            Ok(())
+        };
+        warehouse.stream(&sql, each).map(drop)
+    }
+}
+
+/// `rows` has the id, whether the row is final, and then the view's columns.
+fn with_digests(rows: &RecordBatch, names: &[String], types: &[ColumnType], is_final: bool) -> Result<ViewRows> {
+    let typed = rows.columns()[2..].iter().zip(types).map(|(values, to)| cast(values, &to.arrow()));
+    let columns: Vec<_> = typed.collect::<Result<_, _>>().or_fail("converting rows")?;
+    let cells = names.iter().zip(&columns).map(|(name, values)| Cells::known_as(name, values)).collect_vec();
+    Ok(ViewRows {
+        ids: rows.column(0).as_primitive::<Int64Type>().values().to_vec(),
+        digests: fingerprints(&cells, rows.num_rows()),
+        batch: RecordBatch::try_from_iter(names.iter().zip(columns)).or_fail("converting rows")?,
+        is_final,
+    })
+}
