@@ -4,6 +4,7 @@ import sys
 
 import databases
 import erasing
+import lake
 import logs
 import nights
 import snapshots
@@ -16,6 +17,7 @@ BENCHMARKS = {
         snapshots.variants,
         snapshots.large,
         snapshots.engines,
+        lake.lake,
         databases.delta,
         databases.postgres,
         databases.mysql,

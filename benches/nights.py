@@ -4,7 +4,8 @@ from datetime import date, timedelta
 from pathlib import Path
 from statistics import fmean
 
-from measure import ANNALS, REPEATS, ROOT, ROWS, Cost, compare, fresh, medians, report, require, run
+import lake
+from measure import ANNALS, REPEATS, ROOT, ROWS, Command, Cost, compare, fresh, medians, report, require, run
 from workload import connect, customers, digest
 
 HELD_BACK = 180
@@ -31,13 +32,17 @@ def nights() -> None:
         return run([ANNALS, "load", "t", file, "--key", "id"], folder)
 
     year, young, trial = fresh(ROOT / "year"), ROOT / "young", ROOT / "trial"
+    aged, nightly_costs = fresh(ROOT / "aged-lake"), []
+    (aged / "annals.toml").write_text(lake.sinks(*lake.FORMATS))
     for night in range(1, 366):
         if night != HELD_BACK:
             file = export(night)
-            load(file, year)
+            command: Command = [ANNALS, "load", "t", file, "--key", "id", "--warehouse", year / "warehouse.duckdb"]
+            nightly_costs.append(run(command, aged))
             file.unlink()
         if night == 1:
             fresh(young, like=year)
+    lake.report_scans(year / "warehouse.duckdb", aged, nightly_costs[1:])
     second, following = ([export(first + night) for night in range(WEEK)] for first in (2, 366))
     late = export(HELD_BACK)
 

@@ -21,6 +21,9 @@ if [ $# = 0 ] || [[ " $* " == *" peers "* ]]; then
   install dlt 'dlt[duckdb,parquet]' pyarrow
   install sqlmesh sqlmesh
 fi
+if [ $# = 0 ] || [[ " $* " =~ \ (lake|nights)\  ]]; then
+  install lake deltalake 'pyiceberg[pyarrow]' duckdb pytz
+fi
 if [ $# = 0 ] || [[ " $* " == *" engines "* ]]; then
   install spark 'pyspark==4.3.*'
 fi
