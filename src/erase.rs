@@ -135,7 +135,9 @@ impl Annals {
         let (tables, others): (Vec<_>, Vec<_>) = Table::chosen(&warehouse, names)?
             .into_iter()
             .partition(|table| matches!(table.strategy(), Strategy::NewRow | Strategy::HistoryTable));
-        if let Some(other) = others.first().filter(|_| !names.is_empty() || tables.is_empty()) {
+        if let Some(other) = others.first()
+            && (!names.is_empty() || tables.is_empty())
+        {
             return Err(Error::usage(format!(
                 "{}: the {} strategy has no old versions to drop",
                 other.name,

@@ -162,7 +162,9 @@ impl<'a> Rows<'a> {
         let (value, declared) = (raw.filter(|raw| *raw != "null" && !is_unchanged(raw)), self.schema.1.get(name));
         let Some(raw) = value.filter(|_| !facts.is_ignored) else {
             row.push(if raw == Some("null") || facts.is_ignored { Cell::Null } else { Cell::Absent });
-            if let Some(form) = declared.filter(|_| self.shape.columns[at].column_type == ColumnType::Unknown) {
+            if let Some(form) = declared
+                && self.shape.columns[at].column_type == ColumnType::Unknown
+            {
                 self.retype(at, form.column_type, false);
             }
             return Ok(());

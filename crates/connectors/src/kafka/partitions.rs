@@ -117,7 +117,9 @@ impl Partitions {
             bytes += size(&queue[0].event);
             taken.extend(queue.pop_front());
         };
-        if let Some(first) = self.first_unsettled(&taken).filter(|_| !reader.options.dry_run) {
+        if let Some(first) = self.first_unsettled(&taken)
+            && !reader.options.dry_run
+        {
             for waiting in taken.drain(first..).rev() {
                 self.queues
                     .entry(waiting.event.log_position.partition())

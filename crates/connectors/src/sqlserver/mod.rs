@@ -64,7 +64,9 @@ impl Dialect for SqlServer {
         } else {
             (server.lock_tables && !stands_still).then_some("SERIALIZABLE")
         };
-        if let Some(level) = level.filter(|_| access == Access::Read) {
+        if let Some(level) = level
+            && access == Access::Read
+        {
             database.texts(&format!("SET TRANSACTION ISOLATION LEVEL {level}"))?;
         }
         Ok((!has_snapshots)

@@ -179,7 +179,9 @@ impl Suspect<'_> {
     fn kinds(&self, column: &Column) -> Vec<Damage> {
         let (mut kinds, stored) = (digit_damage(column), column.column_type);
         let collected = self.staged.columns.iter().find(|collected| collected.column_id == column.id);
-        if let Some(collected) = collected.filter(|_| stored.is_exact_number()) {
+        if let Some(collected) = collected
+            && stored.is_exact_number()
+        {
             if !collected.canonical {
                 let has_16_digits = r"regexp_full_match({}, '-?\d{16,}')";
                 let damage = Damage::new(

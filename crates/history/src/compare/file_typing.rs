@@ -59,7 +59,9 @@ impl Typing<'_> {
         let changed = settle_value_formats(&mut self.value_formats, profiles, earlier);
         let ordered =
             unordered.into_iter().map(|slot| &self.value_formats[slot].dates).find(|it| **it != DateOrder::Unknown);
-        if let Some(order) = ordered.filter(|_| !self.evidence.shows_order()) {
+        if let Some(order) = ordered
+            && !self.evidence.shows_order()
+        {
             let first = if *order == DateOrder::DayFirst { "day" } else { "month" };
             self.remarks.push(format!("its dates were read with the {first} first, as earlier files had them"));
         }

@@ -45,7 +45,9 @@ pub(super) fn refuse_renamed(table: &mut Table, plan: &Plan, input: &Description
             absent = Some(lacking);
         }
     }
-    if let Some(absent) = absent.filter(|_| is_newest) {
+    if let Some(absent) = absent
+        && is_newest
+    {
         table.left_out.dropped_by_source = absent.into_iter().cloned().collect();
     }
     Ok(())

@@ -133,7 +133,9 @@ impl Comparison<'_> {
 
         let mut warnings = typing.schema_changes(table, &binding)?;
         let quarantine = plan.settings.on_bad_row == Some(OnBadRow::Quarantine);
-        if let Some(refusal) = scan.rejected.refusal(&description).filter(|_| !quarantine) {
+        if let Some(refusal) = scan.rejected.refusal(&description)
+            && !quarantine
+        {
             return Err(refusal);
         }
         if quarantine {
@@ -141,7 +143,9 @@ impl Comparison<'_> {
             stage::stage_columns(engine, QUARANTINED, &table.key(), spared)?;
         }
         let unkeyed = scan.rejected.unkeyed.filter(|_| observing.is_snapshot() && description.file.is_some());
-        if let Some(line) = unkeyed.filter(|_| !history.is_empty()) {
+        if let Some(line) = unkeyed
+            && !history.is_empty()
+        {
             unkeyed::spare_absent_keys(engine, table, observing.time())?;
             let (label, place) = (&description.label, description.place(line));
             warnings.push(format!("{label} ends no key, since the key on {place} cannot be read"));

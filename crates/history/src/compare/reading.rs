@@ -140,7 +140,9 @@ impl Comparison<'_> {
             if let Some(index) = &index {
                 reading.spared.extend(scan.spare_quarantined(table, index)?);
             }
-            if let Some(index) = index.filter(|_| self.observing.ends_absent_keys()) {
+            if let Some(index) = index
+                && self.observing.ends_absent_keys()
+            {
                 if !layout.as_ref().is_some_and(|layout| layout.is_filtered_by_key) {
                     index.add_unmatched(reading.met.get_or_insert_default(), MOST_NUMBERS);
                 }

@@ -16,7 +16,10 @@ impl StagedKeys {
     pub(super) fn note(&mut self, table: &Table, columns: &[ArrayRef]) -> Result<()> {
         let [key] = table.key()[..] else { return Ok(()) };
         let values = table.columns.iter().zip(columns).find(|(column, _)| column.id == key.id);
-        if let Some((_, values)) = values.filter(|_| key.column_type.fits_bigint() && self.0.len() < MOST_NUMBERS) {
+        if let Some((_, values)) = values
+            && key.column_type.fits_bigint()
+            && self.0.len() < MOST_NUMBERS
+        {
             let values = normalize(values, ColumnType::BIGINT)?;
             self.0.extend(values.as_primitive::<Int64Type>().values().iter().map(|value| value.cast_unsigned()));
         }

@@ -138,7 +138,9 @@ impl Dataset for StoredDataset<'_> {
         };
         let is_settled = |old: &&Partition| settled.as_ref().is_some_and(|settled| old.name < *settled);
         let mut partitions = earlier.iter().filter(is_settled).cloned().collect_vec();
-        if let Some(time) = self.time.filter(|_| settled.as_deref() != Some(CURRENT)) {
+        if let Some(time) = self.time
+            && settled.as_deref() != Some(CURRENT)
+        {
             let condition = settled
                 .map_or_else(|| format!("{time} IS NOT NULL"), |month| format!("{time} >= {}", start_of(&month)));
             partitions.extend(self.digested(columns, &month_of(time), &condition)?);

@@ -101,7 +101,9 @@ impl Verification<'_> {
         if found.rejected > 0 {
             found.warnings.push(format!("verification kept {} in _annals.rejects", counted(found.rejected, "bad row")));
         }
-        if let Some(table) = target.stored.as_ref().filter(|_| found.repaired > 0) {
+        if let Some(table) = target.stored.as_ref()
+            && found.repaired > 0
+        {
             let repaired = "incoming v ANTI JOIN (FROM prior WHERE NOT matters) USING (seq)";
             let first = format!("SELECT min({}) FROM {repaired}", table.key_text("v"));
             found.unexplained_key = context.store.one(&first, |row| row.get(0))?;

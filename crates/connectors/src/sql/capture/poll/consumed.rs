@@ -61,7 +61,9 @@ impl Poll<'_> {
         let (table, (id, path)) = (read.receipt_table(tables)?, catalog.identity());
         let (found, next) = (read.receipt(&table)?, Receipt::new(id, path));
         let other = found.as_ref().filter(|found| !found.is_of_same_warehouse(&next));
-        if let Some(other) = other.filter(|_| !self.options.accept_source) {
+        if let Some(other) = other
+            && !self.options.accept_source
+        {
             return Err(Error::refused(format!(
                 "its changes are consumed by the warehouse {}, which would miss those that this one took",
                 other.warehouse_path

@@ -174,11 +174,16 @@ impl<'a> Poll<'a> {
             return Err(Error::usage("events come from files or a topic, and its source is a database")
                 .with_hint("use capture = \"log\""));
         }
-        if let Some(previous) = previous.as_ref().filter(|_| capture == Capture::Trigger && !options.dry_run) {
+        if let Some(previous) = previous.as_ref()
+            && capture == Capture::Trigger
+            && !options.dry_run
+        {
             trigger::clear_leftovers(connection, server, plan, previous)?;
         }
         let flaw = connection.database.snapshot_flaw();
-        if let Some(flaw) = flaw.filter(|_| capture == Capture::Trigger) {
+        if let Some(flaw) = flaw
+            && capture == Capture::Trigger
+        {
             return Err(Error::failed(flaw.why));
         }
         if let Some(flaw) = flaw.filter(|flaw| flaw.tears_reads) {
