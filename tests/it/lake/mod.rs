@@ -2,6 +2,7 @@
 
 mod buckets;
 mod faults;
+mod following;
 mod relay;
 mod schedules;
 mod tables;
@@ -149,6 +150,14 @@ fn files(project: &Project, pattern: &str) -> Vec<std::path::PathBuf> {
         .map(Result::unwrap)
         .filter(|path| path.is_file())
         .collect()
+}
+
+/// `publish` compares every row of the local Delta sink by value, and would commit if one differed.
+#[track_caller]
+fn assert_up_to_date(project: &Project) {
+    let commits = files(project, "delta/*/_delta_log/*");
+    project.ok("publish");
+    assert!(!commits.is_empty() && files(project, "delta/*/_delta_log/*") == commits);
 }
 
 /// Whether any file in a folder has this text: among its bytes, or among the values of its Parquet.

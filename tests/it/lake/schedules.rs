@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use itertools::Itertools;
 
-use super::{Bucket, FORMATS, Readers, catalog_url, files, has_trace, local_sink};
+use super::{Bucket, FORMATS, Readers, assert_up_to_date, catalog_url, has_trace, local_sink};
 use crate::project::{Project, rounds, setting};
 
 const TABLES: &str = "
@@ -133,7 +133,6 @@ fn four_readers_find_the_warehouses_rows_in_a_bucket_after_each_step() {
     }
 }
 
-/// `publish` compares every row of a lake by value, and commits if one differs.
 #[test]
 fn following_the_changes_leaves_what_copying_everything_would() {
     let project = &Project::new();
@@ -141,9 +140,7 @@ fn following_the_changes_leaves_what_copying_everything_would() {
     let (mut schedule, db) = (Schedule::new(project), duckdb::Connection::open_in_memory().unwrap());
     for number in 0..rounds("LAKE_STEPS", 11, 30) {
         schedule.step(number);
-        let commits = files(project, "delta/*/_delta_log/*");
-        project.ok("publish");
-        assert_eq!(files(project, "delta/*/_delta_log/*"), commits);
+        assert_up_to_date(project);
 
         let attach = |file, name| format!("ATTACH '{}' AS {name} (READ_ONLY);", project.path(file).display());
         db.execute_batch(&(attach("warehouse.duckdb", "held") + &attach("out/history.duckdb", "published"))).unwrap();

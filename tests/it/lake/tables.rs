@@ -171,6 +171,8 @@ fn a_sink_has_the_tables_that_it_lists_or_that_name_it_and_erasures_reach_those_
         assert!(!has_trace(project, format, "other") && !project.path("published").exists());
     }
     project.write("annals.toml", ["delta", "parquet"].map(|it| local_sink(it).replace("'*'", "'other'")).join(""));
+    project.ok("load foreign 2024-01-01.csv --key id");
+    project.write("delta/foreign/mine.csv", "x").ok("forget foreign 1 --yes");
     project.ok("forget named 1 --yes");
     project.ok("alter named --drop-column w --yes");
     assert!(!has_trace(project, "delta/named", "zz-") && has_trace(project, "delta/sales_eu", "zz-"));

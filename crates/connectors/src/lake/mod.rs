@@ -20,6 +20,7 @@ use self::delta::Delta;
 use self::files::log::TableLog;
 use self::iceberg::{Catalog, Iceberg};
 use self::table::{LakeTable, Rules};
+use crate::storage::tag::Tag;
 use crate::storage::{Storage, StorageOptions};
 
 const DEFAULT_KEEP: &str = "7d";
@@ -58,9 +59,17 @@ impl Lake {
         Ok(Self { storage, is_delta: settings.format == Some(LakeFormat::Delta), catalog, rules })
     }
 
+    /// Whether annals has ever made the view's table here. Its name may be that of somebody else's.
+    fn has_written(&self, view: &dyn View, folder: &Storage) -> Result<bool> {
+        match &self.catalog {
+            Some(catalog) => iceberg::is_ours(catalog, view.name()),
+            None => Ok(folder.list()?.iter().any(|object| Tag::within(&object.name).is_some())),
+        }
+    }
+
     fn follow(&self, view: &dyn View, warehouse: &WarehouseState) -> Result<()> {
         let folder = self.storage.folder(&entry_name(view.name()))?;
-        if !view.is_wanted() && folder.list()?.is_empty() {
+        if !view.is_wanted() && !self.has_written(view, &folder)? {
             return Ok(());
         }
         let _claim = folder.claim(Readers::of(warehouse.path))?;

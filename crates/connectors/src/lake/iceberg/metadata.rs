@@ -27,8 +27,12 @@ pub(super) fn state_of(metadata: &Value) -> Option<Tag> {
     Tag::within(current["summary"][STATE].as_str()?)
 }
 
+pub(super) fn is_ours(metadata: &Value) -> bool {
+    metadata["properties"][MAKER] == "annals"
+}
+
 pub(super) fn is_new_and_ours(metadata: &Value) -> bool {
-    metadata["properties"][MAKER] == "annals" && entries(metadata, "snapshots").is_empty()
+    is_ours(metadata) && entries(metadata, "snapshots").is_empty()
 }
 
 /// What a table without a snapshot starts from. Its columns may have changed since the catalog made it.

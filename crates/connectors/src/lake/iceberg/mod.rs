@@ -44,6 +44,11 @@ fn path_of(version: u64) -> String {
     format!("{}{version}{}", METADATA[0], METADATA[1])
 }
 
+/// Whether the catalog has such a table, and annals has made it.
+pub(super) fn is_ours(catalog: &Catalog, name: &str) -> Result<bool> {
+    Ok(catalog.load(name)?.is_some_and(|found| metadata::is_ours(&found)))
+}
+
 impl<'a> Iceberg<'a> {
     pub(super) fn new(storage: Storage, catalog: Option<&'a Catalog>, name: &'a str) -> Self {
         Self { storage, catalog, name, metadata: Value::Null }
