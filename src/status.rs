@@ -8,7 +8,7 @@ use annals_core::source::{Lag, ReadOptions};
 use annals_history::catalog::checkpoints;
 use annals_history::query::Rows;
 use annals_history::query::check::{self, Finding};
-use annals_history::query::status::Backlog;
+use annals_history::query::status::LogStanding;
 use annals_history::table::Table;
 use chrono::TimeDelta;
 use itertools::Itertools;
@@ -46,13 +46,13 @@ impl Annals {
     }
 
     /// How far behind its log or topic each table is, as its source tells now.
-    fn backlogs(&self, mut warn: impl FnMut(&str, Error)) -> Result<Vec<Backlog>> {
+    fn backlogs(&self, mut warn: impl FnMut(&str, Error)) -> Result<Vec<LogStanding>> {
         // The warehouse is not held while sources are waited for.
         let checkpoints = checkpoints::of_every_table(&self.readable()?)?;
         let (mut backlogs, mut by_source) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for (table, checkpoint) in &checkpoints {
             let Some(position) = registry::position_of(checkpoint)? else { continue };
-            backlogs.push(Backlog {
+            backlogs.push(LogStanding {
                 table: table.clone(),
                 position,
                 complete_at: checkpoint.current_load,

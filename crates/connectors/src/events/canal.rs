@@ -12,7 +12,7 @@ use annals_core::value::ColumnType;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::rows::{Object, Rows};
+use super::rows::{Object, RowDecoder};
 use super::schema::Schema;
 use super::wire::Wire;
 use super::{Fault, NOT_AN_EVENT, Vendor, qualified, timestamp};
@@ -37,7 +37,7 @@ struct Message<'a> {
     old: Option<Vec<Option<Object<'a>>>>,
 }
 
-pub(super) fn decode(rows: &mut Rows, text: &str) -> Result<Option<Event>, Fault> {
+pub(super) fn decode(rows: &mut RowDecoder, text: &str) -> Result<Option<Event>, Fault> {
     let message: Message = serde_json::from_str(text)?;
     let table = qualified(message.database.as_deref(), message.table.as_deref());
     rows.set_table(table.as_deref(), Vendor::MySql);
@@ -57,7 +57,7 @@ pub(super) fn decode(rows: &mut Rows, text: &str) -> Result<Option<Event>, Fault
     }))
 }
 
-fn changes(rows: &mut Rows, message: &Message) -> Result<Vec<Change>, Fault> {
+fn changes(rows: &mut RowDecoder, message: &Message) -> Result<Vec<Change>, Fault> {
     let kind = message.kind.as_str();
     let data = match (kind, &message.data) {
         ("INSERT" | "INIT" | "UPDATE" | "DELETE", Some(data)) => data,

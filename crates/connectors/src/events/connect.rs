@@ -8,7 +8,7 @@ use annals_core::time;
 use serde_json::value::RawValue;
 
 use super::provenance::{self, Provenance};
-use super::rows::{Object, Rows};
+use super::rows::{Object, RowDecoder};
 use super::schema::Field;
 use super::{Fault, NOT_AN_EVENT, Vendor};
 
@@ -46,12 +46,12 @@ pub(super) fn key_names(key: Option<&[u8]>) -> Vec<String> {
     key_object(key).into_iter().flat_map(Object::into_keys).collect()
 }
 
-fn set_schema(rows: &mut Rows, schema: Option<&RawValue>) -> Result<(), Fault> {
+fn set_schema(rows: &mut RowDecoder, schema: Option<&RawValue>) -> Result<(), Fault> {
     rows.set_schema(schema, |text, known, vendor| Ok(serde_json::from_str::<Field>(text)?.schema(known, vendor)))
 }
 
 /// A message without a value ends its key. It has no time of its own.
-pub(super) fn tombstone(rows: &mut Rows, key: Option<&[u8]>) -> Result<Event, Fault> {
+pub(super) fn tombstone(rows: &mut RowDecoder, key: Option<&[u8]>) -> Result<Event, Fault> {
     let (schema, columns, table) = key_parts(key).ok_or(Fault(
         "a message without a value has no key that is a JSON object".into(),
         r"in a file, put each message's key before it, as `kcat -K '\t'` does",
@@ -64,7 +64,7 @@ pub(super) fn tombstone(rows: &mut Rows, key: Option<&[u8]>) -> Result<Event, Fa
 
 /// A row is its key's new state. `follows_delete` says that the message before was a delete with the same key.
 pub(super) fn decode(
-    rows: &mut Rows,
+    rows: &mut RowDecoder,
     key: Option<&[u8]>,
     text: &str,
     follows_delete: bool,

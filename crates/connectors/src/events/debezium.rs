@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 use super::connect::{key_names, key_object, tombstone, unwrapped};
 use super::provenance::{self, Premised, Provenance};
-use super::rows::{Object, Rows};
+use super::rows::{Object, RowDecoder};
 use super::schema::Field;
 use super::{Fault, NOT_AN_EVENT, Vendor};
 use crate::statements::command_of;
@@ -29,7 +29,7 @@ struct Envelope<'a> {
 
 /// `follows_delete` says that the message before was a delete with the same key.
 pub(super) fn decode(
-    rows: &mut Rows,
+    rows: &mut RowDecoder,
     key: Option<&[u8]>,
     text: &str,
     follows_delete: bool,
@@ -70,7 +70,7 @@ fn schema_change(provenance: &Provenance, ddl: &str) -> Option<Event> {
 }
 
 fn change(
-    rows: &mut Rows,
+    rows: &mut RowDecoder,
     envelope: &Envelope,
     schema: Option<&RawValue>,
     key: Option<&[u8]>,

@@ -5,7 +5,7 @@ use annals_core::change::event::{Event, SourceOrder, text_digest};
 use annals_core::error::Result;
 use serde::Deserialize;
 
-use super::rows::{Object, Rows};
+use super::rows::{Object, RowDecoder};
 use super::{Fault, NOT_AN_EVENT, Vendor, qualified, timestamp};
 use crate::mysql::binlog::file_number;
 
@@ -28,7 +28,7 @@ struct Message<'a> {
     old: Option<Object<'a>>,
 }
 
-pub(super) fn decode(rows: &mut Rows, text: &str) -> Result<Option<Event>, Fault> {
+pub(super) fn decode(rows: &mut RowDecoder, text: &str) -> Result<Option<Event>, Fault> {
     let message: Message = serde_json::from_str(text)?;
     let (kind, table) = (message.kind.as_str(), qualified(message.database.as_deref(), message.table.as_deref()));
     rows.set_table(table.as_deref(), Vendor::MySql);

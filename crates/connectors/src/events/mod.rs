@@ -21,7 +21,7 @@ use annals_core::time;
 use annals_core::value::time::Time;
 use xxhash_rust::xxh3::xxh3_64;
 
-use self::rows::Rows;
+use self::rows::RowDecoder;
 use crate::sqlserver::export;
 
 const NOT_AN_EVENT: &str = "give one JSON event a line or a message, and name its format";
@@ -65,12 +65,12 @@ fn qualified(database: Option<&str>, table: Option<&str>) -> Option<String> {
 
 pub struct Decoder<'a> {
     format: Format,
-    rows: Rows<'a>,
+    rows: RowDecoder<'a>,
 }
 
 impl<'a> Decoder<'a> {
     pub fn new(format: Format, known: &'a Known) -> Self {
-        Self { format, rows: Rows::new(known, format) }
+        Self { format, rows: RowDecoder::new(known, format) }
     }
 
     /// `None` for a message that says nothing of any row, such as a heartbeat. `key` is a Kafka message's.

@@ -12,7 +12,7 @@ use annals_core::value::time::Time;
 use itertools::Itertools;
 use serde_json::value::RawValue;
 
-use super::rows::{Object, Rows};
+use super::rows::{Object, RowDecoder};
 use super::{Fault, Vendor, qualified, timestamp};
 use crate::mysql::binlog::file_number;
 
@@ -100,7 +100,7 @@ impl Provenance<'_> {
     /// `images` are the rows that the message has, and `payload` is all of it.
     pub(super) fn event(
         &self,
-        rows: &mut Rows,
+        rows: &mut RowDecoder,
         (change, premise): Premised,
         images: &[&Object],
         payload: &str,
@@ -134,14 +134,14 @@ impl Provenance<'_> {
 
 /// Whether the table's key may have a column that Postgres leaves out of an old row. `primary_key` is the message's
 /// key, which is empty if the message has none.
-fn may_lack_key(rows: &Rows, primary_key: &[String]) -> bool {
+fn may_lack_key(rows: &RowDecoder, primary_key: &[String]) -> bool {
     let plan = rows.known.plan;
     let is_logged = |name: &String| primary_key.iter().any(|own| plan.means(name, plan.stored_name(own)));
     matches!(rows.vendor, Vendor::Postgres | Vendor::Unknown) && !plan.settings.key.iter().all(is_logged)
 }
 
 /// An update whose old row is not given.
-pub(super) fn update(rows: &mut Rows, after: &Object, primary_key: &[String]) -> Result<Premised, Fault> {
+pub(super) fn update(rows: &mut RowDecoder, after: &Object, primary_key: &[String]) -> Result<Premised, Fault> {
     let (shape, row, _) = rows.read(after, None, primary_key)?;
     let is_postgres = rows.vendor == Vendor::Postgres;
     if is_postgres {
@@ -153,7 +153,7 @@ pub(super) fn update(rows: &mut Rows, after: &Object, primary_key: &[String]) ->
 }
 
 /// A key that looks like a filler may be one. The old row's other values then tell whether it is that key's row.
-pub(super) fn delete(rows: &mut Rows, before: &Object, primary_key: &[String]) -> Result<Premised, Fault> {
+pub(super) fn delete(rows: &mut RowDecoder, before: &Object, primary_key: &[String]) -> Result<Premised, Fault> {
     let plan = rows.known.plan;
     let is_filler =
         |name: &str, value: &RawValue| FILLERS.contains(&value.get()) || rows.default_of(name) == Some(value.get());

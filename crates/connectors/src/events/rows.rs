@@ -38,7 +38,7 @@ const SMALLER: &str = "have the connector leave out what is not needed";
 /// Values stay as they were written, so that no number passes through a float.
 pub(super) type Object<'a> = IndexMap<String, &'a RawValue>;
 
-pub(super) struct Rows<'a> {
+pub(super) struct RowDecoder<'a> {
     pub(super) known: &'a Known<'a>,
     /// Kafka Connect's converter has wire forms for dates and decimals.
     by_connect: bool,
@@ -61,7 +61,7 @@ struct Facts {
     known: ColumnType,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> RowDecoder<'a> {
     pub(super) fn new(known: &'a Known, format: Format) -> Self {
         let by_connect = matches!(format, Format::Debezium | Format::Connect);
         let (vendor, shape, schema, facts, names, cautions) = Default::default();

@@ -9,7 +9,7 @@ use crate::sql::server::Server;
 
 pub(super) enum Driver {}
 
-pub(super) enum Rows {}
+pub(super) enum ResultSet {}
 
 impl Driver {
     pub(super) fn connect(_string: &str, _: &Server) -> Result<Self> {
@@ -34,20 +34,20 @@ impl Driver {
         match *self {}
     }
 
-    pub(super) fn execute(&self, _sql: &str) -> Result<Rows> {
+    pub(super) fn execute(&self, _sql: &str) -> Result<ResultSet> {
         match *self {}
     }
 
-    pub(super) fn tables(&self) -> Result<Rows> {
+    pub(super) fn tables(&self) -> Result<ResultSet> {
         match *self {}
     }
 
-    pub(super) fn primary_key(&self, _schema: &str, _name: &str) -> Result<Rows> {
+    pub(super) fn primary_key(&self, _schema: &str, _name: &str) -> Result<ResultSet> {
         match *self {}
     }
 }
 
-impl Rows {
+impl ResultSet {
     pub(super) fn width(&mut self) -> Result<usize> {
         match *self {}
     }

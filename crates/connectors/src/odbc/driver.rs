@@ -28,7 +28,7 @@ struct Faults {
     patience: Duration,
 }
 
-pub(super) struct Rows<'a> {
+pub(super) struct ResultSet<'a> {
     faults: &'a Faults,
     /// `None` for a statement without a result.
     cursor: Option<CursorImpl<StatementImpl<'a>>>,
@@ -98,17 +98,17 @@ impl Driver {
         self.ask(|connection| connection.rollback().and_then(|()| connection.set_autocommit(true)))
     }
 
-    fn rows<'a>(&'a self, cursor: Option<CursorImpl<StatementImpl<'a>>>) -> Rows<'a> {
-        Rows { faults: &self.faults, cursor, wide: (!self.narrow).then(Vec::new) }
+    fn rows<'a>(&'a self, cursor: Option<CursorImpl<StatementImpl<'a>>>) -> ResultSet<'a> {
+        ResultSet { faults: &self.faults, cursor, wide: (!self.narrow).then(Vec::new) }
     }
 
-    pub(super) fn execute(&self, sql: &str) -> Result<Rows<'_>> {
+    pub(super) fn execute(&self, sql: &str) -> Result<ResultSet<'_>> {
         let seconds = self.faults.patience.as_secs_f64().ceil() as usize;
         self.ask(|connection| connection.execute(sql, (), Some(seconds))).map(|cursor| self.rows(cursor))
     }
 
     /// The result of SQLTables.
-    pub(super) fn tables(&self) -> Result<Rows<'_>> {
+    pub(super) fn tables(&self) -> Result<ResultSet<'_>> {
         let listed = self.ask(|connection| {
             let catalog = connection.current_catalog().unwrap_or_default();
             connection.preallocate()?.into_tables_cursor(&catalog, "%", "%", "TABLE,VIEW")
@@ -117,7 +117,7 @@ impl Driver {
     }
 
     /// The result of SQLPrimaryKeys.
-    pub(super) fn primary_key(&self, schema: &str, name: &str) -> Result<Rows<'_>> {
+    pub(super) fn primary_key(&self, schema: &str, name: &str) -> Result<ResultSet<'_>> {
         let schema = Some(schema).filter(|schema| !schema.is_empty());
         let listed = self.ask(|connection| connection.preallocate()?.into_primary_keys_cursor(None, schema, name));
         listed.map(|cursor| self.rows(Some(cursor)))
@@ -137,13 +137,13 @@ impl Drop for Driver {
 }
 
 /// The same holds for a cursor. Freeing its statement closes it too.
-impl Drop for Rows<'_> {
+impl Drop for ResultSet<'_> {
     fn drop(&mut self) {
         self.cursor.take().map(CursorImpl::into_stmt);
     }
 }
 
-impl Rows<'_> {
+impl ResultSet<'_> {
     pub(super) fn width(&mut self) -> Result<usize> {
         self.faults.ask(|| self.cursor.as_mut().map_or(Ok(0), |cursor| cursor.num_result_cols().map(|n| n as usize)))
     }

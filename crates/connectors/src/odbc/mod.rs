@@ -15,7 +15,7 @@ use annals_core::input::{BATCH_BYTES, BATCH_ROWS, Batch, Parts, SourceColumn, de
 use annals_core::value::ColumnType;
 use itertools::Itertools;
 
-use self::driver::{Driver, Rows};
+use self::driver::{Driver, ResultSet};
 use self::standard::Standard;
 use crate::listed::Listed;
 use crate::sql::dialect::{Dialect, SnapshotFlaw};
@@ -79,7 +79,7 @@ pub(crate) fn fetched(column: &SourceColumn) -> ColumnType {
     if column.untyped { ColumnType::Text } else { column.column_type }
 }
 
-fn all_texts(mut rows: Rows) -> Result<Vec<TextRow>> {
+fn all_texts(mut rows: ResultSet) -> Result<Vec<TextRow>> {
     let types = vec![ColumnType::Text; rows.width()?];
     std::iter::from_fn(|| rows.next(&types).transpose()).map_ok(TextRow::of_cells).collect()
 }

@@ -12,7 +12,7 @@ use annals_core::value::ColumnType;
 use annals_core::value::time::Time;
 use itertools::Itertools;
 
-use super::redo::{self, Record, Rows, Transaction};
+use super::redo::{self, Record, RedoDecoder, Transaction};
 use super::{CLOCKS, Oracle, block, folded, is_denied};
 use crate::listed::Listed;
 use crate::odbc::Odbc;
@@ -271,7 +271,7 @@ impl Log for LogMiner {
         let (offset, mut rows) = ((&mut self.miner as &mut dyn Database).offset_by(CLOCKS)?, Vec::new());
         for Watched { table, plan, .. } in tables {
             let columns = self.columns(table, plan)?.into_iter().map(|column| column.source).collect();
-            rows.push(Rows::new(plan, columns));
+            rows.push(RedoDecoder::new(plan, columns));
         }
         self.mine(begun, end - 1)?;
         let is_watched = tables.iter().map(|Watched { table, .. }| {

@@ -18,7 +18,7 @@ use futures_util::TryStreamExt;
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{AssertSqlSafe, Connection, SqliteConnection};
 
-use self::rows::Rows;
+use self::rows::RowCursor;
 use crate::sql::dialect::Dialect;
 use crate::sql::link::Link;
 use crate::sql::server::Server;
@@ -69,7 +69,7 @@ impl Database for Sqlite {
         let mut rows = sqlx::query(AssertSqlSafe(select.sql())).persistent(false).fetch(&mut self.connection);
         let (link, mut line) = (&self.link, 0);
         let mut next_part = move || {
-            let mut batch = Rows::new(&select);
+            let mut batch = RowCursor::new(&select);
             let first = line;
             link.wait(async {
                 while line - first < BATCH_ROWS as i64

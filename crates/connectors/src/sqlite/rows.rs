@@ -11,14 +11,14 @@ use sqlx::{Row, TypeInfo, ValueRef};
 
 use crate::sql::Select;
 
-pub(super) struct Rows<'a> {
+pub(super) struct RowCursor<'a> {
     select: &'a Select,
     values: Vec<BinaryBuilder>,
     pub(super) bytes: usize,
     batch: Batch,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> RowCursor<'a> {
     pub(super) fn new(select: &'a Select) -> Self {
         let values = select.columns.iter().map(|_| BinaryBuilder::new()).collect();
         Self { select, values, bytes: 0, batch: Batch::default() }

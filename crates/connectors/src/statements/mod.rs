@@ -51,7 +51,7 @@ pub enum Effect {
 #[derive(Clone)]
 pub struct Write {
     pub name: TableName,
-    rows: Rows,
+    rows: AffectedRows,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -65,16 +65,16 @@ pub enum Verb {
 impl Write {
     pub fn verb(&self) -> Verb {
         match self.rows {
-            Rows::Inserted { .. } => Verb::Insert,
-            Rows::Updated { .. } => Verb::Update,
-            Rows::Deleted(_) => Verb::Delete,
-            Rows::Any => Verb::Any,
+            AffectedRows::Inserted { .. } => Verb::Insert,
+            AffectedRows::Updated { .. } => Verb::Update,
+            AffectedRows::Deleted(_) => Verb::Delete,
+            AffectedRows::Any => Verb::Any,
         }
     }
 }
 
 #[derive(Clone)]
-enum Rows {
+enum AffectedRows {
     Any,
     /// Without a list of columns, each row has them all.
     Inserted {
@@ -147,7 +147,10 @@ impl Effect {
 
     /// Of a statement whose table is known from its rows.
     pub fn on(table: &Listed) -> Self {
-        Self::Writes(vec![Write { name: TableName(vec![table.schema.clone(), table.name.clone()]), rows: Rows::Any }])
+        Self::Writes(vec![Write {
+            name: TableName(vec![table.schema.clone(), table.name.clone()]),
+            rows: AffectedRows::Any,
+        }])
     }
 }
 
@@ -174,7 +177,7 @@ impl Logged {
     }
 }
 
-impl Rows {
+impl AffectedRows {
     fn reach(&self, all: &[&str], key: &[usize]) -> Option<Reach> {
         let names = key.iter().map(|position| all[*position]).collect_vec();
         let keys = match self {
@@ -230,7 +233,7 @@ fn parts(name: &ObjectName) -> impl DoubleEndedIterator<Item = String> {
     name.0.iter().filter_map(|part| Some(part.as_ident()?.value.clone()))
 }
 
-fn write(name: &ObjectName, rows: Rows) -> Write {
+fn write(name: &ObjectName, rows: AffectedRows) -> Write {
     Write { name: TableName(parts(name).collect()), rows }
 }
 
@@ -273,7 +276,7 @@ fn writes_of(statement: &Statement) -> Option<Vec<Write>> {
     // A join, an alias or a common table expression can stand for any of its tables.
     let mut writes = Vec::new();
     let _ = visit_relations(statement, |name| {
-        writes.push(write(name, Rows::Any));
+        writes.push(write(name, AffectedRows::Any));
         stop_if(false)
     });
     Some(writes)
@@ -292,11 +295,11 @@ fn plain_write(statement: &Statement) -> Option<Write> {
                 && !insert.replace_into
                 && !insert.overwrite;
             let rows = match insert.source.as_ref().map(|query| &*query.body) {
-                Some(SetExpr::Values(values)) if is_plain => Rows::Inserted {
+                Some(SetExpr::Values(values)) if is_plain => AffectedRows::Inserted {
                     columns: insert.columns.iter().map(last).collect(),
                     values: values.rows.iter().map(|row| row.content.iter().map(KeyLiteral::of).collect()).collect(),
                 },
-                _ => Rows::Any,
+                _ => AffectedRows::Any,
             };
             write(name, rows)
         }
@@ -305,19 +308,22 @@ fn plain_write(statement: &Statement) -> Option<Write> {
                 AssignmentTarget::ColumnName(name) => std::slice::from_ref(name),
                 AssignmentTarget::Tuple(names) => names,
             });
-            let rows = Rows::Updated {
+            let rows = AffectedRows::Updated {
                 assigned: targets.map(last).collect(),
                 choices: Choices::of(update.selection.as_ref()),
             };
-            write(only_table(&update.table)?, if update.or.is_some() { Rows::Any } else { rows })
+            write(only_table(&update.table)?, if update.or.is_some() { AffectedRows::Any } else { rows })
         }
         Statement::Delete(delete) if delete.tables.is_empty() && delete.using.is_none() && delete.output.is_none() => {
             let (FromTable::WithFromKeyword(from) | FromTable::WithoutKeyword(from)) = &delete.from;
-            write(only_table(from.iter().exactly_one().ok()?)?, Rows::Deleted(Choices::of(delete.selection.as_ref())))
+            write(
+                only_table(from.iter().exactly_one().ok()?)?,
+                AffectedRows::Deleted(Choices::of(delete.selection.as_ref())),
+            )
         }
         Statement::Merge(merge) if merge.output.is_none() => {
             let TableFactor::Table { name, .. } = &merge.table else { return None };
-            write(name, Rows::Any)
+            write(name, AffectedRows::Any)
         }
         _ => return None,
     })

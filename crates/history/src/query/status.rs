@@ -38,7 +38,7 @@ pub fn runs(warehouse: Warehouse, table: Option<&str>) -> Result<Rows> {
 
 /// Where a table stands in its log or topic.
 #[derive(Default)]
-pub struct Backlog {
+pub struct LogStanding {
     pub table: String,
     pub position: String,
     /// When nothing was last left to read.
@@ -47,7 +47,7 @@ pub struct Backlog {
     pub lag: Lag,
 }
 
-impl Backlog {
+impl LogStanding {
     fn row(&self) -> String {
         let Self { table, position, complete_at, lag: Lag { bytes, messages, retained } } = self;
         let lag = if bytes.or(*messages) == Some(0) { 0 } else { (time::now() - complete_at).num_seconds().max(0) };
@@ -61,7 +61,7 @@ pub fn status(
     warehouse: Warehouse,
     configured: &[&String],
     names: &[String],
-    backlogs: &[Backlog],
+    backlogs: &[LogStanding],
     max_age: Option<TimeDelta>,
 ) -> Result<(Rows, Option<Error>)> {
     let is_named = sql::any(names.iter().map(|name| format!("lower(\"table\") = lower({})", name.trim().sql())));
@@ -71,7 +71,7 @@ pub fn status(
                 ON lower(b.name) = lower(s.\"table\")
          WHERE {} ORDER BY lower(s.\"table\")",
         standing(&warehouse, configured)?,
-        backlogs.iter().map(Backlog::row).format(""),
+        backlogs.iter().map(LogStanding::row).format(""),
         if names.is_empty() { "true" } else { &is_named }
     );
     let loads: Vec<(String, Option<Time>)> = warehouse

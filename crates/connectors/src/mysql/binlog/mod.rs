@@ -15,7 +15,7 @@ use annals_core::time;
 use annals_core::value::time::Time;
 use mysql_common::binlog::events::{Event, EventData, GtidEvent};
 
-use self::rows::Rows;
+use self::rows::RowImages;
 use self::statement::Statement;
 use self::table_map::TableMap;
 use super::values::bytes::{Bytes, inflate};
@@ -162,7 +162,7 @@ impl<'a> Decoder<'a> {
     /// Returns whether the event ends its group.
     fn step(&mut self, event: &Event) -> Option<bool> {
         let (kind, data) = (event.header().event_type_raw(), event.data());
-        if let Some(rows) = Rows::of_kind(kind) {
+        if let Some(rows) = RowImages::of_kind(kind) {
             return self.rows(rows, data).map(|()| false);
         }
         match kind {
@@ -224,7 +224,7 @@ impl<'a> Decoder<'a> {
         Some(())
     }
 
-    fn rows(&mut self, rows: Rows, data: &[u8]) -> Option<()> {
+    fn rows(&mut self, rows: RowImages, data: &[u8]) -> Option<()> {
         let (Group { changes, statement, .. }, id) = (self.group.as_mut()?, Bytes(data).little(6)?);
         // An event without rows, which only ends a statement, has an id that no table has.
         let maps = self.maps.get(&id).map(|(_, maps)| &maps[..]).or((id & 0xff_ffff == 0xff_ffff).then_some(&[]))?;

@@ -16,7 +16,7 @@ enum Verb {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Rows {
+pub(super) struct RowImages {
     verb: Verb,
     has_extra_header: bool,
     compressed: bool,
@@ -27,7 +27,7 @@ enum Fault {
     Unreadable(usize),
 }
 
-impl Rows {
+impl RowImages {
     pub(super) fn of_kind(kind: u8) -> Option<Self> {
         let (first, has_extra_header, compressed) = match kind {
             23..=25 => (23, false, false),

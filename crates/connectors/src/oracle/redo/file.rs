@@ -10,7 +10,7 @@ use annals_core::value::time::Time;
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::rows::{Rows, untyped};
+use super::rows::{RedoDecoder, untyped};
 use super::{COMMIT, DDL, MISSING_SCN, ROLLBACK, Record, START, Transaction, operation_code};
 use crate::change_export::{ChangeExport, Line};
 
@@ -143,8 +143,9 @@ fn events(ended: &[(String, Open)], known: &Known, has_starts: bool) -> Vec<Even
     for (id, Open { transaction, commit, has_start, .. }) in ended {
         let ((scn, at), mut repeats) = (commit.unwrap_or_default(), HashMap::new());
         for table @ (schema, name) in transaction.all().map(|record| (&*record.schema, &*record.table)).unique() {
-            let rows =
-                tables.entry(table).or_insert_with(|| Rows::new(known.plan, known.stored.iter().map(stored).collect()));
+            let rows = tables
+                .entry(table)
+                .or_insert_with(|| RedoDecoder::new(known.plan, known.stored.iter().map(stored).collect()));
             for (record, change) in transaction.changes(table, rows) {
                 let same = text_digest(&format!("{id} {} {}", record.address, record.text));
                 let repeat = repeats.entry(same).and_modify(|count| *count += 1).or_insert(0);

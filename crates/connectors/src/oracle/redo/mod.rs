@@ -7,7 +7,7 @@ mod statement;
 use annals_core::change::Change;
 use itertools::Itertools;
 
-pub(crate) use self::rows::Rows;
+pub(crate) use self::rows::RedoDecoder;
 
 /// Operations by their codes. Any other changes no row.
 const OPERATIONS: [(u8, &str); 19] = [
@@ -84,7 +84,7 @@ impl Record {
         (&self.schema, &self.table) == (&other.schema, &other.table)
     }
 
-    fn change(&self, rows: &mut Rows) -> Option<Change> {
+    fn change(&self, rows: &mut RedoDecoder) -> Option<Change> {
         let (_, name) = OPERATIONS.iter().find(|(code, _)| *code == self.operation)?;
         let words = self.text.split([' ', '\n', '\t', ';']).filter(|word| !word.is_empty()).map(str::to_lowercase);
         Some(match self.operation {
@@ -168,7 +168,7 @@ impl Transaction {
     }
 
     /// Its changes to one table, each with its record.
-    pub(crate) fn changes(&self, table: (&str, &str), rows: &mut Rows) -> Vec<(&Record, Change)> {
+    pub(crate) fn changes(&self, table: (&str, &str), rows: &mut RedoDecoder) -> Vec<(&Record, Change)> {
         rows.begin_transaction();
         let own = self.all().filter(|record| (&*record.schema, &*record.table) == table);
         own.filter_map(|record| Some((record, record.change(rows)?))).collect()

@@ -13,7 +13,7 @@ use super::statement::{Statement, Value, Verb};
 
 const NO_KEY: &str = "have Oracle log it: ALTER TABLE ... ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS";
 
-pub(crate) struct Rows<'a> {
+pub(crate) struct RedoDecoder<'a> {
     pub(super) plan: &'a Plan,
     shape: Arc<Shape>,
     /// Each name that was met, with its place in the shape. `None` if it is ignored.
@@ -22,7 +22,7 @@ pub(crate) struct Rows<'a> {
     holders: HashMap<Vec<Option<Vec<u8>>>, String>,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> RedoDecoder<'a> {
     /// `columns` are those that the table is known to have. Any other is added when it is met.
     pub(crate) fn new(plan: &'a Plan, mut columns: Vec<SourceColumn>) -> Self {
         // No statement need name an ignored column, and a setting that names none of the input's is refused.
