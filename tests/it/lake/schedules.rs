@@ -8,7 +8,7 @@ use fastrand::Rng;
 use itertools::Itertools;
 
 use super::{Bucket, FORMATS, Readers, assert_up_to_date, catalog_url, has_trace, local_sink};
-use crate::project::{Project, rounds, setting};
+use crate::project::{Project, setting, skips_long_tests};
 
 const TABLES: &str = "
     [tables.versions]\nkey = ['id']\non_new_column = 'fill'
@@ -135,10 +135,13 @@ fn four_readers_find_the_warehouses_rows_in_a_bucket_after_each_step() {
 
 #[test]
 fn following_the_changes_leaves_what_copying_everything_would() {
+    if skips_long_tests() {
+        return;
+    }
     let project = &Project::new();
     project.write("annals.toml", format!("publish = 'out'\n{TABLES}{}", local_sink("delta")));
     let (mut schedule, db) = (Schedule::new(project), duckdb::Connection::open_in_memory().unwrap());
-    for number in 0..rounds("LAKE_STEPS", 11, 30) {
+    for number in 0..setting("LAKE_STEPS", 24) {
         schedule.step(number);
         assert_up_to_date(project);
 

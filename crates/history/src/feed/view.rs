@@ -36,19 +36,17 @@ impl<'a> TableView<'a> {
         })
     }
 
-    /// A condition on the view's query that holds for the rows of these versions, and for few others.
+    /// A condition on a segment `s` that holds for those which these versions' rows are made of, and for few others.
     fn filter(&self, ids: &[i64]) -> Result<String> {
         let Standing { warehouse, table, .. } = &*self.standing;
         let numbers = ids.iter().map(|id| id.cast_unsigned()).collect_vec();
+        let is_wanted = warehouse.semi_join_filter(&numbers, ["s.version_id".into()]);
         if !table.punches_through() && !matches!(table.strategy(), Strategy::NewColumn | Strategy::ChangeTable) {
-            return Ok(warehouse.semi_join_filter(&numbers, ["_annals_version".into()]));
+            return Ok(is_wanted);
         }
-        // These views look at all of a key's versions, so DuckDB can only pass over whole keys.
-        let is_wanted = warehouse.semi_join_filter(&numbers, ["version_id".into()]);
-        let segments = table.segments_where(DUCKDB, None, &is_wanted);
-        let keys = warehouse.numbers(&format!("SELECT hash({}) FROM {segments} s", table.keys("s")))?;
-        let key = table.key().iter().map(|column| ident(&column.name)).join(", ");
-        Ok(warehouse.semi_join_filter(&keys, [format!("hash({key})")]))
+        // These views look at all of a key's versions.
+        let (segments, key) = (table.segments_where(DUCKDB, None, &is_wanted), format!("hash({})", table.keys("s")));
+        Ok(warehouse.semi_join_filter(&warehouse.numbers(&format!("SELECT {key} FROM {segments} s"))?, [key]))
     }
 }
 
@@ -108,11 +106,10 @@ impl View for TableView<'_> {
         let names = self.columns()?.into_iter().map(|(name, _)| name).collect_vec();
         let values = names.iter().zip(types).map(|(name, to)| format!("CAST({} AS {})", ident(name), to.sql()));
         let sql = format!(
-            "SELECT _annals_version, _annals_ended AND {}, {} FROM ({}) WHERE {} {}",
+            "SELECT _annals_version, _annals_ended AND {}, {} FROM ({}) {}",
             !table.punches_through(),
             values.format(", "),
-            views::with_origin(warehouse, table, self.suffix)?,
-            ids.map_or_else(|| Ok("true".into()), |ids| self.filter(ids))?,
+            views::with_origin(warehouse, table, self.suffix, ids.map(|ids| self.filter(ids)).transpose()?.as_deref())?,
             if self.suffix == "_changes" { "ORDER BY _annals_version" } else { "" }
         );
         let each = |batch: RecordBatch| {

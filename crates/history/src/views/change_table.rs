@@ -3,15 +3,15 @@
 use annals_core::sql::Literal;
 use itertools::Itertools;
 
-use super::{View, changed, steps};
+use super::{View, changed};
 use crate::table::Table;
 
-pub(super) fn first_seen(table: &Table) -> View {
-    View::of_source(table, format!("{} v WHERE v.n = 1", steps(table)))
+pub(super) fn first_seen(table: &Table, steps: &str) -> View {
+    View::of_source(table, format!("{steps} v WHERE v.n = 1"))
 }
 
 /// A key that returns with other values gets `changed` rows beside its `new` one, so that replaying gives the present.
-pub(super) fn changes(table: &Table) -> View {
+pub(super) fn changes(table: &Table, steps: &str) -> View {
     let keys = table.keys("v");
     let nothing = "CAST(NULL AS VARCHAR)";
     let by_column = table.tracked().map(|column| {
@@ -31,7 +31,6 @@ pub(super) fn changes(table: &Table) -> View {
           UNION ALL
           SELECT {keys}, version_id, valid_to, valid_to, 'deleted', NULL, NULL, NULL FROM steps v WHERE valid_to IS DISTINCT FROM next_from
           {by_column}) v",
-        steps = steps(table),
         by_column = by_column.format("")
     );
     let key = table.key().into_iter().map(|column| (column.name.clone(), column.of("v")));

@@ -11,6 +11,7 @@ use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::dialect::{DUCKDB, Dialect, SPARK};
+use crate::table::relation::Relation;
 use crate::table::{Column, Role, Table};
 use crate::warehouse::Warehouse;
 
@@ -70,20 +71,28 @@ pub(crate) fn published_suffixes(strategy: Strategy) -> &'static [(&'static str,
     }
 }
 
-fn view(warehouse: &Warehouse, table: &Table, suffix: &str, warnings: &mut Vec<String>) -> Result<View> {
+/// `only` is a condition on a segment `s`.
+fn view(
+    warehouse: &Warehouse,
+    table: &Table,
+    suffix: &str,
+    only: Option<&str>,
+    warnings: &mut Vec<String>,
+) -> Result<View> {
+    let versions = &versions_in(DUCKDB, table, only);
     Ok(match (table.strategy(), suffix) {
-        (Strategy::NewRow, "") | (_, "_history") => with_validity(DUCKDB, table),
-        (Strategy::NewColumn, "") => new_column::view(warehouse, table, warnings)?,
-        (Strategy::ChangeTable, "") => change_table::first_seen(table),
-        (_, "_changes") => change_table::changes(table),
-        _ => current(table),
+        (Strategy::NewRow, "") | (_, "_history") => with_validity(table, versions),
+        (Strategy::NewColumn, "") => new_column::view(warehouse, table, &steps_of(table, versions), warnings)?,
+        (Strategy::ChangeTable, "") => change_table::first_seen(table, &steps_of(table, versions)),
+        (_, "_changes") => change_table::changes(table, &steps_of(table, versions)),
+        _ => current(table, only),
     })
 }
 
 /// A view's query, with two more columns: `_annals_version` for the version that a row comes from, and `_annals_ended`
-/// for whether that has ended.
-pub(crate) fn with_origin(warehouse: &Warehouse, table: &Table, suffix: &str) -> Result<String> {
-    let mut view = view(warehouse, table, suffix, &mut vec![])?;
+/// for whether that has ended. It reads `only` the segments `s` that meet a condition.
+pub(crate) fn with_origin(warehouse: &Warehouse, table: &Table, suffix: &str, only: Option<&str>) -> Result<String> {
+    let mut view = view(warehouse, table, suffix, only, &mut vec![])?;
     let origin = [("_annals_version", view.version), ("_annals_ended", view.has_ended)];
     view.columns.extend(origin.map(|(name, value)| (name.into(), value.into())));
     view.select(DUCKDB)
@@ -110,7 +119,9 @@ pub(crate) struct Published {
 /// In Spark's SQL, for the strategies that it has.
 pub(crate) fn published(table: &Table) -> Result<Vec<Published>> {
     let view = |&(suffix, time): &(&str, Option<&str>)| {
-        let query = if time.is_some() { with_validity(SPARK, table) } else { current(table) }.select(SPARK)?;
+        let query =
+            if time.is_some() { with_validity(table, &versions_in(SPARK, table, None)) } else { current(table, None) }
+                .select(SPARK)?;
         Ok(Published { name: format!("{}{suffix}", table.name), query, has_past: time.is_some() })
     };
     published_suffixes(table.strategy()).iter().map(view).collect()
@@ -122,7 +133,7 @@ pub(crate) fn refresh(warehouse: &Warehouse, table: &mut Table, before: Option<&
     let name = |suffix: &str| format!("main.{}", ident(&format!("{}{suffix}", table.name)));
     let mut statements = Vec::new();
     for suffix in suffixes(table.strategy()) {
-        let view = view(warehouse, table, suffix, &mut warnings)?;
+        let view = view(warehouse, table, suffix, None, &mut warnings)?;
         statements.push(format!("CREATE VIEW {} AS {}", name(suffix), view.select(DUCKDB)?));
     }
     if table.strategy() != Strategy::Overwrite {
@@ -166,17 +177,17 @@ fn name_taken(error: Error) -> Error {
 
 /// One row a version: the stored columns, `valid_from`, `valid_to` (NULL while open) and `version_id`.
 pub(crate) fn versions(table: &Table) -> String {
-    versions_in(DUCKDB, table)
+    versions_in(DUCKDB, table, None)
 }
 
-fn versions_in(Dialect { timestamptz, .. }: Dialect, table: &Table) -> String {
+fn versions_in(Dialect { timestamptz, .. }: Dialect, table: &Table, only: Option<&str>) -> String {
     let all = table.all("s");
     let rows = format!(
         "(SELECT {all}, valid_from, CAST(NULL AS {timestamptz}) AS valid_to, version_id FROM {} s
           UNION ALL
           SELECT {all}, valid_from, valid_to, version_id FROM {} s WHERE NOT superseded)",
-        table.open(),
-        table.closed()
+        filtered(table.open(), only),
+        filtered(table.closed(), only)
     );
     if !table.punches_through() {
         return rows;
@@ -200,12 +211,15 @@ pub(crate) fn in_force_at(time: &str) -> String {
 /// `versions`, each with its number `n`, its neighbours' bounds `previous_to` and `next_from`, and each tracked
 /// column's value in the version before as `previous_c1` and so on.
 pub(crate) fn steps(table: &Table) -> String {
+    steps_of(table, &versions(table))
+}
+
+fn steps_of(table: &Table, versions: &str) -> String {
     let before: String =
         table.tracked().map(|column| format!(", lag({0}) OVER w AS previous_{0}", column.stored())).collect();
     format!(
         "(SELECT *, row_number() OVER w AS n, lag(valid_to) OVER w AS previous_to, lead(valid_from) OVER w AS next_from{before}
-          FROM {} s WINDOW w AS (PARTITION BY {} ORDER BY valid_from))",
-        versions(table),
+          FROM {versions} s WINDOW w AS (PARTITION BY {} ORDER BY valid_from))",
         table.keys("s")
     )
 }
@@ -215,12 +229,17 @@ pub(crate) fn changed(column: &Column) -> String {
     format!("(v.n > 1 AND {} IS DISTINCT FROM v.previous_{})", column.of("v"), column.stored())
 }
 
-fn current(table: &Table) -> View {
-    View { has_ended: "false", ..View::of_source(table, format!("{} v", table.open())) }
+/// The condition is put on the relation itself, since DuckDB pushes no semi-join filter down to it.
+fn filtered(segments: Relation, only: Option<&str>) -> String {
+    only.map_or_else(|| segments.to_string(), |only| format!("(FROM {segments} s WHERE {only})"))
 }
 
-fn with_validity(dialect: Dialect, table: &Table) -> View {
-    let mut view = View::of_source(table, format!("{} v", versions_in(dialect, table)));
+fn current(table: &Table, only: Option<&str>) -> View {
+    View { has_ended: "false", ..View::of_source(table, format!("{} v", filtered(table.open(), only))) }
+}
+
+fn with_validity(table: &Table, versions: &str) -> View {
+    let mut view = View::of_source(table, format!("{versions} v"));
     let added = [
         ("valid_from", "v.valid_from"),
         ("valid_to", "v.valid_to"),

@@ -4,16 +4,18 @@ use annals_core::config::Layout;
 use annals_core::error::Result;
 use itertools::Itertools;
 
-use super::{View, changed, steps};
+use super::{View, changed};
 use crate::table::{Column, Role, Table};
 use crate::warehouse::Warehouse;
 
 const DEFAULT_MAX_VALUES: u16 = 10;
 
-pub(super) fn view(warehouse: &Warehouse, table: &Table, warnings: &mut Vec<String>) -> Result<View> {
-    let from = format!("{} v GROUP BY {} HAVING bool_or(v.valid_to IS NULL)", steps(table), table.keys("v"));
+pub(super) fn view(warehouse: &Warehouse, table: &Table, steps: &str, warnings: &mut Vec<String>) -> Result<View> {
+    let by_key = |steps: &str| format!("{steps} v GROUP BY {} HAVING bool_or(v.valid_to IS NULL)", table.keys("v"));
     let append = table.settings.layout == Some(Layout::Append);
-    let mut most_values = if append { most_values(warehouse, table, &from)? } else { vec![] }.into_iter();
+    // The columns go by every key, though `steps` may have only some.
+    let mut most_values =
+        if append { most_values(warehouse, table, &by_key(&super::steps(table)))? } else { vec![] }.into_iter();
     let limit = u64::from(table.settings.max_values.unwrap_or(DEFAULT_MAX_VALUES));
     let mut columns = Vec::new();
     for column in table.shown() {
@@ -33,7 +35,7 @@ pub(super) fn view(warehouse: &Warehouse, table: &Table, warnings: &mut Vec<Stri
             columns.extend(with_previous(column));
         }
     }
-    Ok(View { columns, from, version: "arg_max(v.version_id, v.n)", has_ended: "false" })
+    Ok(View { columns, from: by_key(steps), version: "arg_max(v.version_id, v.n)", has_ended: "false" })
 }
 
 fn newest(column: &Column) -> String {
