@@ -9,7 +9,7 @@ file, day = sys.argv[1:]
 db = duckdb.connect(config={"autoinstall_known_extensions": "false"})
 snapshot = f"SELECT *, TIMESTAMP '{day}' AS valid_from, NULL::TIMESTAMP AS valid_to FROM '{file}'"
 if not DeltaTable.is_deltatable("delta"):
-    write_deltalake("delta", db.sql(snapshot).to_arrow_reader(100_000))
+    write_deltalake("delta", db.sql(snapshot).arrow(100_000))
     sys.exit()
 
 table, columns = DeltaTable("delta"), db.sql(f"FROM '{file}'").columns

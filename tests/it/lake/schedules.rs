@@ -46,7 +46,7 @@ impl<'a> Schedule<'a> {
         self.rows.remove(&self.rng.u32(1..70));
         let added = || 0..self.added_columns;
         let row = |(id, changes): (&u32, &u32)| {
-            let more = added().map(|at| if (*id as usize + at) % 9 == 0 { ",x" } else { "," }).join("");
+            let more = added().map(|at| if (*id as usize + at).is_multiple_of(9) { ",x" } else { "," }).join("");
             let fraction = if self.has_fractions && *id == 7 { ".25" } else { "" };
             format!("{id},owner{id}x{},{}{fraction},{}{more}\n", changes / 2, changes.div_ceil(2) / 2, changes % 3)
         };
