@@ -9,6 +9,10 @@ use regex::{Captures, Regex};
 
 use super::Warehouse;
 
+/// A column with more distinct values in a row group gets no dictionary. DuckDB's own limit is three times this, and
+/// trying that far on names and addresses takes a fifth of its writing time.
+const DICTIONARY_VALUES: u32 = 8192;
+
 impl Warehouse {
     /// Each column's name and type.
     pub fn describe(&self, relation: &str) -> Result<Vec<(String, String)>> {
@@ -48,15 +52,17 @@ impl Warehouse {
 
     /// Returns how many rows there were.
     pub fn write_parquet(&self, query: &str, path: &Path) -> Result<u64> {
-        self.count(&format!("COPY ({query}) TO {} (FORMAT parquet, USE_TMP_FILE false)", sql::path(path)?))
+        self.copy_to_parquet(query, path, "v1")
     }
 
     /// The same in Parquet's later encodings, for a file that only DuckDB reads. Rising numbers take next to no room.
     pub fn write_compact_parquet(&self, query: &str, path: &Path) -> Result<u64> {
-        self.count(&format!(
-            "COPY ({query}) TO {} (FORMAT parquet, PARQUET_VERSION v2, USE_TMP_FILE false)",
-            sql::path(path)?
-        ))
+        self.copy_to_parquet(query, path, "v2")
+    }
+
+    fn copy_to_parquet(&self, query: &str, path: &Path, version: &str) -> Result<u64> {
+        let options = format!("FORMAT parquet, PARQUET_VERSION {version}, DICTIONARY_SIZE_LIMIT {DICTIONARY_VALUES}");
+        self.count(&format!("COPY ({query}) TO {} ({options}, USE_TMP_FILE false)", sql::path(path)?))
     }
 }
 
