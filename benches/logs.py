@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -69,16 +70,18 @@ def delays(client: Client, folder: Path) -> list[float]:
     """From before the writer connects until another process has read the new value."""
     found, lowest = [], numbers(client, "SELECT min(id)")[0]
     follow: Command = [ANNALS, "run", "--follow", "--output", "jsonl"]
-    with subprocess.Popen(follow, cwd=folder, stdout=subprocess.PIPE, text=True) as follower:
+    with subprocess.Popen(follow, cwd=folder, stdout=subprocess.PIPE, text=True) as follower, ExitStack() as ending:
+        ending.callback(follower.terminate)
+        # The follower also reports its verifications, which change nothing.
+        batches = (line for line in map(json.loads, follower.stdout or []) if line["updated"])
         for number in range(COMMITS + 1):
             time.sleep(random.uniform(0.5, 1.5))
             key, started = lowest + random.randrange(TABLE_ROWS), time.perf_counter()
             execute(client(f"UPDATE logged SET score = -1 - {number} WHERE id = {key}"))
-            require(follower.stdout is not None and json.loads(follower.stdout.readline())["updated"] == 1, "a batch")
+            require(next(batches)["updated"] == 1, "a batch")
             ask: Command = [ANNALS, "sql", f"SELECT score FROM logged_current WHERE id = {key}", "--output", "json"]
             require(json.loads(subprocess.check_output(ask, cwd=folder)) == [{"score": -1 - number}], "the new value")
             found.append(time.perf_counter() - started)
-        follower.terminate()
     # The first may have waited for the follower to start.
     return found[1:]
 
