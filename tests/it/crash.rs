@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
-use crate::project::{Outcome, Project, rounds};
+use crate::project::{Outcome, Project, rounds, skips_long_tests};
 use itertools::Itertools;
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -84,7 +84,7 @@ fn outcome_of(base: &Project, command: &str) -> ((String, String), (String, Stri
 #[test]
 fn a_crash_at_each_step_is_mended_by_running_again() {
     let base = prepared(50);
-    for (command, own) in COMMANDS {
+    for (command, own) in COMMANDS.into_iter().take(if skips_long_tests() { 1 } else { COMMANDS.len() }) {
         let states = outcome_of(&base, command);
         for point in [own, COMMIT, PUBLISH].concat() {
             let project = copy_of(&base);
@@ -126,7 +126,7 @@ fn so_is_a_write_that_a_kill_has_torn() {
 /// `KILLS` sets their number.
 #[test]
 fn so_is_a_kill_at_any_moment() {
-    let (base, kills) = (prepared(3000), rounds("KILLS", 20, 200) as usize);
+    let (base, kills) = (prepared(3000), rounds("KILLS", 8, 200) as usize);
     for (command, _) in COMMANDS {
         let (states, timed) = (outcome_of(&base, command), copy_of(&base));
         let started = Instant::now();

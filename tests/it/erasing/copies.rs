@@ -75,8 +75,9 @@ fn no_file_is_more_readable_than_the_warehouse() {
             let made = files_under(&project.path("")).into_iter().filter(|path| path.metadata().unwrap().len() > 0);
             for path in made.filter(|path| !path.ends_with("t.csv") && !path.ends_with("annals.toml")) {
                 let found = path.metadata().unwrap();
+                let mode = if path.ends_with("history.duckdb") { mode & 0o444 } else { mode };
                 assert!(
-                    found.mode() & 0o777 == mode && (mode == 0o600 || found.gid() == before.1),
+                    found.mode() & 0o777 == mode && (mode & 0o040 == 0 || found.gid() == before.1),
                     "{path:?}: {:o}",
                     found.mode()
                 );

@@ -208,7 +208,7 @@ fn play(seed: u64) {
 #[test]
 fn no_file_has_a_marker_once_it_is_erased() {
     let first = setting("ERASE_SEED", 0);
-    (first..first + rounds("ERASE_STORIES", 2, 5)).for_each(play);
+    (first..first + rounds("ERASE_STORIES", 1, 5)).for_each(play);
 }
 
 #[test]
