@@ -64,7 +64,7 @@ def medians(repeats: int, *trials: Callable[[], Cost]) -> list[Cost]:
 
 def report(work: str, measured: str, figure: float, at_most: float = math.inf, at_least: float = 0) -> None:
     verdict = "met" if at_least <= figure <= at_most else "MISSED"
-    target = f"at least {at_least:g}" if at_least else f"at most {at_most:g}"
+    target = f"at least {at_least:g}" if at_least else f"at most {round(at_most, 3):g}"
     print(f"| {work} | {measured} | {figure:.{0 if figure > 100 else 2}f} | {target} | {verdict} |", flush=True)
 
 
