@@ -156,9 +156,16 @@ class Watch:
     def look(self):
         for format, url in self.tables:
             try:
-                self.seen.append(rows(first_reader(format)(url).select(["id", "v", "valid_from", "valid_to"])))
+                self.seen.append(rows(self.read(format, url).select(["id", "v", "valid_from", "valid_to"])))
             except Exception as fault:
                 self.faults.append(repr(fault))
+
+    def read(self, format, url):
+        try:
+            return first_reader(format)(url)
+        except OSError:
+            # pyarrow asks for the size of version-hint.text and then for its bytes, and it may be replaced in between.
+            return first_reader(format)(url)
 
     def stop(self, warehouse):
         """Each read must have been the history up to some night. Returns how many nights were seen."""
