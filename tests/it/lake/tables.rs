@@ -5,7 +5,7 @@ use std::fs;
 use itertools::Itertools;
 use serde_json::json;
 
-use super::{Bucket, FORMATS, Readers, files, has_trace, local_sink};
+use super::{Bucket, FORMATS, Readers, assert_up_to_date, files, has_trace, local_sink};
 use crate::project::{Project, skips_long_tests};
 
 fn with_sinks(settings: &str) -> Project {
@@ -121,6 +121,20 @@ fn a_night_writes_its_changes_and_an_added_column_rewrites_no_file() {
     assert_eq!(files(project, "delta/t/_delta_log/*").len(), 3);
     assert_eq!(fs::read_to_string(project.path("iceberg/t/metadata/version-hint.text")).unwrap(), "3");
     Readers::start().inspect(|readers| readers.compare_local(project, &["t"]));
+}
+
+#[test]
+fn a_first_version_that_an_undo_has_reopened_is_not_written_twice() {
+    let project = &with_sinks("");
+    let load = |day: u8, value: &str| {
+        project.write("t.csv", format!("id,v\n1,{value}\n"));
+        project.ok(&format!("load t t.csv --key id --strategy change-table --as-of 2024-01-0{day}"));
+    };
+    load(1, "a");
+    load(2, "b");
+    project.ok("undo 2 --yes");
+    load(3, "c");
+    assert_up_to_date(project);
 }
 
 #[test]

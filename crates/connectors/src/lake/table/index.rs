@@ -49,12 +49,15 @@ impl Index<'_> {
     /// The ids, rising, whose rows in the table are not those in the view.
     pub(super) fn differing(self, state: &State, view: &dyn View, schema: &LakeSchema) -> Result<Vec<i64>> {
         // Each id has the sum of its rows' weights in the table, less that in the view.
-        let weight = |digest: u64| digest.wrapping_add(1);
+        // A row that an undo has made no longer final must leave its file, since no night looks for it there.
+        let weight = |digest: u64, is_final: bool| digest.wrapping_add(1 + u64::from(is_final));
         let mut sums = Vec::with_capacity(state.files.iter().map(|file| file.live_rows() as usize).sum());
         for file in &state.files {
             let digests = decode_numbers(self.0.storage().read(&self.paths(file.tag)[1])?)?;
-            let rows =
-                self.ids(file)?.into_iter().zip(digests.into_iter().map(|digest| weight(digest.cast_unsigned())));
+            let rows = self
+                .ids(file)?
+                .into_iter()
+                .zip(digests.into_iter().map(|digest| weight(digest.cast_unsigned(), file.is_final)));
             sums.extend(live(rows, self.deleted(file)?));
         }
         sums.sort_unstable();
@@ -68,7 +71,7 @@ impl Index<'_> {
         view.read(&schema.types(), None, &mut |rows| {
             for (id, digest) in rows.ids.into_iter().zip(rows.digests) {
                 match sums.binary_search_by_key(&id, |(id, _)| *id) {
-                    Ok(at) => sums[at].1 = sums[at].1.wrapping_sub(weight(digest)),
+                    Ok(at) => sums[at].1 = sums[at].1.wrapping_sub(weight(digest, rows.is_final)),
                     Err(_) => ids.push(id),
                 }
             }
