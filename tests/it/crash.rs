@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
-use crate::project::{Outcome, Project, rounds, skips_long_tests};
+use crate::project::{Outcome, Project, setting, skips_long_tests};
 use itertools::Itertools;
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -126,7 +126,10 @@ fn so_is_a_write_that_a_kill_has_torn() {
 /// `KILLS` sets their number.
 #[test]
 fn so_is_a_kill_at_any_moment() {
-    let (base, kills) = (prepared(3000), rounds("KILLS", 8, 200) as usize);
+    if skips_long_tests() {
+        return;
+    }
+    let (base, kills) = (prepared(3000), setting("KILLS", 200) as usize);
     for (command, _) in COMMANDS {
         let (states, timed) = (outcome_of(&base, command), copy_of(&base));
         let started = Instant::now();
@@ -148,6 +151,9 @@ fn so_is_a_kill_at_any_moment() {
 /// A limit on the size of files makes writes fail as a full disk does, and needs no root.
 #[test]
 fn so_is_a_write_that_fails() {
+    if skips_long_tests() {
+        return;
+    }
     let (base, command) = (prepared(60_000), COMMANDS[0].0);
     let (states, size) = (outcome_of(&base, command), base.path("warehouse.duckdb").metadata().unwrap().len() / 1024);
     let mut failures = 0;

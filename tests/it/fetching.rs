@@ -2,10 +2,13 @@
 
 use serde_json::json;
 
-use crate::project::{Project, counts};
+use crate::project::{Project, counts, skips_long_tests};
 
 #[test]
 fn changes_are_found_in_any_range_of_integers() {
+    if skips_long_tests() {
+        return;
+    }
     let (least, most) = (i128::from(i64::MIN), i128::from(i64::MAX));
     for (first, step, key_type) in [
         (-100, 1, "tinyint"),

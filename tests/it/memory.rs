@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde_json::json;
 
 use crate::database::Source;
-use crate::project::{Project, counts};
+use crate::project::{Project, counts, skips_long_tests};
 
 /// The history, the rejects and the counts, with the default budget and with one that splits the keys many ways.
 fn whole_and_in_shares(play: impl Fn(&Source, &str)) {
@@ -101,6 +101,9 @@ fn the_index_of_a_small_table_and_of_a_larger_one_find_the_same_changes() {
 /// The keys that were deleted, or not live at a late snapshot's time, are stored beside those that the index must hold.
 #[test]
 fn the_index_of_a_larger_table_has_the_live_keys_alone_whatever_their_fingerprints() {
+    if skips_long_tests() {
+        return;
+    }
     for fingerprint in ["fingerprint", "NULL", "0", "if(c1 % 2 = 0, NULL, fingerprint)"] {
         let project = Project::new();
         let load = |day: u32, ids: std::ops::Range<u32>| {
@@ -124,6 +127,9 @@ fn the_index_of_a_larger_table_has_the_live_keys_alone_whatever_their_fingerprin
 /// For a few changes to a table of many versions, annals lowers DuckDB's limit to what the fetch of old rows needs.
 #[test]
 fn a_few_changes_to_a_large_table_have_memory_enough_however_wide_its_rows() {
+    if skips_long_tests() {
+        return;
+    }
     let numbers = (0..60).map(|n| format!("CAST(nullif(hash(id + {n}) % 1000, 7) AS BIGINT) AS n{n}")).join(", ");
     let long_texts = "if(id < 2048, repeat(md5(id::TEXT), 600), 'short') AS text";
     for (columns, rows) in [(numbers.as_str(), 125_000), (long_texts, 20_000)] {

@@ -150,11 +150,11 @@ pub(crate) fn left_out(what: &str) {
 }
 
 /// Whether the long loops run at their full size, as under `make test-all`.
-fn is_thorough() -> bool {
+pub(crate) fn is_thorough() -> bool {
     std::env::var_os("ANNALS_TEST_THOROUGH").is_some()
 }
 
-/// Whether a test that takes most of a minute is to return at once. If so, it says that.
+/// Whether a test that takes over five seconds is to return at once. If so, it says that.
 pub(crate) fn skips_long_tests() -> bool {
     if !is_thorough() {
         left_out("the longest tests, which `make test-all` runs");

@@ -7,7 +7,7 @@ use std::process::{Child, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::project::{Project, listed, stock_python};
+use crate::project::{Project, listed, skips_long_tests, stock_python};
 
 const STRATEGIES: [&str; 5] = ["new-row", "overwrite", "new-column", "change-table", "history-table"];
 
@@ -49,6 +49,9 @@ fn generations(project: &Project) -> Vec<u64> {
 
 #[test]
 fn readers_find_what_the_warehouse_holds_after_each_kind_of_change() {
+    if skips_long_tests() {
+        return;
+    }
     let project = shop();
     let compare = || project.python(COMPARE).inspect(|tables| assert_eq!(tables, "7\n"));
     for each_table in [

@@ -5,7 +5,7 @@ use std::fs;
 use itertools::Itertools;
 
 use crate::erasing::search::traces;
-use crate::project::Project;
+use crate::project::{Project, skips_long_tests};
 
 const HINT: &str = "`annals restore FILE`";
 /// DuckDB's three headers come before its blocks.
@@ -25,6 +25,9 @@ fn nights() -> Project {
 
 #[test]
 fn damage_to_any_block_that_holds_data_fails_check() {
+    if skips_long_tests() {
+        return;
+    }
     let project = nights();
     for night in 1..3 {
         project.query(&format!(
@@ -73,6 +76,9 @@ fn damage_to_any_block_that_holds_data_fails_check() {
 
 #[test]
 fn a_backup_is_restored_beside_a_killed_runs_log_even_if_that_is_killed_too() {
+    if skips_long_tests() {
+        return;
+    }
     for point in ["", "logs-removed", "replaced", "file-published"] {
         let project = nights();
         project.run("ANNALS_FAILPOINT=generation-switched load t 2024-01-02.csv");

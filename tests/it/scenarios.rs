@@ -9,8 +9,9 @@ use std::{fs, thread};
 use itertools::Itertools;
 
 use crate::database::Source;
-use crate::project::{Project, in_repository, listed};
+use crate::project::{Project, in_repository, is_thorough, listed};
 
+const SAMPLE: usize = 4;
 const SQLITE: &str = "sqlite://source.db";
 const HISTORY: &str = "SELECT * EXCLUDE (is_current, version_id) FROM t ORDER BY id, valid_from, COLUMNS(*)";
 
@@ -24,12 +25,14 @@ fn exports_give_their_expected_history() {
     play_all("files", None);
 }
 
-/// With a section `[spark]`, only those that load files are played, and `any order` is the reverse one.
+/// With a section `[spark]`, only those that load files are played, and `any order` is the reverse one. So it is under
+/// `make test`, which plays one folder in `SAMPLE`.
 pub(crate) fn play_all(fixtures: &str, spark: Option<&str>) {
     let only = std::env::var("SCENARIO").unwrap_or_default();
     let folders = listed(&in_repository("fixtures").join(fixtures));
+    let chosen = folders.iter().filter(|folder| folder.is_dir() && folder.to_string_lossy().contains(&only));
     let chosen =
-        folders.iter().filter(|folder| folder.is_dir() && folder.to_string_lossy().contains(&only)).collect_vec();
+        chosen.step_by(if is_thorough() || spark.is_some() || !only.is_empty() { 1 } else { SAMPLE }).collect_vec();
     assert!(!chosen.is_empty() || !only.is_empty());
     let failed = chosen.iter().filter(|folder| std::panic::catch_unwind(|| play(folder, spark)).is_err()).collect_vec();
     assert!(failed.is_empty(), "failed: {failed:#?}");
@@ -40,7 +43,7 @@ fn play(folder: &Path, spark: Option<&str>) {
     let script = read("steps.txt").unwrap();
     let lines = script.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).collect_vec();
     let orders = match lines.split_first() {
-        Some((&"any order", steps)) if spark.is_some() => vec![steps.iter().copied().rev().collect()],
+        Some((&"any order", steps)) if spark.is_some() || !is_thorough() => vec![steps.iter().copied().rev().collect()],
         Some((&"any order", steps)) => steps.iter().copied().permutations(steps.len()).collect(),
         _ => vec![lines],
     };

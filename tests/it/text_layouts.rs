@@ -12,7 +12,7 @@ use parquet::basic::Encoding;
 use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
 use serde_json::json;
 
-use crate::project::{Project, counts};
+use crate::project::{Project, counts, skips_long_tests};
 
 const ROWS: usize = 9000;
 
@@ -30,6 +30,9 @@ fn write(project: &Project, columns: Vec<(&str, ArrayRef)>, properties: WriterPr
 
 #[test]
 fn every_encoding_gives_the_same_fingerprints_and_changes() {
+    if skips_long_tests() {
+        return;
+    }
     let plain = || WriterProperties::builder().set_dictionary_enabled(false);
     let layouts = [
         (DataType::Utf8, plain()),
@@ -97,6 +100,9 @@ fn a_first_load_keeps_text_of_every_length() {
 /// A line without quotes is split without the parser, unless it straddles two reads.
 #[test]
 fn quotes_and_line_ends_change_neither_values_nor_line_numbers() {
+    if skips_long_tests() {
+        return;
+    }
     for (end, quote_every) in ["\n", "\r\n", "\r"].into_iter().cartesian_product([1, 2, 1000]) {
         let line = |row: usize| {
             let quote = if row.is_multiple_of(quote_every) { "\"" } else { "" };

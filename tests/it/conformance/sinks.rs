@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::lake::{FORMATS, Readers, local_sink};
-use crate::project::{Outcome, Project};
+use crate::project::{Outcome, Project, skips_long_tests};
 
 const TABLE: &str = "[tables.t]\nkey = ['id']\n";
 
@@ -156,6 +156,9 @@ mod kafka {
 
     #[test]
     fn each_of_a_tables_sinks_has_its_own_offset() {
+        if skips_long_tests() {
+            return;
+        }
         let (first, second, project) = (Kafka::start(), Kafka::start(), &Project::new());
         let sections = section("first", &first) + &section("second", &second);
         let with =

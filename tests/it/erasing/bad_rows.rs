@@ -1,12 +1,15 @@
 //! A forgotten key's bad rows, however they spell it, before the `forget` and after.
 
 use super::search::traces;
-use crate::project::Project;
+use crate::project::{Project, skips_long_tests};
 
 const REJECTS: &str = "SELECT line, record IS NOT NULL FROM _annals.rejects ORDER BY run, line";
 
 #[test]
 fn a_reject_is_erased_however_it_gives_the_key() {
+    if skips_long_tests() {
+        return;
+    }
     // The first file, the file with bad rows, its flags, and the key. Line 2 is the key's, and line 3 another's.
     let cases = [
         ("day,n\n2024-01-31,1\n", "day,n\n31.01.2024,Hidden\n30.01.2024,x\n", "", "2024-01-31"),

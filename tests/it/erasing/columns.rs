@@ -123,6 +123,9 @@ fn a_renamed_ignored_column_is_refused_until_the_settings_say_what_it_is() {
 
 #[test]
 fn no_capture_mode_stores_a_dropped_or_a_renamed_ignored_column() {
+    if skips_long_tests() {
+        return;
+    }
     for mode in ["snapshot", "timestamp", "trigger", "log"] {
         // SQLite, Postgres and MariaDB, as far as each has code of its own for the mode.
         for source in

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::project::Project;
+use crate::project::{Project, skips_long_tests};
 
 fn people() -> Project {
     let project = Project::new();
@@ -37,6 +37,9 @@ fn a_condition_takes_each_key_that_has_ever_met_it() {
 
 #[test]
 fn a_list_of_keys_is_read_as_people_save_it() {
+    if skips_long_tests() {
+        return;
+    }
     let project = people();
     project.ok("load by_email 2024-01-01.csv --key email");
     project.ok("load by_both 2024-01-01.csv --key city,id");

@@ -11,7 +11,7 @@ use flate2::write::GzEncoder;
 use itertools::Itertools;
 
 use super::search::{dead_rows, traces};
-use crate::project::{Outcome, Project, rounds, setting};
+use crate::project::{Outcome, Project, setting, skips_long_tests};
 
 const STRATEGIES: [&str; 5] = ["new-row", "overwrite", "new-column", "change-table", "history-table"];
 const COLUMNS: [&str; 5] = ["name", "email", "secret", "region", "n"];
@@ -207,8 +207,11 @@ fn play(seed: u64) {
 
 #[test]
 fn no_file_has_a_marker_once_it_is_erased() {
+    if skips_long_tests() {
+        return;
+    }
     let first = setting("ERASE_SEED", 0);
-    (first..first + rounds("ERASE_STORIES", 1, 5)).for_each(play);
+    (first..first + setting("ERASE_STORIES", 5)).for_each(play);
 }
 
 #[test]

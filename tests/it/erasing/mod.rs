@@ -11,7 +11,7 @@ use serde_json::json;
 
 use self::search::traces;
 use crate::database::Source;
-use crate::project::{Project, counts};
+use crate::project::{Project, counts, skips_long_tests};
 
 fn months() -> Project {
     let project = Project::new();
@@ -183,6 +183,9 @@ fn the_purge_keeps_what_else_the_file_holds_and_the_link_to_it() {
 
 #[test]
 fn verification_keeps_no_forgotten_key_as_its_place() {
+    if skips_long_tests() {
+        return;
+    }
     let project = Source::sqlite();
     project.execute(
         "CREATE TABLE t (id TEXT PRIMARY KEY, at TIMESTAMP);

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{START, event, from_postgres, lines, timeline};
 use crate::logs::stories;
-use crate::project::{Outcome, Project, in_repository};
+use crate::project::{Outcome, Project, in_repository, skips_long_tests};
 
 const DEBEZIUM: &str = "--format debezium --key id";
 
@@ -40,6 +40,9 @@ fn every_placeholder_is_carried_forward_and_a_null_array_is_doubted() {
 
 #[test]
 fn keys_that_shift_all_stay_wherever_the_file_is_cut() {
+    if skips_long_tests() {
+        return;
+    }
     let text = fixture("shift.json");
     for files in cuts(&text).chain([[text.clone(), text.clone()]]) {
         let project = Project::new();
@@ -51,6 +54,9 @@ fn keys_that_shift_all_stay_wherever_the_file_is_cut() {
 
 #[test]
 fn a_delete_after_an_insert_ends_a_key_only_if_that_was_vacant() {
+    if skips_long_tests() {
+        return;
+    }
     let row = |id, v| json!({"id": id, "v": v});
     let events = [
         from_postgres("c", row(1, "A"), 1, 1),
@@ -79,6 +85,9 @@ fn a_delete_after_an_insert_ends_a_key_only_if_that_was_vacant() {
 
 #[test]
 fn an_event_that_is_the_twin_of_another_is_no_repeat() {
+    if skips_long_tests() {
+        return;
+    }
     let maxwell = |kind, id, v| json!({"type": kind, "ts": START / 1000, "xid": 7, "data": {"id": id, "v": v}});
     let debezium = |op, id, v| from_postgres(op, json!({"id": id, "v": v}), 1, 1);
     let table =

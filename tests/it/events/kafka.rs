@@ -5,7 +5,7 @@ use serde_json::json;
 use super::cluster::Kafka;
 use super::{START, event, timeline};
 use crate::logs::{Follower, eventually, stories};
-use crate::project::{Project, counts};
+use crate::project::{Project, counts, skips_long_tests};
 
 #[test]
 fn a_topic_is_read_once_from_all_its_partitions() {
@@ -97,6 +97,9 @@ fn a_bad_message_or_an_expired_one_stops_the_run() {
 
 #[test]
 fn following_waits_out_a_broker_that_is_down() {
+    if skips_long_tests() {
+        return;
+    }
     let (kafka, project) = (Kafka::start(), Project::new());
     kafka.produce_events(&[event("c", 1, "A", 10, 1)]);
     project.write("annals.toml", kafka.source("format = 'debezium'")).ok("run");
@@ -113,6 +116,9 @@ fn following_waits_out_a_broker_that_is_down() {
 
 #[test]
 fn options_reach_the_client_and_no_secret_reaches_a_message() {
+    if skips_long_tests() {
+        return;
+    }
     let (kafka, project) = (Kafka::start(), Project::new());
     let run = |options: &str| {
         let config = kafka
@@ -160,6 +166,9 @@ fn changes_are_sent_in_each_mode_and_an_undo_takes_them_back() {
 
 #[test]
 fn changes_wait_for_a_broker_that_is_down_and_a_new_topic_starts_whole() {
+    if skips_long_tests() {
+        return;
+    }
     let (kafka, project) = (Kafka::start(), Project::new());
     project.write("annals.toml", "[tables.t]\nkey = ['id']\nstrategy = 'overwrite'");
     snapshot(&project, 1, "1,A 2,X").expect(0, "");

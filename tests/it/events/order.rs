@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{event, lines, timeline};
-use crate::project::{Outcome, Project, counts};
+use crate::project::{Outcome, Project, counts, skips_long_tests};
 
 const LOAD: &str = "load t --format debezium --key id events.json";
 
@@ -94,6 +94,9 @@ fn events_that_are_delivered_again_change_nothing() {
 
 #[test]
 fn files_load_in_any_order_and_can_be_undone() {
+    if skips_long_tests() {
+        return;
+    }
     let events = five();
     for files in events.chunks(2).permutations(3) {
         let project = Project::new();

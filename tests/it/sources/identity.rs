@@ -8,7 +8,7 @@ use serde_json::json;
 use super::transactions::BARE;
 use super::{LONG_AGO, OFF, assert_mirrored, colors, repaint, section, versions};
 use crate::database::{Kind, Source};
-use crate::project::counts;
+use crate::project::{counts, skips_long_tests};
 use crate::server::Server;
 
 /// Makes `users` with twenty rows, whose stamps are old.
@@ -113,6 +113,9 @@ fn a_server_that_is_restored_from_its_disk_is_noticed() {
 
 #[test]
 fn a_sqlite_file_that_is_restored_is_noticed() {
+    if skips_long_tests() {
+        return;
+    }
     let sources = ["timestamp", "timestamp+sequence", "flag", "trigger"].map(|mode| (mode, Source::sqlite()));
     restored_sources_are_noticed(&sources, |is_back| {
         for (_, source) in &sources {

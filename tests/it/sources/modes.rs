@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{LONG_AGO, MODES, OFF, colors, repaint, section, versions};
 use crate::database::Source;
-use crate::project::counts;
+use crate::project::{counts, skips_long_tests};
 
 fn walk_through(source: &Source, stamp: &str) {
     assert_eq!(counts(&source.json("run")), json!([4, 0, 0]));
@@ -29,6 +29,9 @@ fn walk_through(source: &Source, stamp: &str) {
 
 #[test]
 fn the_walk_through_passes_in_each_mode_that_sees_updates() {
+    if skips_long_tests() {
+        return;
+    }
     for (mode, _) in &MODES[..5] {
         for source in Source::by_every_client() {
             colors(&source, mode, "");
@@ -61,6 +64,9 @@ fn the_walk_through_passes_on_myisam() {
 
 #[test]
 fn every_strategy_works_with_every_mode() {
+    if skips_long_tests() {
+        return;
+    }
     for &(mode, _) in &MODES[..6] {
         let strategies = ["overwrite", "new-row", "new-column", "change-table", "history-table"];
         let sources = strategies.map(|strategy| {

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{LONG_AGO, colors, repaint, section};
 use crate::database::Source;
-use crate::project::Outcome;
+use crate::project::{Outcome, skips_long_tests};
 
 /// So many tables that all read `t_color`, by snapshot and by timestamp in turn.
 fn sections(count: usize) -> String {
@@ -63,6 +63,9 @@ fn they_are_recorded_in_their_turn_among_tables_that_change_or_fail() {
 
 #[test]
 fn more_of_them_than_may_wait_are_all_recorded() {
+    if skips_long_tests() {
+        return;
+    }
     let source = loaded(104);
     source.ok("run");
     let counts = "SELECT (SELECT count(DISTINCT run) FROM _annals.runs WHERE status = 'loaded'), (SELECT count(*) FROM _annals.runs),

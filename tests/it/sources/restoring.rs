@@ -2,9 +2,13 @@
 
 use super::{MODES, OFF, assert_mirrored, colors, repaint, section};
 use crate::database::{Kind, Source};
+use crate::project::skips_long_tests;
 
 #[test]
 fn the_next_run_catches_up_on_all_since_the_backup() {
+    if skips_long_tests() {
+        return;
+    }
     for (mode, _) in MODES {
         // Only these modes keep anything in the source.
         let sources = if ["flag", "trigger", "log"].contains(&mode) { 3 } else { 1 };

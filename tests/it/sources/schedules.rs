@@ -14,7 +14,7 @@ use itertools::Itertools;
 
 use self::application::Application;
 use crate::database::{Kind, Source};
-use crate::project::{Outcome, setting};
+use crate::project::{Outcome, setting, skips_long_tests};
 use crate::server::{FAKETIME, Server};
 
 const KINDS: [Kind; 3] = [Kind::Sqlite, Kind::Postgres, Kind::MariaDb];
@@ -153,6 +153,9 @@ fn play(seed: u64, (mode, settings): (&'static str, &str), server: Option<&mut S
 
 #[test]
 fn after_any_schedule_a_run_equals_the_source_or_is_refused() {
+    if skips_long_tests() {
+        return;
+    }
     let pairs =
         MODES.into_iter().cartesian_product(KINDS).filter(|((mode, _), kind)| (*mode, *kind) != ("log", Kind::Sqlite));
     let pairs = &pairs.collect_vec();

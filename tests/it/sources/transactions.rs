@@ -8,6 +8,7 @@ use fastrand::Rng;
 
 use super::{LONG_AGO, MODES, colors, repaint, versions};
 use crate::database::{Kind, Source, on_each};
+use crate::project::skips_long_tests;
 
 /// Nothing but the watermark can find a late commit.
 pub(super) const BARE: &str = "overlap = '0s'\ndeletes = 'ignore'\nverify = 'off'";
@@ -127,6 +128,9 @@ fn write_at_random(source: &Source, seed: u64, stop: &AtomicBool) {
 
 #[test]
 fn after_concurrent_writers_one_more_run_equals_the_source() {
+    if skips_long_tests() {
+        return;
+    }
     for (mode, _) in &MODES[..5] {
         on_each(Source::by_every_client(), |source| {
             colors(source, mode, "overlap = '0s'\nverify = 'off'");

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{LONG_AGO, OFF, assert_mirrored, colors, versions};
 use crate::database::{Kind, Source, on_each};
 use crate::logs::eventually;
-use crate::project::{counts, left_out};
+use crate::project::{counts, left_out, skips_long_tests};
 use crate::server::FAKETIME;
 
 /// Makes writes that the mode cannot see. `None` where annals sees all that a user can do.
@@ -161,6 +161,9 @@ fn a_hidden_change_among_two_million_rows_is_repaired_within_seven_nights() {
 /// run compare every row, so the test hides one at a time.
 #[test]
 fn slices_move_on_and_leave_no_row_out() {
+    if skips_long_tests() {
+        return;
+    }
     on_each(Source::all(), |source| {
         large(source, 210, "name, id");
         source.configure("[tables.t]\ncapture = 'timestamp'\nupdated = 'at'\ndeletes = 'ignore'").ok("run");

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::timeline;
-use crate::project::Project;
+use crate::project::{Project, skips_long_tests};
 use crate::real_data::data;
 
 const LOAD: &str = "load t redo.csv --key id --format logminer";
@@ -151,6 +151,9 @@ fn what_the_redo_does_not_show_is_refused_by_name() {
 /// Each string is loaded alone, keyed by the first column of its WHERE or its list.
 #[test]
 fn each_of_debeziums_strings_parses_or_is_refused_by_name() {
+    if skips_long_tests() {
+        return;
+    }
     let Some(folder) = data("oracle-redo") else { return };
     let mut reader = csv::Reader::from_path(folder.join("sql_redo-debezium.csv")).unwrap();
     let outcomes = reader.deserialize().map(Result::unwrap).map(|(_, operation, sql): (String, u8, String)| {
