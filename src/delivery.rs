@@ -42,12 +42,18 @@ impl Annals {
         let delivery = Delivery { compares: true, replaces: options.replace };
         let is_named_well =
             self.config.streams().try_for_each(|name| registry::sink(&self.config, name, delivery).map(drop));
-        if self.config.streams().next().is_some() && is_named_well.is_ok() {
+        let has_streams = self.config.streams().next().is_some() && is_named_well.is_ok();
+        if !has_streams && lakes.is_empty() {
+            return is_named_well.map(|()| lakes);
+        }
+        let warehouse = self.readable()?;
+        if has_streams && WarehouseFeed::has_unsent(&warehouse)? {
             // A topic's offset is kept in the warehouse.
+            drop(warehouse);
             let store = self.existing(false)?;
             self.send_changes(&store).and(self.fill_lakes(&store, delivery))?;
-        } else if !lakes.is_empty() {
-            self.fill_lakes(&self.readable()?, delivery)?;
+        } else {
+            self.fill_lakes(&warehouse, delivery)?;
         }
         is_named_well.map(|()| lakes)
     }

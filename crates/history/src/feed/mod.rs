@@ -57,6 +57,11 @@ impl<'a> WarehouseFeed<'a> {
             .collect())
     }
 
+    /// Whether any sink lacks some changes. Only a migration can tell that of format 1.
+    pub fn has_unsent(warehouse: &Warehouse) -> Result<bool> {
+        Ok(warehouse.format < 2 || !sink_offsets::behind(warehouse)?.is_empty())
+    }
+
     fn has(&self, table: &Table) -> bool {
         // A table on Spark is in the published layout already, in its own storage.
         self.chosen.map_or(table.engine() == EngineKind::Duckdb, |chosen| chosen(&table.name))
