@@ -36,7 +36,7 @@ fn withdraw_on(engine: &dyn Engine, recorded: &Recorded, before: &Table) -> Resu
     };
     ledger::mark_undone(warehouse, run, report.run)?;
     annals_core::failpoint::at("marked-undone");
-    let snapshot = recorded.as_of.filter(|_| recorded.kind == RunKind::Snapshot);
+    let snapshot = if recorded.kind == RunKind::Snapshot { recorded.as_of } else { None };
     let versions = splice(engine, &mut table, report.run, Edit::Withdraw { run, snapshot })?;
     (report.inserted, report.updated, report.deleted) = (versions.added, versions.altered, versions.removed);
     engine.delete(table.notes(), &|_| format!("run = {run}"))?;

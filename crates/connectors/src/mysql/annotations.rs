@@ -31,7 +31,7 @@ impl Annotations {
             let listing = AssertSqlSafe(format!("SHOW BINLOG EVENTS IN '{file}' FROM {offset} LIMIT {EVENTS_A_PAGE}"));
             let events = link.wait(sqlx::raw_sql(listing).fetch_all(connection))?;
             let entry = |event: &sqlx::mysql::MySqlRow| {
-                let text = value(event, 5).filter(|_| value(event, 2) == Some(b"Annotate_rows"));
+                let text = if value(event, 2) == Some(b"Annotate_rows") { value(event, 5) } else { None };
                 Some((
                     LogPosition::Binlog(number, event.try_get_unchecked(1).ok()?),
                     text.map(|text| String::from_utf8_lossy(text).into()),

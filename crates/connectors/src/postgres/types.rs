@@ -37,7 +37,7 @@ const TEXT_CATEGORIES: &str = "NDEIRSTV";
 pub(super) fn column(name: &str, facts: &TextRow, plan: &Plan) -> DbColumn {
     let (type_name, category, quoted) = (facts.text(0), facts.text(1), ident(name));
     let known = TYPES.iter().find(|(known, ..)| facts.is_true(3) && *known == type_name);
-    let decimal = facts.text(2).parse().ok().and_then(decimal).filter(|_| type_name == "numeric");
+    let decimal = if type_name == "numeric" { facts.text(2).parse().ok().and_then(decimal) } else { None };
     let as_text =
         plan.pinned_type(plan.stored_name(name)) == Some(Text) && known.is_none_or(|(_, stored, _)| *stored != Text);
     let (stored, read) = match (known, decimal) {

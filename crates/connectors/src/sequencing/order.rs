@@ -155,7 +155,7 @@ fn by_time(commits: &[Commit], keys: &Keys) -> Vec<SortKey> {
             of_key.entry(key).and_modify(|last| *last = (place, index).max(*last)).or_insert((place, index));
         }
         of_any = of_any.max(Some((place, index)));
-        of_truncate = of_truncate.max(Some((place, index)).filter(|_| truncates));
+        of_truncate = of_truncate.max(truncates.then_some((place, index)));
         places.push(place);
     }
     places

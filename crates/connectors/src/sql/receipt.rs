@@ -52,7 +52,7 @@ impl TableRead<'_> {
     /// Each flag column has a table of its own, so that several readers can each have a flag.
     pub fn receipt_table(&self, tables: &[Listed]) -> Result<ReceiptTable> {
         let (table, dialect) = (self.base_table()?, self.database.dialect());
-        let flag = self.plan.settings.flag.as_ref().filter(|_| self.plan.capture() == Capture::Flag);
+        let flag = if self.plan.capture() == Capture::Flag { self.plan.settings.flag.as_ref() } else { None };
         let flag = flag.map(|flag| self.column("flag", flag)).transpose()?;
         let name = sibling_name(PREFIX, &[&table.name].into_iter().chain(flag.map(|flag| &flag.source.name)).join("_"));
         let qualified = dialect.qualified(&table.schema, &name);

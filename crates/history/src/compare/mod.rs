@@ -142,7 +142,7 @@ impl Comparison<'_> {
             stage::stage_rejects(engine, &scan.rejected.rows)?;
             stage::stage_columns(engine, QUARANTINED, &table.key(), spared)?;
         }
-        let unkeyed = scan.rejected.unkeyed.filter(|_| observing.is_snapshot() && description.file.is_some());
+        let unkeyed = if observing.is_snapshot() && description.file.is_some() { scan.rejected.unkeyed } else { None };
         if let Some(line) = unkeyed
             && !history.is_empty()
         {

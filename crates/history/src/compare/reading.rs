@@ -126,7 +126,7 @@ impl Comparison<'_> {
                 .transpose()?;
             let (mut scan, key_scan) = loop {
                 let differ = self.differ(table, binding, typing, index.as_ref());
-                let scanned = index.as_ref().filter(|_| self.observing.ends_absent_keys());
+                let scanned = if self.observing.ends_absent_keys() { index.as_ref() } else { None };
                 let key_scan = scanned.map(|index| differ.scan_keys(input, index, warehouse.threads)).transpose()?;
                 let scan = reading.scan.followed(warehouse, &differ, input, self.progress)?;
                 if typing.settle(self.engine, table, binding, &scan.shown)? {
