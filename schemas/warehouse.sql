@@ -23,7 +23,9 @@ CREATE TABLE _annals.tables (
     generation      VARCHAR,           -- on the Spark engine, the folder of its files
     left_out        VARCHAR DEFAULT '{}', -- JSON: the columns that were erased, and the ignored ones that the source has dropped
     last_change     BIGINT,            -- the last sequence number given in t<table_id>_changes; NULL if there is no such table
-    restatements    BIGINT DEFAULT 1   -- grows with each change that `run` and `end_run` do not show, so that a copy is compared
+    restatements    BIGINT DEFAULT 1,  -- grows with each change that `run` and `end_run` do not show, so that a copy is compared
+    former_names    VARCHAR DEFAULT '{}', -- JSON: the names that `alter` has taken from it and from its columns
+    transforms      VARCHAR DEFAULT '{}'  -- JSON: by column_id, how its stored values are normalized and hashed
 );
 
 CREATE TABLE _annals.stored_columns (
@@ -40,8 +42,8 @@ CREATE TABLE _annals.stored_columns (
 CREATE TABLE _annals.runs (
     run         BIGINT NOT NULL,
     table_name  VARCHAR NOT NULL,
-    kind        VARCHAR NOT NULL,      -- snapshot, delta, poll or log, which observe; undo, forget, prune or alter
-    status      VARCHAR NOT NULL,      -- loaded, undone, refused or failed
+    kind        VARCHAR NOT NULL,      -- snapshot, delta, poll or log, which observe; undo, forget, prune, alter or drop
+    status      VARCHAR NOT NULL,      -- loaded, undone, refused or failed; or dropped, with its table
     input       VARCHAR NOT NULL,
     as_of       TIMESTAMPTZ,
     started_at  TIMESTAMPTZ NOT NULL,
@@ -62,7 +64,8 @@ CREATE TABLE _annals.runs (
     source      VARCHAR,               -- the database, folder or broker that `run` read
     verified    BIGINT DEFAULT 0,      -- rows that verification compared with the source's
     repaired    BIGINT DEFAULT 0,      -- those of inserted, updated and deleted that only verification found
-    file_traits VARCHAR                -- JSON: how the table's files up to this one were written
+    file_traits VARCHAR,               -- JSON: how the table's files up to this one were written
+    shard       VARCHAR                -- the source that it read, if the table has a `source_column`
 );
 
 CREATE TABLE _annals.run_columns (
@@ -81,7 +84,8 @@ CREATE TABLE _annals.positions (
     current_load TIMESTAMPTZ NOT NULL, -- the source's clock at the start of the last run that committed
     held_by      VARCHAR,              -- what kept last_load behind that clock
     origin       VARCHAR NOT NULL,     -- a digest of what was read; when it differs, the next run reads everything
-    cursor       VARCHAR NOT NULL      -- JSON: open transactions, the place in a log or a topic, where verification stands
+    cursor       VARCHAR NOT NULL,     -- JSON: open transactions, the place in a log or a topic, where verification stands
+    shard        VARCHAR
 );
 
 -- How far each of a table's sinks has come.
@@ -91,11 +95,12 @@ CREATE TABLE _annals.sink_offsets (
     sequence BIGINT NOT NULL           -- it has committed the table's changes up to this one
 );
 
--- The databases that each table has been read from. A table's last row is its present source.
+-- The databases that each table has been read from. The last row of a table, or of a shard, is its present source.
 CREATE TABLE _annals.sources (
     table_name VARCHAR NOT NULL,
     run        BIGINT NOT NULL,        -- the first run that read it
-    identity   VARCHAR NOT NULL        -- JSON: its address, server and database
+    identity   VARCHAR NOT NULL,       -- JSON: its address, server and database
+    shard      VARCHAR
 );
 
 -- The change events that are stored, so that one that is delivered again changes nothing. A transaction that may go on in
@@ -138,8 +143,24 @@ CREATE TABLE _annals.retired (
 );
 
 CREATE TABLE _annals.forgotten (
-    table_id BIGINT NOT NULL,
-    digest   VARCHAR NOT NULL          -- SHA-256 of the salt and the key
+    table_id    BIGINT NOT NULL,
+    digest      VARCHAR NOT NULL,      -- SHA-256 of the salt and the key
+    key_columns VARCHAR                -- JSON: the columns that the key had then; NULL if they are its present ones
+);
+
+-- The views that `drop` and `alter` have taken away, so that each sink erases its copy however long it has been down.
+CREATE TABLE _annals.dropped (
+    table_id   BIGINT NOT NULL,
+    table_name VARCHAR NOT NULL,
+    view_name  VARCHAR NOT NULL
+);
+
+-- What a topic is still to be sent in a shape that its table no longer has. The changes are in outbox_<outbox_id>.
+CREATE TABLE _annals.outboxes (
+    outbox_id BIGINT NOT NULL,
+    table_id  BIGINT NOT NULL,
+    sink      VARCHAR NOT NULL,
+    shape     VARCHAR NOT NULL         -- JSON: the table's name, the topic, the mode, the key and the last sequence number
 );
 
 -- One row for each stretch of time in which a column was collected. `collected_to` is NULL while it still is.

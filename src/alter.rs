@@ -1,57 +1,63 @@
-//! Taking a column out of a table: hiding one that `ignore` has come to name, and erasing one for good.
+//! `alter` and `drop`: changing a table's shape, and erasing it.
 
-use annals_core::config::{Settings, Strategy, same_name};
-use annals_core::error::{Error, Result, nearest};
-use annals_core::report::{RunReport, Status};
-use annals_core::source::SourceTable;
+use annals_core::config::{Capture, Plan, Settings, same_name};
+use annals_core::error::{Error, Result, did_you_mean};
+use annals_core::report::RunReport;
 use annals_core::source::run::RunKind;
-use annals_history::catalog::ledger::{self, RunRecord};
-use annals_history::ingest::target::Target;
-use annals_history::store::Store;
-use annals_history::table::{Role, Table};
-use annals_history::timeline::erase::erase_column;
+use annals_history::alter::key::NewKey;
+use annals_history::alter::{self, columns, key, names, strategy};
+use annals_history::catalog::ledger::RunRecord;
+use annals_history::table::Table;
 use annals_history::timeline::erase_rejects;
-use annals_history::timeline::finish::{finish_amendment, start_amendment};
-use annals_history::timeline::splice::{Edit, splice};
 use annals_history::warehouse::Warehouse;
 use itertools::Itertools;
 
-use crate::options::EraseOptions;
-use crate::pipeline::failure;
+use crate::options::{AlterOptions, DropOptions};
 use crate::project::Annals;
 
 impl Annals {
-    /// Erases columns for good, and keeps them from being loaded again.
-    /// The report counts the versions that only they made as `deleted`.
-    pub fn drop_columns(&self, name: &str, columns: &[String], options: &EraseOptions) -> Result<RunReport> {
-        let EraseOptions { lift, dry_run } = *options;
-        self.erase_from(name, "alter --drop-column", dry_run, |warehouse, before, report| {
-            let entry = RunRecord::new(RunKind::Alter);
-            let (mut table, plan) = (before.clone(), self.plan_of(before)?);
-            // A column has a name here, and may have others in the source.
-            let mut names = Vec::new();
-            for given in columns {
-                let stored = table.column(given).map_or_else(|| plan.stored_name(given), |column| &column.name);
-                let sources = table.source_columns.iter().filter(|source| same_name(plan.stored_name(source), stored));
-                let known = table.column(stored).map(|column| &column.name).into_iter().chain(sources);
-                let known =
-                    known.chain(table.left_out.erased.iter().filter(|erased| same_name(erased, given))).collect_vec();
-                if known.is_empty() {
-                    let near =
-                        nearest(given, table.columns.iter().map(|column| column.name.as_str())).unwrap_or_default();
-                    return Err(Error::usage(format!("{} has no column {given:?}", table.name))
-                        .with_hint(format!("did you mean {near:?}?")));
-                }
-                names.extend(known.into_iter().cloned());
-            }
-            report.input = format!("{} {}", if lift { "lift" } else { "drop" }, columns.join(", "));
-            if !lift {
-                self.erase_columns(warehouse, &mut table, &names, report)?;
-            } else if table.left_out.erased.extract_if(.., |erased| names.contains(erased)).count() == 0 {
-                return Err(Error::usage(format!("{}: {} is not dropped", table.name, columns.join(", "))));
-            }
-            finish_amendment(warehouse, &entry, &mut table, before, report)
+    /// Changes a table's name, key, strategy or columns in one transaction, and keeps all the history that the new shape
+    /// can hold. The report counts the versions that are added, altered and removed, and warns of what is lost.
+    pub fn alter(&self, name: &str, options: &AlterOptions) -> Result<RunReport> {
+        options.check()?;
+        self.amend_table(name, "alter", options.dry_run, |warehouse, before, report| {
+            let (entry, mut table) = (RunRecord::new(RunKind::Alter), before.clone());
+            report.input = options.in_words(&before.name);
+            self.reshape(warehouse, &mut table, options, report).map_err(|error| error.about(&before.name))?;
+            report.table.clone_from(&table.name);
+            report.warnings.extend(self.config_changes(before, &table)?);
+            alter::finish(warehouse, &entry, &mut table, before, report).map_err(|error| error.about(&before.name))
         })
+    }
+
+    fn reshape(
+        &self,
+        warehouse: &Warehouse,
+        table: &mut Table,
+        options: &AlterOptions,
+        report: &mut RunReport,
+    ) -> Result<()> {
+        for (from, to) in &options.rename_columns {
+            names::rename_column(warehouse, table, from, to, report)?;
+        }
+        // It comes before the key, so that a past which is dropped cannot collide.
+        if let Some(to) = options.strategy {
+            strategy::change(warehouse, table, to, report)?;
+        }
+        let plan = self.plan_of(table)?;
+        if options.keyless || !options.key.is_empty() {
+            key::change(warehouse, table, &plan, &NewKey { columns: &options.key, fill: &options.fill }, report)?;
+        }
+        if !options.drop_columns.is_empty() {
+            let names: Vec<_> =
+                options.drop_columns.iter().map(|given| names_of(table, &plan, given)).flatten_ok().try_collect()?;
+            if !options.lift {
+                self.erase_columns(warehouse, table, &names, report)?;
+            } else if table.left_out.erased.extract_if(.., |erased| names.contains(erased)).count() == 0 {
+                return Err(Error::usage(format!("{} is not dropped", options.drop_columns.join(", "))));
+            }
+        }
+        options.rename_to.as_ref().map_or(Ok(()), |to| names::rename_table(warehouse, table, to))
     }
 
     pub(crate) fn erase_columns(
@@ -61,63 +67,96 @@ impl Annals {
         names: &[String],
         report: &mut RunReport,
     ) -> Result<()> {
-        let is_erased = |name: &String| names.iter().any(|erased| same_name(erased, name));
-        let mut was_tracked = false;
-        while let Some(index) = table.columns.iter().position(|column| is_erased(&column.name)) {
-            let column = &table.columns[index];
-            if column.role == Role::Key || (column.in_scope && ledger::last(warehouse, table, "scoped")?.is_some()) {
-                let part = if column.role == Role::Key { "key" } else { "partial snapshots' scope" };
-                return Err(Error::usage(format!(
-                    "{}: {} is in its {part}, which history rests on",
-                    table.name, column.name
-                ))
-                .with_hint("erase its rows with `annals forget --where`, or load into another table without it"));
-            }
-            was_tracked |= column.role == Role::Tracked;
-            erase_column(warehouse, table, index)?;
-        }
-        table.left_out.erased = table.left_out.erased.iter().chain(names).unique().cloned().collect();
-        let Settings { overwrite, punch_through, ignore, types, rename, latest_by, .. } = &mut table.settings;
-        [overwrite, punch_through, ignore].into_iter().for_each(|names| names.retain(|name| !is_erased(name)));
-        types.retain(|name, _| !is_erased(name));
-        rename.retain(|_, name| !is_erased(name));
-        latest_by.take_if(|name| is_erased(name));
-        if was_tracked && table.strategy() != Strategy::Overwrite {
-            report.deleted += splice(warehouse, table, report.run, Edit::Regroup { only_merges: true })?.removed;
-        }
-        erase_rejects::of_columns(warehouse, table, &self.plan_of(table)?)?;
-        self.erase_traces(warehouse, table, report)
+        self.erase_traces(warehouse, table, report)?;
+        columns::erase(warehouse, table, names, report)?;
+        erase_rejects::of_columns(warehouse, table, &self.plan_of(table)?)
     }
 
-    /// A load applies `ignore`. This does for a table that had nothing to load, which must not go on showing a column.
-    pub(crate) fn apply_ignore(&self, store: &Store, given: &SourceTable, reports: &mut Vec<RunReport>) {
-        let SourceTable { name, settings, .. } = given;
-        let has_run = |report: &RunReport| report.status != Status::Skipped && same_name(&report.table, name);
-        if settings.ignore.is_empty() || reports.iter().any(has_run) {
-            return;
-        }
-        let hide = || {
-            let Target { plan, stored: Some(before), .. } = Target::resolve(store, given)? else {
-                return Ok(None);
-            };
-            let mut table = before.clone();
-            let hidden =
-                table.columns.iter_mut().filter(|column| column.role != Role::Key && plan.ignores_stored(&column.name));
-            hidden.for_each(|column| column.role = Role::Ignored);
-            if table == before {
-                return Ok(None);
-            }
-            table.settings.ignore.clone_from(&settings.ignore);
-            (table.settings.overwrite, table.settings.punch_through) =
-                (plan.settings.overwrite, plan.settings.punch_through);
-            let entry = RunRecord::new(RunKind::Alter);
-            let mut report = start_amendment(store, &table, format!("ignore {}", settings.ignore.join(", ")))?;
-            store.transaction(|| {
-                store.on_engine_of(&before, |engine| finish_amendment(engine, &entry, &mut table, &before, &mut report))
-            })?;
-            store.tidy_spark_files(name).map(|()| Some(report))
-        };
-        let failed = |error| Some(failure(name.trim(), "ignore", error));
-        reports.extend(hide().unwrap_or_else(failed).inspect(|report| self.progress.finished(report)));
+    /// What the config must come to say of a table that has been altered. It is the user's file, so it is left to them.
+    fn config_changes(&self, before: &Table, table: &Table) -> Result<Vec<String>> {
+        let (renamed, old) = (self.config.table(&table.name)?, self.config.table(&before.name)?);
+        let Some(section) = renamed.clone().or(old) else { return Ok(vec![]) };
+        let plan = Plan::new(&table.name, Settings { rename: table.settings.rename.clone(), ..section.clone() })?;
+        let key = table
+            .visible_key()
+            .into_iter()
+            .filter(|name| section.source_column.as_ref().is_none_or(|own| !same_name(own, name)));
+        let (key, has_new_key) =
+            (key.collect_vec(), table.key().iter().map(|it| it.id).ne(before.key().iter().map(|it| it.id)));
+        let has_key = section.key.is_empty()
+            || (section.key.len() == key.len() && key.iter().all(|name| plan.lists(&section.key, name)));
+        let changes = [
+            (renamed.is_none(), how_to_follow_rename(&before.name, &table.name, &section)),
+            (table.settings.is_keyless() && !section.key.is_empty(), "put keyless = true in the place of key".into()),
+            (
+                !table.settings.is_keyless() && has_new_key && (section.is_keyless() || !has_key),
+                format!("set key = {key:?}{}", if section.is_keyless() { " in the place of keyless" } else { "" }),
+            ),
+            (
+                section.strategy.unwrap_or_default() != table.strategy(),
+                format!("set strategy = \"{}\"", table.strategy()),
+            ),
+        ];
+        let changes = changes.into_iter().filter(|(is_due, _)| *is_due).map(|(_, change)| change).join(", and ");
+        let config = (!changes.is_empty()).then(|| format!("its runs are refused until the config follows: {changes}"));
+        let triggers = (has_new_key && section.capture == Some(Capture::Trigger)).then(|| {
+            "its triggers go by the old key until `annals capture uninstall` and `install`, right after a run".into()
+        });
+        Ok(config.into_iter().chain(triggers).collect())
     }
+
+    /// Erases a table, from the sinks too. The report counts its live rows as `read`, its versions as `deleted`, and its
+    /// bad rows as `rejected`.
+    pub fn drop_table(&self, name: &str, options: &DropOptions) -> Result<RunReport> {
+        let (store, dry_run, section) = (self.existing(options.dry_run)?, options.dry_run, self.config.table(name)?);
+        let dropped = store.amend(dry_run, || {
+            let (stored, from) =
+                (Table::find(&store, name)?, section.as_ref().map_or(name, |it| it.name_in_source(name)));
+            let mut report = alter::drop::drop_table(&store, name, from)?;
+            report.warnings.extend(section.iter().map(|section| {
+                let leftovers = match section.capture {
+                    Some(Capture::Trigger | Capture::Flag | Capture::Log) => {
+                        ", after `annals capture uninstall` for it"
+                    }
+                    _ => "",
+                };
+                format!("the next run loads it afresh, unless its section is taken out of the config{leftovers}")
+            }));
+            if let (Some(table), false) = (stored, dry_run) {
+                store.remove_spark_files(&table)?;
+            }
+            Ok(report.as_dry_run_if(dry_run))
+        });
+        // Even after a failure, since the same command may have been killed before.
+        let concluded = self.deliver_amendment(store, dry_run);
+        dropped.and_then(|report| concluded.map(|()| report))
+    }
+}
+
+pub(crate) fn how_to_follow_rename(old: &str, new: &str, section: &Settings) -> String {
+    let is_named_by_section = section.from.is_none() && section.query.is_none();
+    let from = if is_named_by_section {
+        format!(", with from = {old:?} if the source keeps the old name")
+    } else {
+        String::new()
+    };
+    format!("rename the section [tables.{old}] to [tables.{new}]{from}")
+}
+
+/// A column has a name here, and may have others in the source.
+fn names_of(table: &Table, plan: &Plan, given: &str) -> Result<Vec<String>> {
+    let own = |name: &str| table.column(name).filter(|column| !column.is_private()).map(|column| &column.name);
+    let stored = own(given).map_or_else(|| plan.stored_name(given), String::as_str);
+    let sources = table.source_columns.iter().filter(|source| same_name(plan.stored_name(source), stored));
+    let erased = table.left_out.erased.iter().filter(|erased| same_name(erased, given));
+    let names = own(stored).into_iter().chain(sources).chain(erased).cloned().collect_vec();
+    if names.is_empty() {
+        let shown = || table.shown().map(|column| column.name.as_str());
+        return Err(Error::usage(format!("it has no column {given:?}")).with_hint(format!(
+            "{}Its columns are: {}",
+            did_you_mean(given, shown()),
+            shown().join(", ")
+        )));
+    }
+    Ok(names)
 }

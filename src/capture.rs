@@ -19,8 +19,10 @@ impl Annals {
         mut say: impl FnMut(&str) -> Result<()>,
     ) -> Result<()> {
         let (mut any, mut logged, mut listed) = (false, Vec::new(), Vec::new());
-        for name in self.chosen(names)? {
-            let (SourceTable { settings, .. }, source) = self.configured(name)?;
+        let shards: Vec<_> =
+            self.chosen(names)?.into_iter().map(|name| self.configured(name)).flatten_ok().try_collect()?;
+        for (SourceTable { name, settings, .. }, source) in shards {
+            let name = &name;
             let Some(server) = self.connector(&source)?.into_server() else { continue };
             if settings.capture == Some(Capture::Statements) && action != CaptureAction::Uninstall {
                 listed.push(server);
@@ -60,9 +62,15 @@ impl Annals {
 
     /// A run reads no erased column, so nothing is to capture one.
     fn plan_for_capture(&self, name: &str, settings: Settings) -> Result<Plan> {
-        let mut plan = Plan::new(name, settings)?;
         // Whoever has the rights in the source may have none to the warehouse.
-        plan.leave_out(&self.erased_from(name).unwrap_or_default().0.left_out.erased);
+        let (stored, _) = self.erased_from(name).unwrap_or_default();
+        let key = if settings.key.is_empty() && !stored.settings.is_keyless() {
+            stored.settings.key.clone()
+        } else {
+            settings.key.clone()
+        };
+        let mut plan = Plan::new(name, stored.with_former_names(Settings { key, ..settings }))?;
+        plan.leave_out(&stored.left_out.erased);
         Ok(plan)
     }
 }

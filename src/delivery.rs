@@ -124,7 +124,12 @@ impl Annals {
             let (_span, chosen) =
                 (tracing::info_span!("lake", name).entered(), |table: &str| self.config.sends(table, name));
             let feed = WarehouseFeed::of_tables(warehouse, &chosen);
-            registry::sink(&self.config, name, delivery).and_then(|mut sink| sink.deliver(&feed)).map_err(|error| {
+            let deliver = |mut sink: Box<dyn Sink>| {
+                let dropped = feed.dropped_views()?;
+                let removed = if dropped.is_empty() { Ok(()) } else { sink.remove(&dropped, &feed.warehouse()?) };
+                removed.and(sink.deliver(&feed))
+            };
+            registry::sink(&self.config, name, delivery).and_then(deliver).map_err(|error| {
                 let way_out = format!(
                     "{}. Nothing is lost, and the next run catches it up",
                     error.hint().unwrap_or("remove the cause")

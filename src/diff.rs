@@ -64,7 +64,7 @@ pub(crate) fn load(dated: &[Files], settings: &Settings) -> Result<(Warehouse, R
     let store = Store::new(Warehouse::in_memory(Limits::default())?, SparkConfig::default(), Path::new(""));
     // What looks like damage is among the differences that are asked for.
     let permits = Permits { mass_delete: true, as_is: true, ..Permits::default() };
-    let table = SourceTable { name: TABLE.into(), settings: settings.clone(), is_configured: false };
+    let table = SourceTable { name: TABLE.into(), settings: settings.clone(), ..SourceTable::default() };
     let pipeline = Pipeline::new(Warehousing::Held(&store), &Silent, permits, false);
     dated.iter().for_each(|files| pipeline.drain(&mut NamedFiles { table: table.clone(), files: files.clone() }));
     let mut last = RunReport::default();

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use annals_connectors::published::known;
-use annals_connectors::sql::server::Sibling;
+
 use annals_core::config::{EngineKind, Plan, Strategy, not_on_spark};
 use annals_core::error::{Error, Result, counted};
 use annals_core::fs::{atomic, scratch};
@@ -11,20 +11,20 @@ use annals_core::report::RunReport;
 use annals_core::source::run::RunKind;
 use annals_core::time;
 use annals_core::value::time::Time;
+use annals_history::catalog::checkpoints;
 use annals_history::catalog::forgotten::Forgotten;
-use annals_history::catalog::ledger::{self, RunRecord};
-use annals_history::catalog::{audit, checkpoints};
+use annals_history::catalog::ledger::RunRecord;
 use annals_history::compare::owner::Owners;
 use annals_history::engine::Engine;
 use annals_history::erased_keys::{self, Keys};
+use annals_history::feed::outbox;
 use annals_history::ingest::verify::forget_bound;
 use annals_history::table::Table;
-use annals_history::timeline::erase::{erase_keys, erase_past};
+use annals_history::timeline::erase::{erase_keys, erase_past, erase_traces};
 use annals_history::timeline::erase_rejects;
 use annals_history::timeline::finish::{finish_amendment, start_amendment};
 use annals_history::warehouse::Warehouse;
 
-use crate::key_list::read_list;
 use crate::options::{EraseOptions, PruneOptions};
 use crate::project::Annals;
 
@@ -33,29 +33,39 @@ impl Annals {
     /// The report counts the keys as `read`, their versions as `deleted`, and their bad rows as `rejected`.
     pub fn forget(&self, name: &str, keys: &Keys, options: &EraseOptions) -> Result<RunReport> {
         let EraseOptions { lift, dry_run } = *options;
-        self.erase_from(name, "forget", dry_run, |warehouse, before, report| {
+        self.amend_table(name, "forget", dry_run, |warehouse, before, report| {
             let entry = RunRecord::new(RunKind::Forget);
             let table = &mut Table { forgets: true, ..before.clone() };
             let mut forgotten = Forgotten::of(warehouse, table)?;
-            report.warnings =
-                erased_keys::select(warehouse, table, keys, |path| read_list(path, table, &self.plan_of(table)?))?;
-            let digests = erased_keys::digests(warehouse, table, &forgotten)?;
-            let known = digests.iter().filter(|(digest, _)| forgotten.digests.contains(digest)).count() as u64;
+            // Equal rows of a table without a key are forgotten together.
+            let (key, typed) = (
+                table.visible_key(),
+                if let Keys::One(values) = keys { self.stored_key(table, values)? } else { vec![] },
+            );
+            let (keyed, keys) = (&table.keyed_by(&key), if typed.is_empty() { keys } else { &Keys::One(&typed) });
+            if lift && forgotten.lift_under_other_columns(&typed) {
+                (report.read, report.input) = (1, counted(1, "lifted key"));
+                forgotten.save(warehouse, table)?;
+                checkpoints::forget(warehouse, &table.name, None)?;
+                return finish_amendment(warehouse, &entry, table, before, report);
+            }
+            report.warnings = erased_keys::select(warehouse, keyed, keys, |path| self.read_list(path, keyed))?;
+            let digests = erased_keys::digests(warehouse, keyed, &forgotten)?;
             // The ledger must not name the keys, or the condition that they meet.
             report.read = digests.len() as u64;
             report.input = counted(report.read, if lift { "lifted key" } else { "key" });
+            let known = forgotten.of_columns(table, &key);
             if lift {
-                if known == 0 {
+                if digests.iter().filter(|(digest, _)| known.remove(digest)).count() == 0 {
                     return Err(Error::usage(format!("{}: {} is not forgotten", table.name, keys.in_words())));
                 }
-                digests.iter().for_each(|(digest, _)| _ = forgotten.digests.remove(digest));
                 forgotten.save(warehouse, table)?;
-                checkpoints::forget(warehouse, &table.name)?;
+                checkpoints::forget(warehouse, &table.name, None)?;
             } else if !digests.is_empty() {
-                let is_unknown =
-                    |(digest, is_stored): &&(String, bool)| !is_stored && !forgotten.digests.contains(digest);
-                let unknown = digests.iter().filter(is_unknown).count() as u64;
-                forgotten.digests.extend(digests.into_iter().map(|(digest, _)| digest));
+                let unknown =
+                    digests.iter().filter(|(digest, is_stored)| !is_stored && !known.contains(digest)).count() as u64;
+                known.extend(digests.into_iter().map(|(digest, _)| digest));
+                report.deleted = erase_keys(warehouse, keyed)?;
                 self.erase_forgotten(warehouse, table, &forgotten, report)?;
                 report.warnings.extend(never_had(unknown, report));
             }
@@ -63,7 +73,7 @@ impl Annals {
         })
     }
 
-    /// Erases the keys in `erased_keys` and the bad rows of all `forgotten` ones, and saves those.
+    /// Follows `erase_keys`: erases the bad rows of all `forgotten` keys, and saves those.
     pub(crate) fn erase_forgotten(
         &self,
         warehouse: &Warehouse,
@@ -75,22 +85,21 @@ impl Annals {
         let owners = Owners::new(table, forgotten, &plan)?;
         forgotten.save(warehouse, table)?;
         forget_bound(warehouse, &table.name, &owners)?;
-        report.deleted = erase_keys(warehouse, table)?;
+
         report.rejected = erase_rejects::of_keys(warehouse, table, &owners)?;
         self.erase_traces(warehouse, table, report)
     }
 
     /// Erases the texts that may quote any of the table's values, has the file purged, and warns of what is out of reach.
     pub(crate) fn erase_traces(&self, warehouse: &Warehouse, table: &Table, report: &mut RunReport) -> Result<()> {
-        let in_source = Sibling::new(&table.name, &self.config.table(&table.name)?.unwrap_or_default()).in_source;
-        audit::withhold(warehouse, &table.name, &in_source)?;
-        ledger::erase_errors(warehouse, &table.name, report.run)?;
+        let section = self.config.table(&table.name)?.unwrap_or_default();
+        report.warnings.extend(outbox::discard(warehouse, table)?);
         report.warnings.push(out_of_reach(&warehouse.path, table)?);
-        warehouse.require_purge()
+        erase_traces(warehouse, &table.name, section.name_in_source(&table.name), report.run)
     }
 
-    /// The transaction around a job that erases from one table, and all that must follow it.
-    pub(crate) fn erase_from(
+    /// The transaction around a job that alters one table or erases from it, and all that must follow it.
+    pub(crate) fn amend_table(
         &self,
         name: &str,
         job: &str,
@@ -125,7 +134,7 @@ impl Annals {
 
     /// How the table's inputs are read, as far as that is known without one.
     pub(crate) fn plan_of(&self, table: &Table) -> Result<Plan> {
-        Plan::new(&table.name, self.config.table(&table.name)?.unwrap_or_else(|| table.settings.clone()))
+        table.plan(self.config.table(&table.name)?)
     }
 
     /// Drops the versions that had ended by `before`, for good.

@@ -57,6 +57,8 @@ impl Annals {
         }
         let (progress, reading) = (&*self.progress, ReadOptions { is_following: true, ..options.reading() });
         let mut streams = self.sources(&options.tables, reading)?;
+
+        let hashes = streams.iter().flat_map(|source| source.tables()).any(|table| !table.settings.hash.is_empty());
         let sends = streams.iter().flat_map(|source| source.tables()).any(|table| !table.settings.sinks().is_empty());
         let others = streams.extract_if(.., |source| source.kind() != SourceKind::Stream).collect_vec();
         let others = others.iter().flat_map(|source| source.tables()).map(|table| table.name.clone()).collect_vec();
@@ -67,8 +69,11 @@ impl Annals {
         let (mut last_round, mut last_verified, mut sent) = (None::<Instant>, None, None);
         // An erasure that was interrupted must not wait until this ends.
         if self.path.exists() {
-            let finish =
-                |store: Store| if store.is_purge_due() { self.deliver_amendment(store, false) } else { Ok(()) };
+            let finish = |store: Store| {
+                let refusals = self.refuse_former_names(&store, options, &mut vec![])?;
+                refusals.into_iter().for_each(|refusal| pipeline.report(refusal));
+                if store.is_purge_due() { self.deliver_amendment(store, false) } else { Ok(()) }
+            };
             open().and_then(finish).unwrap_or_else(|error| progress.waiting_out(&error));
         }
         while !progress.is_cancelled() && pipeline.reports().iter().all(|report| report.error.is_none()) {
@@ -94,8 +99,12 @@ impl Annals {
                 outcome.unwrap_or_else(|error| pipeline.report(failure("(follow)", "", error)));
             }
             let stored = Some(pipeline.reports().iter().map(|report| report.read + 1).sum::<u64>());
-            if sends && stored != sent {
-                let outcome = sending.attempt(progress, || self.send_changes(&*open()?).map(|()| sent = stored));
+            if (sends || hashes) && stored != sent {
+                // A column that has come under `hash` leaves a purge due.
+                let send = |store: Store| {
+                    if store.is_purge_due() { self.deliver_amendment(store, false) } else { self.send_changes(&store) }
+                };
+                let outcome = sending.attempt(progress, || open().and_then(send).map(|()| sent = stored));
                 outcome.unwrap_or_else(|error| pipeline.report(failure("(send)", "", error)));
             }
             std::thread::sleep(PAUSE);
@@ -116,14 +125,16 @@ impl Annals {
             return Ok(());
         }
         let mut sources = if tables.is_empty() { vec![] } else { self.sources(tables, reading)? };
+        sources.retain(|source| source.kind() != SourceKind::Stream);
         let (store, progress) = (self.writable(false)?, Uncancelled(&*self.progress));
         let pipeline = Pipeline::new(Warehousing::Held(&store), &progress, permits, false);
         pipeline.drain_all(&store, &mut sources);
         let mut reports = pipeline.into_reports();
-        sources
-            .iter()
-            .flat_map(|source| source.tables())
-            .for_each(|table| self.apply_ignore(&store, table, &mut reports));
+        self.apply_policies(
+            &store,
+            &sources.iter().flat_map(|source| source.tables()).cloned().collect_vec(),
+            &mut reports,
+        );
         let is_news = |report: &RunReport| match &report.error {
             Some(error) => !error.is_outage(),
             None => {

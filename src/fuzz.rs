@@ -95,7 +95,14 @@ fn value(text: &str, to: ColumnType, choice: usize) -> Result<()> {
 fn statement(text: &str, choice: usize) {
     let grammars: [&dyn Dialect; 4] = [&PostgreSqlDialect {}, &MySqlDialect {}, &MsSqlDialect {}, &OracleDialect {}];
     let (effect, command) = (Effect::of(text, grammars[choice % 4]), Some(command_of(text)));
-    let table = Listed { schema: "s".into(), name: "t".into(), in_reach: true, is_view: false, is_restricted: false };
+    let table = Listed {
+        schema: "s".into(),
+        name: "t".into(),
+        in_reach: true,
+        is_view: false,
+        is_restricted: false,
+        is_partition: false,
+    };
     Logged { id: None, log_position: None, at: None, command, text: text.into(), effect }.reach(
         &table,
         &["id", "v"],

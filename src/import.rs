@@ -29,8 +29,17 @@ impl Annals {
         let file = &transfer::fetch(from)?;
         let origin = Origin { file, table: options.from_table.as_deref(), layout, repair };
         let given = self.with_settings(table, &options.settings)?;
-        let mut plan = Plan::new(table, given.settings.clone())?;
         let (stored, forgotten) = self.erased_from(table)?;
+        let hash = given
+            .settings
+            .hash
+            .iter()
+            .chain(&stored.settings.hash)
+            .chain(&given.defaults.hash)
+            .unique()
+            .cloned()
+            .collect();
+        let mut plan = Plan::new(table, Settings { hash, ..given.settings.clone() })?;
         plan.leave_out(&stored.left_out.erased);
         let owners = Owners::new(&stored, &forgotten, &plan)?;
         // The other tool's faults are told by their keys, so the forgotten ones must be gone before that.
@@ -39,15 +48,9 @@ impl Annals {
         let mut imported =
             ImportedHistory::read(&origin, &plan, is_forgotten, self.limits).map_err(|error| error.about(table))?;
         let table = SourceTable { settings: as_delta(&plan, imported.description()), ..given };
-        let Settings { ignore, overwrite, punch_through, types, rename, latest_by, .. } = &table.settings;
         // A setting may name a column that the other tool never had.
-        let named = [ignore, overwrite, punch_through]
-            .into_iter()
-            .flatten()
-            .chain(types.keys())
-            .chain(rename.keys())
-            .chain(latest_by);
-        let (named, label) = (named.cloned().collect_vec(), imported.description().label.clone());
+        let named = table.settings.policy_columns().map(|(_, name)| name.clone()).collect_vec();
+        let label = imported.description().label.clone();
         let store = self.writable(dry_run)?;
         let extraction = Extraction::new(&table, &label, RunKind::Delta, |run| {
             let (digest, observing) = (imported.digest.clone(), Observing::Delta(imported.newest + TICK));
@@ -73,7 +76,13 @@ fn as_delta(plan: &Plan, input: &Description) -> Settings {
     let columns = input.columns.iter().map(|column| column.name.clone()).collect_vec();
     let mut settings = Settings { strategy: plan.settings.strategy, delta: Some(true), ..plan.settings.remembered() };
     let restyle = |name: &String| matching_name(name, &columns).unwrap_or(name).clone();
-    for names in [&mut settings.key, &mut settings.overwrite, &mut settings.punch_through] {
+    for names in [
+        &mut settings.key,
+        &mut settings.overwrite,
+        &mut settings.punch_through,
+        &mut settings.hash,
+        &mut settings.columns,
+    ] {
         *names = names.iter().map(restyle).collect();
     }
     for entries in [&mut settings.types, &mut settings.rename] {

@@ -1,21 +1,41 @@
 //! A file of keys, for `forget --keys-from`.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use annals_connectors::files::Files;
 use annals_connectors::files::inputs::FileInput;
-use annals_core::config::{Format, Plan, Settings};
+use annals_core::config::{Format, HashKey, Plan, Settings};
 use annals_core::error::{ErrorKind, Result};
 use annals_core::file::{self, Plain};
 use annals_core::time;
-use annals_core::value::ColumnType;
+use annals_core::value::{ColumnType, to_text};
 use annals_history::erased_keys::live_keys;
-use annals_history::table::Table;
-use arrow::array::ArrayRef;
+use annals_history::table::{Column, Table};
+use arrow::array::{ArrayRef, StringArray};
 use itertools::Itertools;
 
+use crate::project::Annals;
+
+impl Annals {
+    /// Batches of each part's text, as it is stored.
+    pub(crate) fn read_list(&self, path: &Path, table: &Table) -> Result<Vec<Vec<ArrayRef>>> {
+        let (listed, key) = (read_as_typed(path, table, &self.plan_of(table)?)?, table.key());
+        let stored = |(texts, column): (ArrayRef, &&Column)| {
+            if !table.transforms.contains_key(&column.id) {
+                return Ok(texts);
+            }
+            let hash_key = HashKey::of(self.config.hash_key.as_deref());
+            let each =
+                |text: Option<&str>| text.map(|text| table.as_stored(column, text, || hash_key.clone())).transpose();
+            Ok(Arc::new(to_text(&texts)?.iter().map(each).collect::<Result<StringArray>>()?) as ArrayRef)
+        };
+        listed.into_iter().map(|batch| batch.into_iter().zip(&key).map(stored).collect()).collect()
+    }
+}
+
 /// Reads the file as `load` would, with or without a header. Its other columns are passed over.
-pub(crate) fn read_list(path: &Path, table: &Table, plan: &Plan) -> Result<Vec<Vec<ArrayRef>>> {
+fn read_as_typed(path: &Path, table: &Table, plan: &Plan) -> Result<Vec<Vec<ArrayRef>>> {
     let Settings { rename, timezone, date_format, decimal, .. } = plan.settings.clone();
     let (key, format) = (table.settings.key.clone(), file::format_of(&Plain::at(path)).is_err().then_some(Format::Csv));
     let mut settings = Settings { key, format, timezone, date_format, decimal, ..Settings::default() };

@@ -42,6 +42,7 @@ mod key_list;
 mod load;
 mod options;
 mod pipeline;
+mod policies;
 mod project;
 mod query;
 mod report;
@@ -56,8 +57,8 @@ pub use annals_connectors::published::{Published, TableFiles};
 pub use annals_connectors::sql::setup::CaptureAction;
 pub use annals_connectors::storage::transfer::write_to;
 pub use annals_core::config::{
-    Capture, ChangeMode, Deletes, EngineKind as Engine, Format, Layout, OnBadRow, OnNewColumn, OnSchemaChange,
-    Settings, SinkNames, Strategy, Verify,
+    Capture, ChangeMode, Deletes, EngineKind as Engine, Format, Layout, Names, OnBadRow, OnNewColumn, OnSchemaChange,
+    Settings, Strategy, Verify,
 };
 pub use annals_core::error::{Cause, Error, ErrorKind, OrFail, Result};
 pub use annals_core::fs::location::require_local;
@@ -72,8 +73,8 @@ pub use arrow;
 pub use diff::diff;
 pub use init::init;
 pub use options::{
-    EraseOptions, ImportOptions, LoadOptions, Options, PruneOptions, PublishOptions, RestoreOptions, RunOptions,
-    UndoOptions,
+    AlterOptions, DropOptions, EraseOptions, ImportOptions, InitOptions, LoadOptions, Options, PruneOptions,
+    PublishOptions, RestoreOptions, RunOptions, UndoOptions,
 };
 pub use project::Annals;
 pub use restore::{Backup, Restored};

@@ -56,7 +56,7 @@ impl Annals {
         pipeline.drain_files(&store, &mut source);
         let mut reports = pipeline.into_reports();
         if !dry_run {
-            self.apply_ignore(&store, &source.table, &mut reports);
+            self.apply_policies(&store, std::slice::from_ref(&source.table), &mut reports);
         }
         Ok(self.deliver(store, dry_run, reports))
     }

@@ -1,13 +1,16 @@
 //! What a caller can ask of each job.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use annals_core::config::Settings;
+use annals_core::config::{Settings, Strategy};
+use annals_core::error::{Error, Result};
 use annals_core::source::{ReadMode, ReadOptions};
 use annals_history::import::Tool;
 use annals_history::ingest::attempt::Permits;
 use chrono::{DateTime, Utc};
+use itertools::Itertools;
 
 /// Where a project is.
 #[derive(Clone, Debug)]
@@ -95,7 +98,80 @@ pub struct UndoOptions {
     pub dry_run: bool,
 }
 
-/// The options of [`Annals::forget`](crate::Annals::forget) and [`Annals::drop_columns`](crate::Annals::drop_columns).
+/// What [`Annals::alter`](crate::Annals::alter) is to change. It does all that is set, in one transaction.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct AlterOptions {
+    /// The table's new name.
+    pub rename_to: Option<String>,
+    /// The columns of its new key.
+    pub key: Vec<String>,
+    /// For some of those, the value of each version that has none.
+    pub fill: BTreeMap<String, String>,
+    /// It is to have no key.
+    pub keyless: bool,
+    /// Its new strategy.
+    pub strategy: Option<Strategy>,
+    /// Each column's name, and its new one. They are renamed first, and in this order.
+    pub rename_columns: Vec<(String, String)>,
+    /// The columns to erase for good, and keep from being loaded again.
+    pub drop_columns: Vec<String>,
+    /// Lets those be loaded again, and erases nothing.
+    pub lift: bool,
+    /// Reports what would change, and writes nothing.
+    pub dry_run: bool,
+}
+
+impl AlterOptions {
+    /// What it does to a table, for the ledger and for a question.
+    pub fn in_words(&self, table: &str) -> String {
+        let renames = self.rename_columns.iter().map(|(from, to)| format!("rename {from} to {to}"));
+        let verb = if self.lift { "lift" } else { "drop" };
+        let others = [
+            self.strategy.map(|strategy| format!("strategy {strategy}")),
+            (!self.key.is_empty()).then(|| format!("key {}", self.key.join(","))),
+            self.keyless.then(|| "no key".into()),
+            (!self.drop_columns.is_empty()).then(|| format!("{verb} {}", self.drop_columns.join(", "))),
+            self.rename_to.as_ref().map(|to| format!("rename the table {table} to {to}")),
+        ];
+        renames.chain(others.into_iter().flatten()).join("; ")
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.in_words("").is_empty()
+            || (self.keyless && !self.key.is_empty())
+            || (self.key.is_empty() && !self.fill.is_empty())
+        {
+            return Err(Error::usage("alter has nothing to change, or two things that do not go together")
+                .with_hint("give it a new name, a key or none, a strategy, or columns to rename or drop"));
+        }
+        Ok(())
+    }
+}
+
+/// The options of [`Annals::drop_table`](crate::Annals::drop_table).
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct DropOptions {
+    /// Reports what would change, and writes nothing.
+    pub dry_run: bool,
+}
+
+/// The options of [`init`](crate::init).
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct InitOptions {
+    /// The database. With `update`, the default is each that the config has.
+    pub url: Option<String>,
+    /// Adds the tables that an existing config lacks, and leaves the rest of it as it is.
+    pub update: bool,
+    /// Only the tables in these schemas.
+    pub schemas: Vec<String>,
+    /// Only the tables whose names match one of these patterns.
+    pub tables: Vec<String>,
+}
+
+/// The options of [`Annals::forget`](crate::Annals::forget).
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct EraseOptions {

@@ -39,6 +39,9 @@ impl Annals {
             self.writable(options.dry_run)
         })?;
         let pipeline = self.pipeline(Warehousing::Held(&store), options.permits(), options.dry_run);
+        self.refuse_former_names(&store, options, &mut sources)?
+            .into_iter()
+            .for_each(|refusal| pipeline.report(refusal));
         let (mut streams, mut others): (Vec<_>, Vec<_>) =
             sources.into_iter().partition(|source| source.kind() == SourceKind::Stream);
         let tables = streams.iter().chain(&others).flat_map(|source| source.tables()).cloned().collect_vec();
@@ -46,7 +49,7 @@ impl Annals {
         pipeline.drain_all(&store, &mut others);
         let mut reports = pipeline.into_reports();
         if !options.dry_run {
-            tables.iter().for_each(|table| self.apply_ignore(&store, table, &mut reports));
+            self.apply_policies(&store, &tables, &mut reports);
         }
         Ok(self.deliver(store, options.dry_run, reports))
     }
@@ -276,6 +279,7 @@ impl<'a> Pipeline<'a> {
     fn attempt(&self, table: &SourceTable, input: &str, kind: RunKind) -> Attempt {
         let mut attempt = Attempt::new(&table.name, input, kind);
         attempt.report.source.clone_from(&self.source.borrow().1);
+        attempt.report.shard = table.settings.shard().map(Into::into);
         attempt
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use annals_connectors::connector::Connector;
 use annals_connectors::published::known;
 use annals_connectors::registry;
-use annals_core::config::{Config, Settings, same_name};
+use annals_core::config::{Config, HashKey, Settings, same_name};
 use annals_core::error::{Error, ErrorKind, Result, nearest};
 use annals_core::fs::permissions::Readers;
 use annals_core::fs::{Access, atomic, location, scratch};
@@ -21,6 +21,7 @@ use annals_history::warehouse::{Limits, Warehouse};
 use itertools::Itertools;
 
 use crate::options::Options;
+use annals_history::query::status::Configured;
 
 /// A project: a config, if there is one, and a warehouse. The warehouse is held only during a call.
 ///
@@ -123,8 +124,9 @@ impl Annals {
         let (names, mut sources) = (self.chosen(wanted)?, Vec::new());
         let mut by_source = BTreeMap::<_, Vec<_>>::new();
         for name in &names {
-            let (table, source) = self.configured(name)?;
-            by_source.entry(source).or_default().push(table);
+            for (table, source) in self.configured(name)? {
+                by_source.entry(source).or_default().push(table);
+            }
         }
         for (source, tables) in by_source {
             sources.extend(self.connector(&source)?.sources(tables, options));
@@ -135,16 +137,39 @@ impl Annals {
         Ok(sources)
     }
 
-    /// A configured table, and the name of its source.
-    pub(crate) fn configured(&self, name: &str) -> Result<(SourceTable, String)> {
-        let mut settings = self.config.table(name)?.unwrap_or_default();
-        // Taking `strategy` out of the config must not quietly keep the old one.
-        settings.strategy.get_or_insert_default();
-        let source = settings.source.clone().ok_or_else(|| {
-            Error::usage(format!("{name}: no source is set"))
-                .with_hint("add source = \"<name>\", naming an entry of [sources]")
-        })?;
-        Ok((SourceTable { name: name.into(), settings, is_configured: true }, source))
+    /// A configured table with the name of its source, or each of its shards with that of theirs.
+    pub(crate) fn configured(&self, name: &str) -> Result<Vec<(SourceTable, String)>> {
+        let shards = self.config.shards(name)?;
+        if shards.is_empty() {
+            return Err(Error::usage(format!("{name}: no source is set"))
+                .with_hint("add source = \"<name>\", naming an entry of [sources]"));
+        }
+        let with_source = |mut settings: Settings| {
+            // Taking `strategy` out of the config must not quietly keep the old one.
+            settings.strategy.get_or_insert_default();
+            let source = settings.sources().concat();
+            (SourceTable::new(&self.config, name, settings), source)
+        };
+        Ok(shards.into_iter().map(with_source).collect())
+    }
+
+    /// The tables that have a section.
+    pub(crate) fn sections(&self) -> Result<Vec<Configured>> {
+        let section = |name: &String| {
+            let shards = self.config.shards(name)?.iter().filter_map(|shard| Some(shard.shard()?.to_owned())).collect();
+            Ok(Configured { name: name.clone(), shards })
+        };
+        self.config.tables.keys().map(section).collect()
+    }
+
+    /// A key as it is stored. Of a hashed column, a user may give the value or its hash.
+    pub(crate) fn stored_key(&self, table: &Table, values: &[String]) -> Result<Vec<String>> {
+        let key = table.key();
+        let stored = |(at, value): (usize, &String)| match key.get(at) {
+            Some(column) => table.as_stored(column, value, || HashKey::of(self.config.hash_key.as_deref())),
+            None => Ok(value.clone()),
+        };
+        values.iter().enumerate().map(stored).collect()
     }
 
     /// A table with a caller's settings, which come before its section's.
@@ -158,7 +183,17 @@ impl Annals {
                 .with_hint(format!("add {name:?} to its tables")));
         }
         settings.sink = self.config.change_sinks(name, settings.sinks());
-        Ok(SourceTable { name: name.into(), settings, is_configured: section.is_some() })
+        let of_section = section.as_ref().map(Settings::sources).unwrap_or_default();
+        if let Some(source) = given.sources().first() {
+            if settings.source_column.is_none() || !(of_section.is_empty() || of_section.contains(source)) {
+                return Err(Error::usage(format!("{name} has no shard {source:?}")).with_hint(
+                    "--source names one of a table's sources, and goes with --source-column (source_column)",
+                ));
+            }
+            let zone = self.config.source(source).ok().and_then(|source| source.timezone.clone());
+            settings.timezone = settings.timezone.or(zone);
+        }
+        Ok(SourceTable::new(&self.config, name, settings))
     }
 
     pub(crate) fn connector(&self, source: &str) -> Result<Box<dyn Connector>> {
@@ -173,8 +208,12 @@ impl Annals {
         }
         let find = |name: &String| {
             listed().find(|listed| same_name(listed, name)).ok_or_else(|| {
-                Error::usage(format!("the config has no table {name:?}"))
-                    .with_hint(format!("did you mean {}?", nearest(name, listed()).unwrap_or_default()))
+                Error::usage(format!("the config has no table {name:?}")).with_hint(match nearest(name, listed()) {
+                    Some(near) => format!("did you mean {near}?"),
+                    None => {
+                        "`annals status` lists the tables, and `annals init --update` adds a database's new ones".into()
+                    }
+                })
             })
         };
         let found: Vec<_> =

@@ -11,11 +11,10 @@ use annals_core::fs::{Access, atomic};
 use annals_core::time;
 use annals_history::published;
 use annals_history::query::changes::{self, Period};
-use annals_history::query::{Rows, overview, versions};
+use annals_history::query::{Rows, overview, rejects, versions};
 use annals_history::table::Table;
 use annals_history::warehouse::Warehouse;
 use chrono::{DateTime, Utc};
-use itertools::Itertools;
 
 use crate::project::Annals;
 
@@ -27,7 +26,10 @@ impl Annals {
 
     /// One key's versions, with what changed in each. `key` has a value for each of its columns, as `show` writes it.
     pub fn history(&self, table: &str, key: &[String]) -> Result<Rows> {
-        self.ask(None, |warehouse| versions::history(warehouse, table, key))
+        self.ask(None, |warehouse| {
+            let key = self.stored_key(&Table::named(&warehouse, table)?, key)?;
+            versions::history(warehouse, table, &key)
+        })
     }
 
     /// The rows that were added, changed or deleted. With a `mode`, they are a changelog in time order.
@@ -45,9 +47,14 @@ impl Annals {
         annals_history::query::status::runs(self.readable()?, table)
     }
 
+    /// The quarantined rows of one table or of all, and whether a later run has resolved each.
+    pub fn rejects(&self, table: Option<&str>, only_unresolved: bool) -> Result<Rows> {
+        rejects::rejects(self.readable()?, table, only_unresolved)
+    }
+
     /// Writes one HTML page on every table's freshness and changes.
     pub fn report(&self, page: &Path) -> Result<()> {
-        let tables = overview::overview(&self.readable()?, &self.config.tables.keys().collect_vec())?;
+        let tables = overview::overview(&self.readable()?, &self.sections()?)?;
         transfer::write_to(page, |page| crate::report::write(page, &self.path, &tables))
     }
 

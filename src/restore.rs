@@ -14,11 +14,13 @@ use annals_core::source::run::RunKind;
 use annals_history::catalog::checkpoints;
 use annals_history::catalog::forgotten::Forgotten;
 use annals_history::catalog::ledger::{self, RunRecord};
-use annals_history::table::Table;
+use annals_history::table::{Column, Table};
+use annals_history::timeline::erase::erase_keys;
 use annals_history::timeline::finish::{finish, finish_amendment, start_amendment};
 use annals_history::warehouse::Warehouse;
 use annals_history::warehouse::replacing::Replacement;
 use annals_history::{erased_keys, feed};
+use itertools::Itertools;
 
 use crate::options::RestoreOptions;
 use crate::project::Annals;
@@ -81,6 +83,7 @@ impl Annals {
             let lost = (later.0 - later.1).max(0).cast_unsigned();
             restored.warnings.extend((lost > 0).then(|| format!("the backup lacks the last {}", counted(lost, "run"))));
         }
+        restored.warnings.extend(kin.and_then(|present| shape_changes(present, &copy).ok()).into_iter().flatten());
         let erasures = kin.and_then(|present| erasures(present).ok());
         if erasures.is_none() {
             let why = match (&present, kin) {
@@ -149,10 +152,26 @@ impl Annals {
 
     /// Erases from the restored table what `present` has had erased. Returns a report, unless the backup knew of it all.
     fn erase_again(&self, copy: &Warehouse, present: &Table, forgotten: Forgotten) -> Result<Option<RunReport>> {
-        let before = Table::find(copy, &present.name)?.map_or_else(|| add_empty(copy, present), Ok)?;
+        // It may have been renamed since.
+        let same = Table::every(copy)?
+            .into_iter()
+            .find(|table| table.id == present.id && (table.name == present.name || present.had_name(&table.name)));
+        let before =
+            same.map_or_else(|| Table::find(copy, &present.name)?.map_or_else(|| add_empty(copy, present), Ok), Ok)?;
         let mut table = Table { forgets: before.forgets || present.forgets, ..before.clone() };
         let mut known = Forgotten::of(copy, &table)?;
-        let has_more_keys = !forgotten.digests.is_subset(&known.digests);
+        let in_backup = |name: &String| {
+            let mut former =
+                present.former_names.columns.iter().filter(|(_, now)| *now == name).map(|(former, _)| former);
+            former
+                .find(|former| before.column(name).is_none() && before.column(former).is_some())
+                .unwrap_or(name)
+                .clone()
+        };
+        let by_key = forgotten.each_key(present).map(|(key, own)| (key.iter().map(in_backup).collect_vec(), own));
+        let more_keys =
+            by_key.filter(|(key, own)| !own.digests.is_subset(known.of_columns(&before, key))).collect_vec();
+        let has_more_keys = !more_keys.is_empty();
         let has_more_columns = present.left_out.erased.iter().any(|name| !before.left_out.erased.contains(name));
         if !has_more_keys && !has_more_columns {
             return Ok(None);
@@ -162,19 +181,55 @@ impl Annals {
                 .about(&table.name)
                 .with_hint("restore a later backup"));
         }
-        let entry = RunRecord::new(RunKind::Forget);
+        let (entry, mut unreached) = (RunRecord::new(RunKind::Forget), Vec::new());
         let mut report = start_amendment(copy, &table, "what was erased since the backup".into())?;
+        for (key, own) in more_keys {
+            if key.iter().all(|name| table.column(name).is_some()) {
+                erased_keys::select_forgotten(copy, &table.keyed_by(&key), &own)?;
+                report.deleted += erase_keys(copy, &table.keyed_by(&key))?;
+            } else {
+                unreached
+                    .push(format!("it lacks a column of ({}), so repeat the `forget` of those keys", key.join(", ")));
+            }
+            known.of_columns(&before, &key).extend(own.digests);
+        }
         if has_more_keys {
-            known.digests.extend(forgotten.digests);
-            erased_keys::select_forgotten(copy, &table, &known)?;
             self.erase_forgotten(copy, &table, &known, &mut report)?;
         }
         if has_more_columns {
             self.erase_columns(copy, &mut table, &present.left_out.erased, &mut report)?;
         }
         report.warnings = vec!["what has been erased since the backup is erased from it too".into()];
+        report.warnings.extend(unreached);
         finish_amendment(copy, &entry, &mut table, &before, &mut report).map(|()| Some(report))
     }
+}
+
+/// Warnings about what the backup brings back, since it was taken before a `drop`, an `alter` or a `hash`.
+fn shape_changes(present: &Warehouse, copy: &Warehouse) -> Result<Vec<String>> {
+    let (now, mut warnings) = (Table::every(present)?, Vec::new());
+    for then in Table::every(copy)? {
+        let Some(table) = now.iter().find(|table| table.id == then.id) else {
+            warnings.push(format!(
+                "{} has been dropped since the backup, and comes back. Drop it again if it must stay erased",
+                then.name
+            ));
+            continue;
+        };
+        if (&table.name, &table.settings.key, table.strategy()) != (&then.name, &then.settings.key, then.strategy()) {
+            warnings.push(format!(
+                "{} has been altered since the backup, and comes back as it was. Repeat that `alter`",
+                table.name
+            ));
+        }
+        let is_plain = |column: &&Column| then.hashing(column).is_none() && table.hashing(column).is_some();
+        let plain = then.columns.iter().filter(is_plain).map(|column| &column.name).join(", ");
+        warnings.extend(
+            (!plain.is_empty())
+                .then(|| format!("{} has the plain values of {plain} again, until its next run", then.name)),
+        );
+    }
+    Ok(warnings)
 }
 
 /// The tables from which something has been erased, with their forgotten keys.
@@ -186,8 +241,8 @@ fn erasures(warehouse: &Warehouse) -> Result<Vec<(Table, Forgotten)>> {
 
 /// A table that is younger than the backup, with no rows. It is there to keep out what was erased from it.
 fn add_empty(copy: &Warehouse, present: &Table) -> Result<Table> {
-    let Table { name, settings, columns, source_columns, .. } = present.clone();
-    let mut table = Table { settings, columns, source_columns, ..Table::fresh(copy, &name)? };
+    let Table { name, settings, columns, source_columns, transforms, .. } = present.clone();
+    let mut table = Table { settings, columns, source_columns, transforms, ..Table::fresh(copy, &name)? };
     annals_history::storage::create_storage(copy, &table)?;
     finish(copy, &mut table, None, &mut RunReport::default()).map(|()| table)
 }

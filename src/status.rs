@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use annals_connectors::registry;
 use annals_core::error::{Error, Result};
+use annals_core::source::catalog::TableCheckpoint;
 use annals_core::source::{Lag, ReadOptions};
 use annals_history::catalog::checkpoints;
 use annals_history::query::Rows;
 use annals_history::query::check::{self, Finding};
-use annals_history::query::status::LogStanding;
+use annals_history::query::status::{self, LogStanding};
 use annals_history::table::Table;
 use chrono::TimeDelta;
 use itertools::Itertools;
@@ -26,23 +27,28 @@ pub struct Inspection {
 }
 
 impl Annals {
-    /// Each table's size, freshness, position and lag. No names means all. One that was last loaded over `max_age` ago
-    /// is a fault. A source that does not answer leaves its lag out, and gives a warning.
+    /// Each table's size, freshness, position and lag. No names means all. With `max_age`, one that is still loaded is a
+    /// fault if its last load is older, or its last run was refused or failed. A source that does not answer leaves its lag out, and gives a warning.
     pub fn status(&self, tables: &[String], max_age: Option<TimeDelta>) -> Result<Inspection> {
         let mut warnings = Vec::new();
         let backlogs =
             self.backlogs(|table, error| warnings.push(format!("its lag is not known: {}", error.about(table))))?;
-        let configured = self.config.tables.keys().collect_vec();
-        let (rows, fault) =
-            annals_history::query::status::status(self.readable()?, &configured, tables, &backlogs, max_age)?;
-        Ok(Inspection { rows: rows.with_warnings(warnings), fault })
+        let (warehouse, sections) = (self.readable()?, self.sections()?);
+        let configured = self.config.text.is_some().then_some(&sections[..]);
+        let fault =
+            max_age.map(|max_age| status::alarm(&warehouse, configured, tables, max_age)).transpose()?.flatten();
+        Ok(Inspection { rows: status::status(warehouse, &sections, tables, &backlogs)?.with_warnings(warnings), fault })
     }
 
     /// Reads every block, and verifies that each table's history is sound. No names means all. With `source`, it also
-    /// reads each database table whole, for the changes that an ordinary run would miss.
+    /// reads each database table whole, for the changes that an ordinary run would miss, and warns of the
+    /// tables that the config lacks.
     pub fn check(&self, tables: &[String], source: bool) -> Result<Inspection> {
         let drift = if source { self.drift(tables)? } else { vec![] };
-        check::check(self.readable()?, tables, drift).map(|(rows, fault)| Inspection { rows, fault })
+        let new_tables =
+            if source && tables.is_empty() { crate::init::warn_of_new_tables(&self.config)? } else { vec![] };
+        check::check(self.readable()?, tables, drift)
+            .map(|(rows, fault)| Inspection { rows: rows.with_warnings(new_tables), fault })
     }
 
     /// How far behind its log or topic each table is, as its source tells now.
@@ -50,35 +56,36 @@ impl Annals {
         // The warehouse is not held while sources are waited for.
         let checkpoints = checkpoints::of_every_table(&self.readable()?)?;
         let (mut backlogs, mut by_source) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
-        for (table, checkpoint) in &checkpoints {
+        for TableCheckpoint { table, shard, checkpoint } in &checkpoints {
             let Some(position) = registry::position_of(checkpoint)? else { continue };
-            backlogs.push(LogStanding {
-                table: table.clone(),
-                position,
-                complete_at: checkpoint.current_load,
-                lag: Lag::default(),
-            });
-            match self.config.table(table)?.map(|_| self.configured(table)) {
-                Some(Ok((table, source))) => by_source.entry(source).or_default().push(table),
-                Some(Err(error)) => warn(table, error),
+            let (table, shard, complete_at) = (table.clone(), shard.clone(), checkpoint.current_load);
+            match self.config.table(&table)?.map(|_| self.configured(&table)) {
+                Some(Ok(shards)) => {
+                    let Some((own, source)) =
+                        shards.into_iter().find(|(own, _)| own.settings.shard() == shard.as_deref())
+                    else {
+                        continue;
+                    };
+                    by_source.entry(source).or_default().push((own, checkpoint, backlogs.len()));
+                }
+                Some(Err(error)) => warn(&table, error),
                 None => {}
             }
+            backlogs.push(LogStanding { table, shard, position, complete_at, lag: Lag::default() });
         }
-        for (name, tables) in by_source {
+        for (name, logged) in by_source {
+            let tables = logged.iter().map(|(table, ..)| table.clone()).collect_vec();
             let connector = self
                 .connector(&name)
                 .inspect_err(|error| tables.iter().for_each(|table| warn(&table.name, error.clone())));
             for mut source in
                 connector.map(|connector| connector.sources(tables, ReadOptions::default())).unwrap_or_default()
             {
-                for table in source.tables().into_iter().cloned().collect_vec() {
-                    let lag = source
-                        .lag(&table, &checkpoints[&table.name])
-                        .inspect_err(|error| warn(&table.name, error.clone()));
-                    backlogs
-                        .iter_mut()
-                        .filter(|backlog| backlog.table == table.name)
-                        .for_each(|backlog| backlog.lag = lag.clone().unwrap_or_default());
+                for (table, checkpoint, at) in &logged {
+                    if source.tables().iter().any(|own| own.name == table.name) {
+                        let lag = source.lag(table, checkpoint).inspect_err(|error| warn(&table.name, error.clone()));
+                        backlogs[*at].lag = lag.unwrap_or_default();
+                    }
                 }
             }
         }
@@ -90,7 +97,9 @@ impl Annals {
     fn drift(&self, names: &[String]) -> Result<Vec<Finding>> {
         let (warehouse, mut tables) = (self.readable()?, Vec::new());
         for name in self.chosen(names)? {
-            if self.connector(&self.configured(name)?.1)?.into_server().is_some() {
+            let connectors: Vec<_> =
+                self.configured(name)?.iter().map(|(_, source)| self.connector(source)).try_collect()?;
+            if connectors.into_iter().any(|connector| connector.into_server().is_some()) {
                 tables.extend(Table::find(&warehouse, name)?.map(|table| table.name));
             }
         }

@@ -37,7 +37,7 @@ fn every_command_has_examples_that_work_in_the_demo() {
             let line = example.strip_prefix("  annals ").unwrap().split(" > ").next().unwrap().replace('~', "home");
             // These need what the demo lacks, so they can only get past their flags.
             let (code, said) = match command {
-                "init" => (2, "exists already"),
+                "init" if !line.contains("--update") => (2, "exists already"),
                 "import" => (2, "cannot read"),
                 "capture" => (2, "has no table"),
                 _ if line.contains("events.json") => (2, "cannot read"),

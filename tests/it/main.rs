@@ -2,6 +2,7 @@
 
 #![expect(clippy::unwrap_used, clippy::panic, reason = "in a test, these are how it fails")]
 
+mod altering;
 mod commands;
 mod conformance;
 mod crash;
@@ -15,6 +16,7 @@ mod file_formats;
 mod files;
 mod folders;
 mod formats;
+mod hints;
 mod importing;
 mod lake;
 mod layout;
@@ -37,4 +39,5 @@ mod statements;
 mod stock_duckdb;
 mod text_layouts;
 mod upgrading;
+mod upkeep;
 mod vendors;

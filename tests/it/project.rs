@@ -11,6 +11,8 @@ use serde_json::Value;
 
 use tempfile::TempDir;
 
+use crate::hints::assert_hints_fit;
+
 pub(crate) struct Project(TempDir);
 
 #[derive(Debug)]
@@ -66,8 +68,12 @@ impl Project {
         command
     }
 
+    #[track_caller]
     pub(crate) fn run(&self, line: &str) -> Outcome {
-        Outcome::of(&mut self.command(line))
+        let mut command = self.command(line);
+        let outcome = Outcome::of(&mut command);
+        assert_hints_fit(&command, &outcome.stderr);
+        outcome
     }
 
     #[track_caller]

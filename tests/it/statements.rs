@@ -120,7 +120,7 @@ fn what_the_log_lacks_is_found_by_a_full_read() {
         log(&source, &["DELETE FROM t WHERE id = 2"]);
         source.ok("run");
         assert_eq!(stories(&source, "t"), "1:A 2:A. 3:A 4:A 5:A");
-        source.run("check --source").expect(3, "is broken 2 times");
+        source.run("check --source").expect(3, "the source differs in 2 rows");
 
         log(source.execute("DELETE FROM history_log"), &["SELECT 'under the same number'"]);
         source.run("run").expect(0, "history_log has lost entries");

@@ -74,12 +74,8 @@ impl ChangeExport {
             return Ok(());
         }
         let found = nearest(names[0], self.description.columns.iter().map(|column| column.name.as_str()));
-        let cause = format!(
-            "{} has no column {} (the nearest is {:?})",
-            self.description.label,
-            names[0],
-            found.unwrap_or_default()
-        );
+        let near = found.map(|found| format!(" (the nearest is {found:?})")).unwrap_or_default();
+        let cause = format!("{} has no column {}{near}", self.description.label, names[0]);
         Err(Error::refused(cause).with_hint(hint))
     }
 

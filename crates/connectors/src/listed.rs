@@ -9,6 +9,8 @@ pub struct Listed {
     pub is_view: bool,
     /// This user cannot lock it, as with grants on single columns. Only Postgres tells.
     pub is_restricted: bool,
+    /// It holds some of another table's rows, and counts as a view. Only Postgres lists such tables.
+    pub is_partition: bool,
 }
 
 impl Listed {
@@ -17,7 +19,7 @@ impl Listed {
         if self.in_reach { self.name.clone() } else { self.whole_name() }
     }
 
-    pub(crate) fn whole_name(&self) -> String {
+    pub fn whole_name(&self) -> String {
         format!("{}.{}", self.schema, self.name)
     }
 }

@@ -129,7 +129,13 @@ impl Error {
 
     /// Puts the table or file that the error concerns in front of its message.
     pub fn about(self, subject: impl fmt::Display) -> Self {
-        Self { message: format!("{subject}: {}", self.message), ..self }
+        let start = format!("{subject}: ");
+        if self.message.starts_with(&start) { self } else { Self { message: start + &self.message, ..self } }
+    }
+
+    /// The same, in other words.
+    pub fn with_message(self, message: impl Into<String>) -> Self {
+        Self { message: message.into(), ..self }
     }
 
     /// Marks a fault that is worth another try.
@@ -182,10 +188,25 @@ impl<T, E: std::error::Error + Send + Sync + 'static> OrFail<T> for Result<T, E>
     }
 }
 
-/// The candidate that `word` is most likely a misspelling of.
+/// The candidate that `word` is likely a misspelling of: at most a third of it differs, or one of the two only has a
+/// qualifier more, as `sales.orders` or `order_id` has.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let word = word.to_lowercase();
-    candidates.into_iter().min_by_key(|candidate| strsim::damerau_levenshtein(&word, &candidate.to_lowercase()))
+    let word = word.trim().to_lowercase();
+    let distance = |candidate: &str| {
+        let candidate = candidate.trim().to_lowercase();
+        let edits = strsim::damerau_levenshtein(&word, &candidate);
+        let is_part = |part: &str, whole: &str| whole.split(['.', '_', '-', ' ']).any(|own| own == part);
+        let length = word.chars().count().max(candidate.chars().count());
+        let is_near = edits <= (length / 3).max(1) && edits < length;
+        (is_near || is_part(&word, &candidate) || is_part(&candidate, &word)).then_some(edits)
+    };
+    let near = candidates.into_iter().filter_map(|candidate| Some((distance(candidate)?, candidate)));
+    near.min_by_key(|(edits, _)| *edits).map(|(_, candidate)| candidate)
+}
+
+/// The start of a hint that suggests the `nearest` candidate. It is empty if none is near.
+pub fn did_you_mean<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    nearest(word, candidates).map(|near| format!("did you mean {near:?}? ")).unwrap_or_default()
 }
 
 /// `1 row`, `2 rows`.
@@ -199,6 +220,17 @@ mod tests {
     use std::io;
 
     use super::*;
+
+    #[test]
+    fn only_a_likely_misspelling_is_suggested() {
+        let known = ["sink", "album", "customers", "sales.orders", "id", "ignore"];
+        let suggested =
+            ["mask", "sales_*", "costumers", "orders", "ID ", "idd", "x", "ingore"].map(|word| nearest(word, known));
+        assert_eq!(
+            suggested,
+            [None, None, Some("customers"), Some("sales.orders"), Some("id"), Some("id"), None, Some("ignore")]
+        );
+    }
 
     #[test]
     fn a_librarys_error_stays_its_source() {

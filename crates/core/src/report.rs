@@ -46,6 +46,9 @@ pub struct RunReport {
     pub input: String,
     /// The database, folder or broker that `run` read, without its user and password.
     pub source: Option<String>,
+    /// The source that it read, if the table has several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard: Option<String>,
     /// The time of a snapshot or poll, or of a delta's newest row.
     pub as_of: Option<DateTime<Utc>>,
     /// Rows read.
@@ -111,10 +114,21 @@ impl RunReport {
         self.warnings.extend(later.warnings);
     }
 
+    /// A message that starts with the table's name, and has it only once: a source's table often has the same.
+    pub fn about(&self, message: &str) -> String {
+        let Self { table, input, .. } = self;
+        let subject = self.shard.as_ref().map_or_else(|| table.clone(), |shard| format!("{table} ({shard})"));
+        match message.strip_prefix(table) {
+            Some(rest) if rest.starts_with(": ") || (input == table && rest.starts_with([' ', ','])) => subject + rest,
+            _ => format!("{subject}: {message}"),
+        }
+    }
+
     /// The report of a run that changed nothing because of `error`.
     pub fn stopped(self, error: Error) -> Self {
-        let Self { run, table, input, source, as_of, read, .. } = self;
+        let error = error.clone().with_message(self.about(&error.to_string()));
+        let Self { run, table, input, source, shard, as_of, read, .. } = self;
         let status = if error.kind() == ErrorKind::Refused { Status::Refused } else { Status::Failed };
-        Self { run, error: Some(error.about(&table)), table, status, input, source, as_of, read, ..Self::default() }
+        Self { run, error: Some(error), table, status, input, source, shard, as_of, read, ..Self::default() }
     }
 }

@@ -20,6 +20,10 @@ use crate::value::ColumnType;
 pub trait Sink {
     /// Brings the destination up to the feed's end.
     fn deliver(&mut self, feed: &dyn Feed) -> Result<()>;
+
+    /// Erases its copies of views that `annals drop` or `alter` has taken away, if this warehouse wrote them. It comes
+    /// before each delivery, with every such view there has ever been, so it must be quick for those that it lacks.
+    fn remove(&mut self, views: &[String], warehouse: &WarehouseState) -> Result<()>;
 }
 
 /// The warehouse, as one sink sees it.
@@ -103,7 +107,7 @@ pub trait View {
 pub enum Changed {
     /// Only the rows with these ids, which are rising, may have come, gone or changed. None of them was final.
     Rows(Vec<i64>),
-    /// The past was rewritten, so only a comparison of the digests can tell.
+    /// The past was rewritten, or the table altered or made anew, so only a comparison of the digests can tell.
     Unknown,
     /// The position is not in this warehouse's past: a copy of the warehouse has gone another way, or further.
     Diverged,

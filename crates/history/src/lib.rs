@@ -2,6 +2,7 @@
 //!
 //! It is the only user of DuckDB, and knows no source. It is internal to annals, whose own crate has the stable API.
 
+pub mod alter;
 pub mod catalog;
 pub mod compare;
 mod dialect;

@@ -73,7 +73,7 @@ impl Store {
         Table::find_on_spark(self, name)?.map_or(Ok(()), |table| Home::of(self, &self.spark, &table)?.tidy())
     }
 
-    /// After the commit that has moved the table to DuckDB.
+    /// After the commit that has moved the table to DuckDB, or for a table that is being dropped.
     pub fn remove_spark_files(&self, table: &Table) -> Result<()> {
         Home::of(self, &self.spark, table)?.remove()
     }

@@ -1,6 +1,6 @@
 //! Withdrawing a run: the same fold, with its observations left out.
 
-use annals_core::config::{Plan, Strategy};
+use annals_core::config::Strategy;
 use annals_core::error::{Error, Result};
 use annals_core::report::RunReport;
 use annals_core::source::run::RunKind;
@@ -46,14 +46,14 @@ fn withdraw_on(engine: &dyn Engine, recorded: &Recorded, before: &Table) -> Resu
     }
 
     annals_core::failpoint::at("withdrawn");
-    let history = History::read(warehouse, &table, None)?;
-    let zone = Plan::new(&table.name, table.settings.clone())?.zone;
+    let (history, shard) = (History::read(warehouse, &table, None)?, ledger::shard_of(warehouse, run)?);
+    let zone = table.plan(None)?.zone;
     shrink(&history, engine, &mut table, zone)?;
     history.arrange(&mut table);
-    table.newest = ledger::newest(warehouse, &table)?;
+    table.newest = ledger::newest(warehouse, &table, None)?;
     table.undoable_run = None;
     table.restatements += 1;
-    checkpoints::forget(warehouse, &table.name)?;
+    checkpoints::forget(warehouse, &table.name, shard.as_deref())?;
     sources::withdraw(warehouse, &table.name)?;
     finish(engine, &mut table, Some(before), &mut report)?;
     ledger::record(warehouse, &entry, &report)?;
@@ -69,13 +69,15 @@ fn undoable(warehouse: &Warehouse, run: i64) -> Result<(Recorded, Table)> {
             Error::usage(format!("run {run} is itself an undo")).with_hint("to bring a file back, load it again")
         );
     }
-    if matches!(recorded.kind, RunKind::Forget | RunKind::Prune | RunKind::Alter) {
-        return Err(Error::usage(format!("run {run} loaded nothing, and what it erased is gone for good"))
-            .with_hint("only a backup has that. `--lift` lets a key or a column be loaded or restored again"));
+    if matches!(recorded.kind, RunKind::Forget | RunKind::Prune | RunKind::Alter | RunKind::Drop) {
+        return Err(Error::usage(format!("run {run} loaded nothing, and what it erased is gone for good")).with_hint(
+            "only a backup has that. Another `annals alter` takes a name, a key or a strategy back, and \
+             `annals forget --lift` or `annals alter --lift` lets a key or a column be loaded again",
+        ));
     }
     if recorded.pruned {
         return Err(Error::refused(format!("{}: run {run} reaches into history that is pruned", recorded.table))
-            .with_hint("to correct later values, load them again with --replace"));
+            .with_hint("to correct later values, load them again with `annals load --replace`"));
     }
     if recorded.status != "loaded" {
         return Err(Error::usage(format!("run {run} has no part in history: its status is {}", recorded.status))

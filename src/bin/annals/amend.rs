@@ -1,12 +1,15 @@
-//! The commands that take something out of history, and so ask first.
+//! The commands that change history or take something out of it, and so ask first.
 
 use std::path::Path;
 
 use annals::text::{counted, display_time};
-use annals::{Annals, EraseOptions, Keys, PruneOptions, RestoreOptions, Restored, Result, RunReport, UndoOptions};
+use annals::{
+    AlterOptions, Annals, DropOptions, EraseOptions, Keys, PruneOptions, RestoreOptions, Restored, Result, RunReport,
+    UndoOptions,
+};
 use chrono::{DateTime, Utc};
 
-use crate::args::{Consent, Forget};
+use crate::args::{Alter, Consent, Forget};
 use crate::terminal;
 
 pub(crate) fn undo(annals: &Annals, run: i64, consent: Consent) -> Result<Vec<RunReport>> {
@@ -32,22 +35,48 @@ pub(crate) fn forget(annals: &Annals, arguments: &Forget) -> Result<Vec<RunRepor
         format!("Erase {} for good? {table} loses {count}, with {versions} and {rejects}.", keys.in_words())
     };
     with_consent(Consent { yes: consent.yes || *lift, ..*consent }, question, |dry_run| {
-        Ok(vec![annals.forget(table, &keys, &erasing(*lift, dry_run))?])
+        let mut options = EraseOptions::default();
+        (options.lift, options.dry_run) = (*lift, dry_run);
+        Ok(vec![annals.forget(table, &keys, &options)?])
     })
 }
 
-pub(crate) fn drop_columns(
-    annals: &Annals,
-    table: &str,
-    columns: &[String],
-    lift: bool,
-    consent: Consent,
-) -> Result<Vec<RunReport>> {
-    let question = |RunReport { table, deleted, .. }: &RunReport| {
-        format!("Erase {} from {table} for good? It also loses {}.", columns.join(", "), counted(*deleted, "version"))
+pub(crate) fn alter(annals: &Annals, arguments: Alter) -> Result<Vec<RunReport>> {
+    let Alter { table, rename_to, key, fill, keyless, strategy, rename_column, drop_column, lift, consent } = arguments;
+    let mut options = AlterOptions::default();
+    (options.rename_to, options.key, options.keyless, options.strategy) = (rename_to, key, keyless, strategy);
+    (options.rename_columns, options.drop_columns, options.lift) = (rename_column, drop_column, lift);
+    options.fill = fill.into_iter().collect();
+    let question = |RunReport { input, inserted, updated, deleted, .. }: &RunReport| {
+        let erased = match &options.drop_columns[..] {
+            [] => String::new(),
+            columns => format!(" Every value of {} is erased for good.", columns.join(", ")),
+        };
+        match inserted + updated + deleted {
+            0 => format!("Alter {table} ({input})?{erased} It keeps every version."),
+            _ => format!(
+                "Alter {table} ({input})?{erased} It loses {}, gains {inserted}, and has {updated} altered.",
+                counted(*deleted, "version")
+            ),
+        }
     };
     with_consent(Consent { yes: consent.yes || lift, ..consent }, question, |dry_run| {
-        Ok(vec![annals.drop_columns(table, columns, &erasing(lift, dry_run))?])
+        let mut options = options.clone();
+        options.dry_run = dry_run;
+        Ok(vec![annals.alter(&table, &options)?])
+    })
+}
+
+pub(crate) fn drop_table(annals: &Annals, table: &str, consent: Consent) -> Result<Vec<RunReport>> {
+    let question = |RunReport { table, read, deleted, rejected, .. }: &RunReport| {
+        let [rows, versions, rejects] = [(read, "live row"), (deleted, "version"), (rejected, "bad row")]
+            .map(|(count, noun)| counted(*count, noun));
+        format!("Erase {table} for good, from the sinks too? It has {rows}, {versions} and {rejects}.")
+    };
+    with_consent(consent, question, |dry_run| {
+        let mut options = DropOptions::default();
+        options.dry_run = dry_run;
+        Ok(vec![annals.drop_table(table, &options)?])
     })
 }
 
@@ -86,12 +115,6 @@ pub(crate) fn prune(
         (options.tables, options.dry_run) = (tables.into(), dry_run);
         annals.prune(before, &options)
     })
-}
-
-fn erasing(lift: bool, dry_run: bool) -> EraseOptions {
-    let mut options = EraseOptions::default();
-    (options.lift, options.dry_run) = (lift, dry_run);
-    options
 }
 
 /// `work` is told whether it is a dry run. The question is about what one reports.

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use annals::text::{parse_duration, parse_time};
-use annals::{CaptureAction, ChangeMode, Result, Tool};
+use annals::{CaptureAction, ChangeMode, Result, Strategy, Tool};
 use chrono::{DateTime, TimeDelta, Utc};
 use clap::{ArgAction, ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
-use crate::table_flags::{ImportFlags, ReadingFlags, StoringFlags};
+use crate::table_flags::{ImportFlags, ReadingFlags, StoringFlags, pair};
 
 /// Keeps the history of changing tables in DuckDB.
 #[derive(Parser)]
@@ -57,6 +57,8 @@ pub(crate) enum Output {
     Json,
     Jsonl,
     Arrow,
+    /// Only for `status`
+    Prometheus,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -73,10 +75,20 @@ pub(crate) enum Command {
         #[arg(default_value = "annals-demo")]
         dir: PathBuf,
     },
-    /// Write annals.toml from a database's catalogue
+    /// Write annals.toml from a database's catalogue, or add the tables that it lacks
     Init {
         /// postgres://user@host/db, mysql://user@host/db or sqlite://file.db. In single quotes, ${NAME} stays in the file
-        url: String,
+        #[arg(required_unless_present = "update")]
+        url: Option<String>,
+        /// Add the tables that the config lacks, from each of its databases, and keep the rest of it as it is
+        #[arg(long)]
+        update: bool,
+        /// Only the tables in these schemas
+        #[arg(long, value_name = "SCHEMAS", value_delimiter = ',')]
+        schema: Vec<String>,
+        /// Only the tables whose names match, as in 'sales_*'
+        #[arg(long, value_name = "PATTERNS", value_delimiter = ',')]
+        tables: Vec<String>,
     },
     /// Read the configured tables from their sources: the nightly job
     Run {
@@ -170,9 +182,19 @@ pub(crate) enum Command {
     Status {
         /// The tables to list [default: all]
         tables: Vec<String>,
-        /// Exit 3 if a table was last loaded longer ago than this, such as 26h
+        /// Exit 3 if a table was last loaded longer ago than this, such as 26h, or its last run was refused or failed
         #[arg(long, value_name = "AGE", value_parser = parse_duration)]
         max_age: Option<TimeDelta>,
+    },
+    /// Print the quarantined rows, and whether a later run has resolved each
+    Rejects {
+        /// Only this table's
+        table: Option<String>,
+        /// Only those that are not resolved
+        #[arg(long)]
+        unresolved: bool,
+        #[command(flatten)]
+        saving: Saving,
     },
     /// Print the ledger of runs
     Runs {
@@ -183,7 +205,7 @@ pub(crate) enum Command {
     Check {
         /// The tables to verify [default: all]
         tables: Vec<String>,
-        /// Also read each polled or logged table whole, and report the changes that an ordinary run would miss
+        /// Also read each polled or logged table whole, and report the changes that an ordinary run would miss and the tables that the config lacks
         #[arg(long)]
         source: bool,
     },
@@ -205,16 +227,12 @@ pub(crate) enum Command {
     Import(Box<Import>),
     /// Erase keys for good, and keep them from being loaded again
     Forget(Forget),
-    /// Erase a column for good, and keep it from being loaded again
-    Alter {
+    /// Change a table's name, key, strategy or columns, and keep all the history that the new shape can hold
+    Alter(Alter),
+    /// Erase a table for good, from the sinks too
+    Drop {
         /// The table
         table: String,
-        /// The column. It may be given more than once
-        #[arg(long, value_name = "COLUMN", required = true)]
-        drop_column: Vec<String>,
-        /// Let a dropped column be loaded again
-        #[arg(long)]
-        lift: bool,
         #[command(flatten)]
         consent: Consent,
     },
@@ -250,11 +268,11 @@ pub(crate) enum Command {
         /// Write a page for every command into this folder instead
         dir: Option<PathBuf>,
     },
-    /// Set up what trigger, log and statements capture need in the source
+    /// Set up what trigger, flag, log and statements capture need in the source
     Capture {
         /// What to do
         action: CaptureAction,
-        /// The tables [default: all under one of those]
+        /// The tables [default: each whose capture is trigger, flag, log or statements]
         tables: Vec<String>,
     },
 }
@@ -294,6 +312,39 @@ pub(crate) struct Forget {
     pub(crate) keys_from: Option<PathBuf>,
     /// Let forgotten keys be loaded again
     #[arg(long, conflicts_with = "condition")]
+    pub(crate) lift: bool,
+    #[command(flatten)]
+    pub(crate) consent: Consent,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("changes").required(true).multiple(true))]
+pub(crate) struct Alter {
+    /// The table
+    pub(crate) table: String,
+    /// Give the table another name
+    #[arg(long, value_name = "NAME", group = "changes")]
+    pub(crate) rename_to: Option<String>,
+    /// Give it another key. It is refused if two rows have had the same one at one time
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',', group = "changes")]
+    pub(crate) key: Vec<String>,
+    /// The value of a column of the new key in the versions that lack one. Repeat it for more
+    #[arg(long, value_name = "COLUMN=VALUE", value_parser = assignment, requires = "key")]
+    pub(crate) fill: Vec<(String, String)>,
+    /// Make it a table without a key
+    #[arg(long, group = "changes", conflicts_with = "key")]
+    pub(crate) keyless: bool,
+    /// Give it another strategy. Only overwrite loses history
+    #[arg(long, group = "changes")]
+    pub(crate) strategy: Option<Strategy>,
+    /// Give a column another name. Inputs may have either. Repeat it for more
+    #[arg(long, value_name = "OLD=NEW", value_parser = pair, group = "changes")]
+    pub(crate) rename_column: Vec<(String, String)>,
+    /// Erase a column for good, and keep it from being loaded again. Repeat it for more
+    #[arg(long, value_name = "COLUMN", group = "changes")]
+    pub(crate) drop_column: Vec<String>,
+    /// Let a dropped column be loaded again
+    #[arg(long, requires = "drop_column", conflicts_with_all = ["rename_to", "key", "keyless", "strategy", "rename_column"])]
     pub(crate) lift: bool,
     #[command(flatten)]
     pub(crate) consent: Consent,
@@ -359,6 +410,11 @@ pub(crate) struct GuardFlags {
     /// Load a file that seems to be cut off or damaged
     #[arg(long)]
     pub(crate) as_is: bool,
+}
+
+/// A value may have a `=` of its own.
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("join the two with =")
 }
 
 fn seconds(text: &str) -> Result<std::time::Duration, &'static str> {

@@ -6,9 +6,11 @@ mod csv;
 mod demo;
 mod follow;
 mod help;
+mod hints;
 mod ipc;
 mod logging;
 mod output;
+mod prometheus;
 mod screen;
 mod table_flags;
 mod terminal;
@@ -20,8 +22,8 @@ use std::process::ExitCode;
 
 use annals::text::counted;
 use annals::{
-    Annals, Error, ErrorKind, ImportOptions, Inspection, LoadOptions, Options, OrFail, Period, PublishOptions, Result,
-    Rows, RunOptions, RunReport, TableFiles,
+    Annals, Error, ErrorKind, ImportOptions, InitOptions, Inspection, LoadOptions, Options, OrFail, Period,
+    PublishOptions, Result, Rows, RunOptions, RunReport, TableFiles,
 };
 use clap::{FromArgMatches, Parser};
 use itertools::Itertools;
@@ -34,8 +36,9 @@ use crate::demo::Step;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let Cli { command, global } =
-        Cli::from_arg_matches(&help::command().get_matches()).unwrap_or_else(|error| error.exit());
+    let matches = help::command().get_matches();
+    let Cli { command, global } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    hints::adapt_to(matches.subcommand_name().unwrap_or_default());
     logging::start(&global);
     let outcome = catch_unwind(AssertUnwindSafe(|| execute(command, &global, true)));
     let outcome = outcome.unwrap_or_else(|payload| Err(Error::of_panic(payload))).unwrap_or_else(|error| {
@@ -50,14 +53,16 @@ fn execute(command: Command, global: &Global, is_last: bool) -> Result<Option<Er
     if global.output == Output::Arrow {
         ipc::refuse_terminal()?;
     }
+    if global.output == Output::Prometheus && !matches!(command, Command::Status { .. }) {
+        return Err(Error::usage("only `annals status` has metrics").with_hint("give --output another format"));
+    }
     let mut options = Options::default();
     (options.config, options.warehouse, options.wait) = (global.config.clone(), global.warehouse.clone(), global.wait);
     let quietly = || Annals::open(&options).inspect(Annals::restrict_umask);
     let open = || quietly().map(|annals| annals.with_progress(terminal::Bar::default()));
     let open_to_load = || open().map(|annals| if is_last { annals.before_exit() } else { annals });
     let save = |rows: Rows, saving: Saving| output::rows(&rows, global, saving.to_file.as_deref());
-    let print =
-        |Inspection { rows, fault, .. }| output::rows(&rows, global, None).and_then(|_| fault.map_or(Ok(()), Err));
+
     let done = match command {
         Command::Run { tables, full, follow, every, accept_source, guards } => {
             let (GuardFlags { dry_run, replace, allow_mass_delete, as_is }, mut run) = (guards, RunOptions::default());
@@ -71,14 +76,20 @@ fn execute(command: Command, global: &Global, is_last: bool) -> Result<Option<Er
         }
         Command::Load(arguments) => return finish(&load(&open_to_load()?, *arguments)?, global),
         Command::Import(arguments) => return finish(&import(&open()?, *arguments)?, global),
-        Command::Undo { run, consent } => output::reports(&amend::undo(&open()?, run, consent)?, global),
-        Command::Forget(arguments) => output::reports(&amend::forget(&open()?, &arguments)?, global),
-        Command::Alter { table, drop_column, lift, consent } => {
-            output::reports(&amend::drop_columns(&open()?, &table, &drop_column, lift, consent)?, global)
+        Command::Undo { run, consent } => output::amendments(&amend::undo(&open()?, run, consent)?, "undone", global),
+        Command::Forget(arguments) => {
+            let done = if arguments.lift { "lifted" } else { "forgotten" };
+            output::amendments(&amend::forget(&open()?, &arguments)?, done, global)
         }
-        Command::Restore { file, consent } => output::reports(&amend::restore(&open()?, &file, consent)?, global),
+        Command::Alter(arguments) => output::amendments(&amend::alter(&open()?, arguments)?, "altered", global),
+        Command::Drop { table, consent } => {
+            output::amendments(&amend::drop_table(&open()?, &table, consent)?, "dropped", global)
+        }
+        Command::Restore { file, consent } => {
+            output::amendments(&amend::restore(&open()?, &file, consent)?, "restored", global)
+        }
         Command::Prune { tables, before, consent } => {
-            output::reports(&amend::prune(&open()?, &tables, before, consent)?, global)
+            output::amendments(&amend::prune(&open()?, &tables, before, consent)?, "pruned", global)
         }
         Command::Diff { old, new, reading, saving } => {
             let (rows, report) = annals::diff(&old, &new, &reading.settings())?;
@@ -101,9 +112,18 @@ fn execute(command: Command, global: &Global, is_last: bool) -> Result<Option<Er
             save(open()?.changes(&table, period, mode)?, saving).map(drop)
         }
         Command::Sql { query, saving } => save(open()?.sql(&query)?, saving).map(drop),
-        Command::Status { tables, max_age } => print(open()?.status(&tables, max_age)?),
+        Command::Status { tables, max_age } => {
+            let Inspection { rows, fault, .. } = open()?.status(&tables, max_age)?;
+            output::status(rows, global).and_then(|()| fault.map_or(Ok(()), Err))
+        }
+        Command::Rejects { table, unresolved, saving } => {
+            save(open()?.rejects(table.as_deref(), unresolved)?, saving).map(drop)
+        }
         Command::Runs { table } => output::rows(&open()?.runs(table.as_deref())?, global, None).map(drop),
-        Command::Check { tables, source } => print(quietly()?.check(&tables, source)?),
+        Command::Check { tables, source } => {
+            let Inspection { rows, fault, .. } = quietly()?.check(&tables, source)?;
+            output::rows(&rows, global, None).and_then(|_| fault.map_or(Ok(()), Err))
+        }
         Command::Publish { dir, replace } => publish(&open()?, dir, replace, global),
         Command::Report { file } => {
             open()?.report(&file).map(|()| terminal::note(&format!("Wrote {}", file.display())))
@@ -113,7 +133,11 @@ fn execute(command: Command, global: &Global, is_last: bool) -> Result<Option<Er
             backup.warnings.iter().for_each(|warning| terminal::warn(warning));
         }),
         Command::Demo { dir } => show_demo(&dir),
-        Command::Init { url } => output::say(&annals::init(&url, &options)?),
+        Command::Init { url, update, schema, tables } => {
+            let mut wanted = InitOptions::default();
+            (wanted.url, wanted.update, wanted.schemas, wanted.tables) = (url, update, schema, tables);
+            output::say(&annals::init(&options, &wanted)?)
+        }
         Command::Capture { action, tables } => open()?.capture(action, &tables, output::say),
         Command::Completions { shell } => output::say(&help::completions(shell)),
         Command::Man { dir: Some(dir) } => help::write_man_pages(&dir),

@@ -6,14 +6,14 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::Path;
 
 use annals::text::counted;
-use annals::{Cause, Error, Heading, OrFail, Result, Row, Rows, RunReport, ValueKind};
+use annals::{Cause, Error, Heading, OrFail, Result, Row, Rows, RunReport, Status, ValueKind};
 use itertools::Itertools;
 use serde_json::Value;
 
 use crate::args::{Global, Output};
 use crate::csv::Csv;
 use crate::screen::Screen;
-use crate::{ipc, terminal, workbook};
+use crate::{hints, ipc, prometheus, terminal, workbook};
 
 /// Returns how many rows there were.
 pub(crate) fn rows(rows: &Rows, global: &Global, file: Option<&Path>) -> Result<u64> {
@@ -52,14 +52,43 @@ pub(crate) fn rows(rows: &Rows, global: &Global, file: Option<&Path>) -> Result<
     Ok(count)
 }
 
+/// A table has only the columns that apply. A program gets them all.
+pub(crate) fn status(status: Rows, global: &Global) -> Result<()> {
+    match global.output {
+        Output::Prometheus => {
+            status.warnings().iter().for_each(|warning| terminal::warn(warning));
+            say(&prometheus::metrics(&status)?)
+        }
+        Output::Table => rows(&status.without_empty_columns()?, global, None).map(drop),
+        _ => rows(&status, global, None).map(drop),
+    }
+}
+
 pub(crate) fn reports(reports: &[RunReport], global: &Global) -> Result<()> {
+    amendments(reports, "loaded", global)
+}
+
+/// A table says `done` of a job that has loaded nothing. The ledger and programs know every success as `loaded`.
+pub(crate) fn amendments(reports: &[RunReport], done: &str, global: &Global) -> Result<()> {
+    let adapted = |report: &RunReport| RunReport {
+        warnings: report.warnings.iter().map(|warning| hints::adapt(warning)).collect(),
+        error: report.error.clone().map(|error| match error.hint().map(hints::adapt) {
+            Some(hint) => error.with_hint(hint),
+            None => error,
+        }),
+        ..report.clone()
+    };
+    let reports = &reports.iter().map(adapted).collect_vec();
     let text = match global.output {
         Output::Json => format!("{:#}\n", serde_json::json!({ "runs": reports })),
         Output::Jsonl => reports.iter().map(|report| format!("{}\n", serde_json::json!(report))).join(""),
-        Output::Table | Output::Csv | Output::Arrow => {
+        Output::Table | Output::Csv | Output::Arrow | Output::Prometheus => {
             let record = |report: &RunReport| {
                 let mut fields = serde_json::json!(report);
                 fields["as_of"] = report.as_of.map(|time| time.format("%Y-%m-%d %H:%M:%S%.f+00").to_string()).into();
+                if report.status == Status::Loaded && global.output == Output::Table {
+                    fields["status"] = done.into();
+                }
                 fields
             };
             let names = [
@@ -77,6 +106,8 @@ pub(crate) fn reports(reports: &[RunReport], global: &Global) -> Result<()> {
                 "verified",
                 "repaired",
             ];
+            let shard = reports.iter().any(|report| report.shard.is_some()).then_some("shard");
+            let names = names.into_iter().chain(shard).collect_vec();
             return records(&names, &reports.iter().map(record).collect_vec(), global);
         }
     };
@@ -139,7 +170,7 @@ impl Writer {
         let first = self.count == 1;
         let cells = row.headings.iter().map(|heading| heading.kind).zip(row.cells.iter().copied());
         let text = match self.format {
-            Output::Table | Output::Arrow => {
+            Output::Table | Output::Arrow | Output::Prometheus => {
                 self.screen.add(row);
                 return Ok(());
             }

@@ -1,7 +1,8 @@
 //! A table's settings as flags. Each has the name of its key in annals.toml.
 
-use annals::{Engine, Format, Layout, OnBadRow, OnNewColumn, OnSchemaChange, Result, Settings, Strategy};
+use annals::{Engine, Format, Layout, Names, OnBadRow, OnNewColumn, OnSchemaChange, Result, Settings, Strategy};
 use clap::Args;
+use itertools::Itertools;
 
 #[derive(Args)]
 #[command(next_help_heading = "Reading")]
@@ -9,6 +10,15 @@ pub(crate) struct ReadingFlags {
     /// The columns that identify a row. A table remembers them
     #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
     key: Vec<String>,
+    /// The table has no key. Equal rows are counted, and not merged
+    #[arg(long, conflicts_with = "key")]
+    keyless: bool,
+    /// The only columns that are read, beside the key
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    columns: Vec<String>,
+    /// Apply trim, lower, nfc or round(2) to a column before comparing, as in name=trim,lower. Repeat it for more
+    #[arg(long, value_name = "COLUMN=STEPS", value_parser = pair)]
+    normalize: Vec<(String, String)>,
     /// The files' format [default: by their extension; for stdin, csv]
     #[arg(long)]
     format: Option<Format>,
@@ -77,6 +87,15 @@ pub(crate) struct StoringFlags {
     /// What compares and stores the rows. Another one moves the table there [default: the one that has it, else duckdb]
     #[arg(long)]
     engine: Option<Engine>,
+    /// Columns that are stored as an HMAC under the config's hash_key
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    hash: Vec<String>,
+    /// Of a table with several sources, the one that the files are of
+    #[arg(long, value_name = "NAME")]
+    source: Option<String>,
+    /// The column that is to hold that name. It is part of the key
+    #[arg(long, value_name = "COLUMN")]
+    source_column: Option<String>,
     /// Where the time is in a path, such as t_%d%m%Y, or '' if it holds none
     #[arg(long, value_name = "PATTERN")]
     name_format: Option<String>,
@@ -144,8 +163,12 @@ impl ImportFlags {
 
 impl ReadingFlags {
     pub(crate) fn settings(self) -> Settings {
+        let normalize = self.normalize.into_iter().into_group_map().into_iter();
         Settings {
             key: self.key,
+            keyless: self.keyless.then_some(true),
+            columns: self.columns,
+            normalize: normalize.map(|(name, steps)| (name, Names::Several(steps))).collect(),
             format: self.format,
             sheet: self.sheet,
             on_bad_row: self.on_bad_row,
@@ -175,6 +198,9 @@ impl StoringFlags {
         Settings {
             strategy: self.strategy,
             engine: self.engine,
+            hash: self.hash,
+            source: self.source.map(Names::One),
+            source_column: self.source_column,
             name_format: self.name_format,
             delta: self.delta.then_some(true),
             time: self.time,
@@ -192,7 +218,7 @@ impl StoringFlags {
     }
 }
 
-fn pair(text: &str) -> Result<(String, String), &'static str> {
+pub(crate) fn pair(text: &str) -> Result<(String, String), &'static str> {
     let (left, right) = text.rsplit_once('=').ok_or("join the two with =")?;
     Ok((left.into(), right.into()))
 }

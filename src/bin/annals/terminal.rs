@@ -7,6 +7,7 @@ use std::time::Duration;
 use annals::{Error, OrFail, Progress, Result, RunReport};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 
+use crate::hints;
 use crate::logging::{self, MESSAGES};
 use crate::output::printable;
 
@@ -15,6 +16,7 @@ pub(crate) fn note(text: &str) {
 }
 
 pub(crate) fn warn(warning: &str) {
+    let warning = hints::adapt(warning);
     if logging::is_json() {
         tracing::warn!(target: MESSAGES, "{warning}")
     } else {
@@ -28,17 +30,18 @@ fn line(text: &str) {
 }
 
 pub(crate) fn complain(error: &Error) {
+    let hint = error.hint().map(hints::adapt).filter(|hint| !hint.is_empty());
     if logging::is_json() {
-        return tracing::error!(target: MESSAGES, hint = error.hint(), exit_code = error.kind().exit_code(), "{error}");
+        return tracing::error!(target: MESSAGES, hint, exit_code = error.kind().exit_code(), "{error}");
     }
     line(&format!("error: {error}"));
-    if let Some(hint) = error.hint() {
+    if let Some(hint) = hint {
         line(&format!("hint: {hint}"));
     }
 }
 
 pub(crate) fn warn_of(report: &RunReport) {
-    report.warnings.iter().for_each(|warning| warn(&format!("{}: {warning}", report.table)));
+    report.warnings.iter().for_each(|warning| warn(&report.about(warning)));
 }
 
 pub(crate) fn confirm(question: &str) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::lake::{FORMATS, Readers, local_sink};
-use crate::project::{Outcome, Project, skips_long_tests};
+use crate::project::{Outcome, Project};
 
 const TABLE: &str = "[tables.t]\nkey = ['id']\n";
 
@@ -18,6 +18,9 @@ trait Destination {
     fn rows(&self, project: &Project) -> String;
 
     fn set_down(&self, project: &Project, is_down: bool);
+
+    /// Whether a reader finds nothing of the table.
+    fn is_empty(&self, project: &Project) -> bool;
 }
 
 fn load(project: &Project, prefix: &str, day: u8, rows: &str) -> Outcome {
@@ -53,6 +56,14 @@ fn conforms<D: Destination>(destination: &D) {
     has("1F 3Y");
     project.ok(&format!("undo {} --yes", project.query("SELECT run FROM _annals.runs WHERE day(as_of) = 7")));
     has("1E 3Y");
+
+    project.ok("alter t --rename-column added=later --yes");
+    has("1E 3Y");
+    destination.set_down(project, true);
+    project.run("drop t --yes").expect(1, "");
+    destination.set_down(project, false);
+    project.ok("publish");
+    assert!(destination.is_empty(project));
 }
 
 struct Folder;
@@ -72,6 +83,10 @@ impl Destination for Folder {
 
     fn set_down(&self, project: &Project, is_down: bool) {
         block_folder(project, "out", is_down);
+    }
+
+    fn is_empty(&self, project: &Project) -> bool {
+        !project.path("out/t").exists()
     }
 }
 
@@ -101,6 +116,10 @@ impl Destination for Lake<'_> {
     fn set_down(&self, project: &Project, is_down: bool) {
         block_folder(project, self.0, is_down);
     }
+
+    fn is_empty(&self, project: &Project) -> bool {
+        !project.path(self.0).join("t").exists()
+    }
 }
 
 #[test]
@@ -123,7 +142,7 @@ mod kafka {
     use super::{Destination, TABLE, conforms, load};
     use crate::events::cluster::Kafka;
     use crate::formats::unpacked;
-    use crate::project::{Project, in_repository};
+    use crate::project::{Project, in_repository, skips_long_tests};
 
     fn section(name: &str, kafka: &Kafka) -> String {
         format!("[sinks.{name}]\nurl = 'kafka://{}'\ntimeout = '3s'\n", kafka.cluster.bootstrap_servers())
@@ -146,6 +165,10 @@ mod kafka {
 
         fn set_down(&self, _: &Project, is_down: bool) {
             if is_down { self.cluster.broker_down(-1) } else { self.cluster.broker_up(-1) }.unwrap();
+        }
+
+        fn is_empty(&self, project: &Project) -> bool {
+            self.rows(project).is_empty()
         }
     }
 

@@ -3,6 +3,7 @@
 mod bad_rows;
 mod columns;
 mod copies;
+mod hashing;
 mod many_keys;
 mod markers;
 pub(crate) mod search;

@@ -1,19 +1,23 @@
-//! Compares every strategy with a naive model, after each step of random schedules of loads, repeats and undos.
+//! Compares every strategy with a naive model, after each step of random schedules of loads, repeats, undos and changes of strategy.
 //!
 //! A case is one key's story under one schedule. `MODEL_SCHEDULES`, `MODEL_KEYS` and `MODEL_SEED` (the first) set the size.
 
+mod altering;
 pub(crate) mod naive;
 pub(crate) mod random;
+mod settings;
 mod shapes;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use annals::{Annals, Layout, LoadOptions, OnBadRow, OnNewColumn, Options, RunReport, Status, Strategy, UndoOptions};
+use annals::{
+    AlterOptions, Annals, Layout, LoadOptions, OnBadRow, OnNewColumn, Options, RunReport, Status, Strategy, UndoOptions,
+};
 use duckdb::{AccessMode, Config, Connection};
 use itertools::Itertools;
 
 use self::naive::{COLUMNS, Load, Model, Policy, X};
-use self::random::{World, date};
+use self::random::World;
 use self::shapes::Row;
 use crate::project::{Project, rounds, setting};
 
@@ -63,7 +67,8 @@ impl Trial {
     fn play(mut self) {
         let mut tried: Vec<Load> = Vec::new();
         for _ in 0..STEPS {
-            match self.world.rng.u8(..10) {
+            match self.world.rng.u8(..11) {
+                10 if !self.model.loads.is_empty() && self.shape.0 != Strategy::Overwrite => self.change_strategy(),
                 0 | 1 if !self.model.loads.is_empty() => self.undo(),
                 2 if !tried.is_empty() => self.load(&self.world.rng.clone().choice(&tried).unwrap().clone()),
                 _ => {
@@ -86,15 +91,7 @@ impl Trial {
         settings.on_new_column = self.model.fill.then_some(OnNewColumn::Fill);
         settings.overwrite.extend((self.model.w == Policy::Overwrite).then(|| "w".into()));
         settings.punch_through.extend((self.model.w == Policy::PunchThrough).then(|| "w".into()));
-        match &load.snapshot {
-            Some(snapshot) => {
-                settings.scope.extend(snapshot.regions.as_ref().map(|_| "region".into()));
-                options.as_of = Some(format!("{}T00:00:00Z", date(snapshot.day)).parse().unwrap());
-            }
-            None => {
-                (settings.delta, settings.time, settings.deleted) = (Some(true), Some("at".into()), Some("gone".into()))
-            }
-        }
+        load.describe(&mut options);
         let file = self.project.write("input.csv", &load.csv).path("input.csv");
         self.annals.load("t", &[file], &options).unwrap().remove(0)
     }
@@ -130,6 +127,17 @@ impl Trial {
         }
     }
 
+    /// To any that keeps the past.
+    fn change_strategy(&mut self) {
+        let others = SHAPES.into_iter().filter(|(strategy, _)| ![Strategy::Overwrite, self.shape.0].contains(strategy));
+        self.shape =
+            self.world.rng.choice(others.filter(|(_, layout)| *layout != Some(Layout::Append)).collect_vec()).unwrap();
+        let mut options = AlterOptions::default();
+        options.strategy = Some(self.shape.0);
+        self.annals.alter("t", &options).unwrap();
+        self.log.push(format!("alter to {}", self.shape.0));
+    }
+
     fn undo(&mut self) {
         let last = self.model.loads.len() - 1;
         let overwrite = self.shape.0 == Strategy::Overwrite;
@@ -146,9 +154,7 @@ impl Trial {
     }
 
     fn compare(&mut self) {
-        let config = Config::default().access_mode(AccessMode::ReadOnly).unwrap();
-        let warehouse = Connection::open_with_flags(self.project.path("warehouse.duckdb"), config).unwrap();
-        warehouse.execute_batch("SET TimeZone = 'UTC'; SET disabled_optimizers = 'join_filter_pushdown'").unwrap();
+        let warehouse = open(&self.project);
         let probe = self.world.rng.u8(..self.model.days);
         let mut found = BTreeMap::new();
         for key in 0..self.keys {
@@ -224,6 +230,13 @@ impl Trial {
             self.log.iter().cloned().chain(own).join("\n")
         )
     }
+}
+
+fn open(project: &Project) -> Connection {
+    let config = Config::default().access_mode(AccessMode::ReadOnly).unwrap();
+    let warehouse = Connection::open_with_flags(project.path("warehouse.duckdb"), config).unwrap();
+    warehouse.execute_batch("SET TimeZone = 'UTC'; SET disabled_optimizers = 'join_filter_pushdown'").unwrap();
+    warehouse
 }
 
 fn read(warehouse: &Connection, relation: &str) -> Vec<Row> {

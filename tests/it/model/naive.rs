@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use annals::LoadOptions;
 use itertools::Itertools;
 
 pub(super) const COLUMNS: [&str; 5] = ["region", "v", "w", "x", "at"];
@@ -37,6 +38,24 @@ pub(crate) struct Load {
 }
 
 impl Load {
+    /// Says what kind of input it is.
+    pub(super) fn describe(&self, options: &mut LoadOptions) {
+        let settings = &mut options.settings;
+        match &self.snapshot {
+            Some(snapshot) => {
+                settings.scope.extend(snapshot.regions.as_ref().map(|_| "region".into()));
+                options.as_of = Some(format!("2024-01-{:02}T00:00:00Z", snapshot.day + 1).parse().unwrap());
+            }
+            None => {
+                (settings.delta, settings.time, settings.deleted) = (Some(true), Some("at".into()), Some("gone".into()))
+            }
+        }
+    }
+
+    /// Whether it is a snapshot of every region, with no bad row.
+    pub(super) fn is_whole(&self) -> bool {
+        self.snapshot.as_ref().is_some_and(|snapshot| snapshot.regions.is_none() && snapshot.quarantined.is_empty())
+    }
     fn as_of(&self) -> Option<Day> {
         self.snapshot.as_ref().map(|snapshot| snapshot.day).or(self.rows.iter().map(|row| row.day).max())
     }

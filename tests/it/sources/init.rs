@@ -24,14 +24,15 @@ fn init_finds_keys_and_cursors_and_says_what_it_left_out() {
         let init = format!("'URL={}' init '${{URL}}'", source.address());
         source.run(&init).expect(2, "exists already");
         std::fs::remove_file(source.path("annals.toml")).unwrap();
-        assert!(source.ok(&init).stdout.contains("4 tables, and 2 commented out"));
+        assert!(source.ok(&init).stdout.contains("5 tables, and 1 commented out"));
         let config = std::fs::read_to_string(source.path("annals.toml")).unwrap();
         for expected in [
             "url = \"${URL}\"",
             "updated = \"last_update\"",
             "created = \"create_date\"",
             "key = [\"b\", \"a\"]",
-            "# Left out: it has no primary key",
+            "keyless = true",
+            "# Left out: it is a view",
         ] {
             assert!(config.contains(expected), "{expected} in {config}");
         }
@@ -39,6 +40,53 @@ fn init_finds_keys_and_cursors_and_says_what_it_left_out() {
         assert_eq!(source.ok(&run).stderr, "");
         assert_eq!(source.query("SELECT sum(inserted) FROM _annals.runs"), "5");
         assert_eq!(counts(&source.execute(&repaint(1, "Grey")).json(&format!("{run} t_color"))), json!([0, 1, 0]));
+    }
+}
+
+#[test]
+fn update_adds_what_is_new_and_points_out_soft_deletes_and_secrets() {
+    for source in Source::all() {
+        source.execute("CREATE TABLE a1 (id INTEGER PRIMARY KEY); CREATE TABLE b (id INTEGER PRIMARY KEY)");
+        source.run(&format!("init '{}' --tables 'sales_*'", source.address())).expect(2, "no table matches sales_*");
+        assert!(source.ok(&format!("init '{}' --tables 'a*'", source.address())).stdout.contains("with 1 table,"));
+        source.reconfigure("[tables.a1]", "# Mine.\n# [tables.a3]\n[tables.a1]").ok("run");
+        source.execute(
+            "CREATE TABLE a2 (id INTEGER PRIMARY KEY, deleted_at TIMESTAMP NULL, ssn TEXT, password_hash TEXT);
+             CREATE TABLE a3 (id INTEGER PRIMARY KEY)",
+        );
+        source
+            .run("check --source")
+            .expect(0, "has 1 table that the config lacks, and that `annals init --update` adds: a2");
+
+        let config = || std::fs::read_to_string(source.path("annals.toml")).unwrap();
+        let (before, said) = (config(), source.ok("init --update").stdout);
+        assert!(["a2.deleted_at", "a2.ssn", "a2.password_hash"].iter().all(|name| said.contains(name)), "{said}");
+        for line in
+            ["[tables.a2]", "# deleted = \"deleted_at\"", "# ignore = [\"password_hash\"]", "# hash = [\"ssn\"]"]
+        {
+            assert!(config().strip_prefix(&before).unwrap().contains(line), "{line} in {}", config());
+        }
+        assert!(source.ok("init --update").stdout.contains("lacks no table"));
+        assert!(source.ok("init --update --tables b").stdout.starts_with("Added b to"));
+        assert_eq!(source.json("run")["runs"].as_array().unwrap().len(), 3);
+        assert_eq!(source.ok("check --source").stderr, "");
+    }
+}
+
+#[test]
+fn init_takes_a_schema_and_reads_partitions_through_their_table() {
+    for source in Source::on_postgres() {
+        source.execute(
+            "CREATE TABLE elsewhere (id INTEGER PRIMARY KEY); CREATE SCHEMA sales;
+             CREATE TABLE sales.orders (id INTEGER PRIMARY KEY) PARTITION BY RANGE (id);
+             CREATE TABLE sales.orders_rest PARTITION OF sales.orders DEFAULT; INSERT INTO sales.orders VALUES (1)",
+        );
+        source.run(&format!("init '{}' --schema sale", source.url)).expect(2, "did you mean sales?");
+        assert!(
+            source.ok(&format!("init '{}' --schema sales", source.url)).stdout.contains("1 table, and 0 commented out")
+        );
+        source.ok("run");
+        assert_eq!(source.query("FROM sales_orders_current"), "1");
     }
 }
 

@@ -12,6 +12,7 @@ mod quiet;
 mod replicas;
 mod restoring;
 mod schedules;
+mod shards;
 mod transactions;
 mod triggers;
 pub(crate) mod types;

@@ -121,7 +121,9 @@ fn drift_is_reported_by_check_and_repaired_by_a_full_run() {
         source.execute(LONG_AGO).ok("run");
         source.execute(&repaint(1, "Grey")).ok("check --source");
         source.execute("UPDATE t_color SET color = 'Teal' WHERE id = 2");
-        source.run("check --source").expect(3, "is broken 1 time, first at key id=2");
+        source
+            .run("check --source")
+            .expect(3, "differs in 1 row that the capture mode would not read, such as key id=2");
         assert_eq!(source.query("SELECT count(*) FROM _annals.runs"), "1");
         assert_eq!(source.json("run")["runs"][0]["read"], 1);
         assert_eq!(counts(&source.json("run --full")), json!([0, 1, 0]));

@@ -85,7 +85,7 @@ impl<'a> RowDecoder<'a> {
             let plan = self.known.plan;
             let risks = schema.iter().filter_map(|(name, form)| Some((name, form.risk?)));
             for (name, risk) in risks.take(MOST_COLUMNS).sorted_by_key(|(name, _)| *name) {
-                if !plan.lists(&plan.settings.ignore, plan.stored_name(name)) {
+                if !plan.ignores(name) {
                     self.cautions.note(risk, name);
                 }
             }
@@ -148,7 +148,7 @@ impl<'a> RowDecoder<'a> {
         let column =
             |name: &String| SourceColumn { name: name.clone(), column_type: ColumnType::Unknown, untyped: true };
         let facts = |name: &String| Facts {
-            is_ignored: plan.lists(&plan.settings.ignore, plan.stored_name(name)),
+            is_ignored: plan.ignores(name) && !(plan.settings.key.is_empty() && primary_key.contains(name)),
             is_key: plan.is_key(name) || primary_key.contains(name),
             known: self.known.type_of(name),
         };

@@ -113,7 +113,7 @@ impl Source for Folder {
 
 impl Folder {
     fn list(&self, catalog: &dyn Catalog) -> Result<Listing> {
-        let LoadedFiles { runs, has_marker: mut expects_marker, engine } = catalog.loaded_files(&self.table.name)?;
+        let LoadedFiles { runs, has_marker: mut expects_marker, engine } = catalog.loaded_files(&self.table)?;
         let on_spark = self.table.settings.engine.or(engine) == Some(EngineKind::Spark);
         let mut gathering = self.matching(on_spark, catalog.identity().1)?;
         let inputs = gathering.inputs();

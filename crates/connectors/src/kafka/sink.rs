@@ -3,7 +3,7 @@
 use annals_core::config::ChangeMode;
 use annals_core::error::Result;
 use annals_core::row::{Row, rows_as_text};
-use annals_core::sink::{Backlog, Feed, Sink};
+use annals_core::sink::{Backlog, Feed, Sink, WarehouseState};
 
 use super::Producer;
 use super::broker::Broker;
@@ -19,6 +19,11 @@ impl Sink for Broker {
             idle = Some(producer);
             Ok(backlog.end())
         })
+    }
+
+    /// A topic learns that a table is gone from the deletes in its backlog.
+    fn remove(&mut self, _: &[String], _: &WarehouseState) -> Result<()> {
+        Ok(())
     }
 }
 

@@ -97,7 +97,7 @@ impl Topic {
 
     fn resolve(&self, catalog: &dyn Catalog) -> Result<(TableState, Stream)> {
         let table = catalog.table(&self.table)?;
-        Stream::of(catalog.checkpoint(&table.plan.table)?, &table).map(|stream| (table, stream))
+        Stream::of(catalog.checkpoint(&self.table)?, &table).map(|stream| (table, stream))
     }
 
     /// The cursor from which to read: the stored one, if it is of this topic and the topic still has what it points to.

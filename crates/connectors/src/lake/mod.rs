@@ -12,14 +12,16 @@ use std::path::Path;
 
 use annals_core::config::{LakeDeletes, LakeFormat, SinkConfig, duration};
 use annals_core::error::Result;
+use annals_core::failpoint;
 use annals_core::fs::permissions::Readers;
 use annals_core::published::entry_name;
 use annals_core::sink::{Feed, Sink, View, WarehouseState};
 
 use self::delta::Delta;
 use self::files::log::TableLog;
+use self::files::state::State;
 use self::iceberg::{Catalog, Iceberg};
-use self::table::{LakeTable, Rules};
+use self::table::{LakeTable, Rules, STATE_ENDING};
 use crate::storage::tag::Tag;
 use crate::storage::{Storage, StorageOptions};
 
@@ -67,6 +69,25 @@ impl Lake {
         }
     }
 
+    /// The states tell whose table it is, so they go last, and a command that is killed leaves the next one its proof.
+    fn erase(&self, view: &str, warehouse: &WarehouseState) -> Result<()> {
+        let located = self.catalog.as_ref().map(|catalog| catalog.folder_of(view)).transpose()?.flatten();
+        let folder = located.clone().map_or_else(|| self.storage.folder(&entry_name(view)), Ok)?;
+        let listing = files::log::listing(&folder)?;
+        let (states, others): (Vec<_>, Vec<_>) =
+            listing.iter().map(String::as_str).partition(|path| path.ends_with(STATE_ENDING));
+        let Some(last) = states.iter().max_by_key(|path| Tag::within(path).map(Tag::version)) else { return Ok(()) };
+        if State::decode(folder.read(last)?)?.warehouse != warehouse.id {
+            return Ok(());
+        }
+        if let Some((catalog, _)) = self.catalog.as_ref().zip(located) {
+            catalog.drop_table(view)?;
+        }
+        folder.delete(&others)?;
+        failpoint::at("lake-erased");
+        folder.delete(&states).and_then(|()| folder.remove_empty_folders())
+    }
+
     fn follow(&self, view: &dyn View, warehouse: &WarehouseState) -> Result<()> {
         let folder = self.storage.folder(&entry_name(view.name()))?;
         if !view.is_wanted() && !self.has_written(view, &folder)? {
@@ -95,5 +116,14 @@ impl Sink for Lake {
             }
         }
         outcome
+    }
+
+    fn remove(&mut self, views: &[String], warehouse: &WarehouseState) -> Result<()> {
+        let (_, folders) = self.storage.list_entries()?;
+        let may_have = |view: &&String| self.catalog.is_some() || folders.contains(&entry_name(view));
+        views
+            .iter()
+            .filter(may_have)
+            .try_for_each(|view| self.erase(view, warehouse).map_err(|error| error.about(view)))
     }
 }

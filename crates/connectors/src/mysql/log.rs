@@ -206,6 +206,7 @@ impl Log for Binlog {
         plan.json_texts = database.dialect().json_texts(database, table, &columns)?;
         let cascades = definition::cascades_into(database, &table.schema, &table.name)?;
         let unseen = "this user cannot see its or its parents' foreign keys, whose cascades are not in the binlog";
+        let has_unenforced_key = unenforced.is_some();
         let blind_spot = unenforced.or(cascades.is_none().then(|| unseen.into()));
         let views = database.texts(&format!(
             "SELECT DISTINCT table_schema FROM information_schema.views
@@ -223,6 +224,7 @@ impl Log for Binlog {
         Ok(Watched {
             definition,
             blind_spot,
+            has_unenforced_key,
             ..Watched::new(table, plan, columns.into_iter().map(|column| column.source.name).collect())
         })
     }

@@ -208,7 +208,13 @@ impl Log for LogMiner {
         let (_, all) = self.miner.describe(Relation::Table(table), &plan)?;
         let names = all.into_iter().map(|column| column.source.name).collect();
         let clock_offset = (&mut self.miner as &mut dyn Database).unnamed_offset(CLOCKS, &plan)?;
-        Ok(Watched { definition, blind_spot, clock_offset, ..Watched::new(table, plan, names) })
+        Ok(Watched {
+            definition,
+            has_unenforced_key: blind_spot.is_some(),
+            blind_spot,
+            clock_offset,
+            ..Watched::new(table, plan, names)
+        })
     }
 
     fn gap(&mut self, log_position: LogPosition, _reached: Time) -> Result<Option<Error>> {

@@ -165,7 +165,7 @@ impl Dialect for PostgresSql {
     fn tables_sql(&self) -> Option<&'static str> {
         Some(
             "SELECT nspname, relname, pg_table_is_visible(c.oid), relkind IN ('v', 'm') OR relispartition,
-                relkind IN ('m', 'f') OR NOT has_table_privilege(c.oid, 'SELECT')
+                relkind IN ('m', 'f') OR NOT has_table_privilege(c.oid, 'SELECT'), relispartition
          FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
          WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname !~ '^pg_' AND nspname <> 'information_schema'
            AND has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT')",

@@ -72,6 +72,7 @@ pub(super) fn examine(
         id: facts.text(0).parse().unwrap_or_default(),
         definition: facts.text(4).into(),
         storage_version: facts.text(5).into(),
+        has_unenforced_key: unenforced.is_some(),
         blind_spot: PostgresSql.blind_spot(database, table, Capture::Log)?.or(unenforced),
         keys_may_overlap: is_full,
         ..Watched::new(table, plan, columns.iter().map(|column| column.text(0).into()).collect())
@@ -81,7 +82,7 @@ pub(super) fn examine(
 
 /// Each of `columns` has its name, and how it is generated. `published` are the publication's, if it has the table.
 fn refuse_unlogged_columns(columns: &[TextRow], plan: &Plan, version: u32, published: Option<&[String]>) -> Result<()> {
-    let kept = columns.iter().filter(|column| !plan.lists(&plan.settings.ignore, plan.stored_name(column.text(0))));
+    let kept = columns.iter().filter(|column| !plan.ignores(column.text(0)));
     let names = |is_unlogged: &dyn Fn(&TextRow) -> bool| {
         kept.clone().filter(|column| is_unlogged(column)).map(|column| format!("{:?}", column.text(0))).join(", ")
     };

@@ -45,10 +45,10 @@ impl Relation {
             .zip(&facts)
             .map(|(attribute, facts)| types::column(&attribute.name, facts, plan))
             .collect_vec();
-        let with_imported_names = columns.iter().zip(&facts).enumerate().filter(|(_, (column, facts))| {
-            types::is_reformatted(column, facts)
-                && !plan.lists(&plan.settings.ignore, plan.stored_name(&column.source.name))
-        });
+        let with_imported_names =
+            columns.iter().zip(&facts).enumerate().filter(|(_, (column, facts))| {
+                types::is_reformatted(column, facts) && !plan.ignores(&column.source.name)
+            });
         Ok(Self {
             with_imported_names: with_imported_names
                 .map(|(at, (column, facts))| (at, facts.text(4).into(), column.read.clone()))

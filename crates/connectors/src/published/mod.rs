@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use annals_core::error::Result;
 use annals_core::fs::location;
-use annals_core::sink::{Feed, Sink};
+use annals_core::sink::{Feed, Sink, WarehouseState};
 
 use crate::storage::{Storage, StorageOptions};
 
@@ -42,6 +42,11 @@ pub struct ParquetCopy {
 impl Sink for ParquetCopy {
     fn deliver(&mut self, feed: &dyn Feed) -> Result<()> {
         self.publish(feed).map(drop)
+    }
+
+    /// Each generation has just the views of its time, and one that has what was since erased is removed.
+    fn remove(&mut self, _: &[String], _: &WarehouseState) -> Result<()> {
+        Ok(())
     }
 }
 

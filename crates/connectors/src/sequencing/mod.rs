@@ -143,7 +143,7 @@ impl Stream {
         }
 
         if stored.is_none_or(|table| table.newest.is_none()) && !journal.has_rows() {
-            journal.first_fault(&label).map_or(Ok(()), Err)?;
+            journal.first_fault(&label, &target.plan).map_or(Ok(()), Err)?;
             run.skip(0);
             warnings.push(format!("{label} has no row of {}", target.plan.table));
             run.report().warnings = warnings;

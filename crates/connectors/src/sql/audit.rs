@@ -39,7 +39,8 @@ impl Trail<'_> {
         let configured =
             server.tables.iter().filter_map(|table| Some((table, catalog::find(self.catalogue, &table.from).ok()?)));
         let (configured, forgetful) = (configured.collect_vec(), run.catalog().tables_with_erasures()?);
-        let forgets = |table: &Sibling| forgetful.iter().any(|name| same_name(name, &table.name));
+        let forgets =
+            |table: &Sibling| table.ignores_unlisted || forgetful.iter().any(|name| same_name(name, &table.name));
         let guarded = server.tables.iter().filter(|table| forgets(table) || !table.ignored.is_empty()).collect_vec();
         let entries = logged.iter().map(|&&Logged { id, log_position, at, ref command, ref text, ref effect }| {
             let tables = self.written(effect, text, &configured);

@@ -5,6 +5,7 @@ use annals_core::error::{Error, Result, nearest};
 use itertools::Itertools;
 
 use super::Database;
+use super::server::Sibling;
 use crate::listed::Listed;
 
 pub struct Key {
@@ -20,6 +21,7 @@ pub fn tables(database: &mut dyn Database) -> Result<Vec<Listed>> {
         in_reach: row.is_true(2),
         is_view: row.is_true(3),
         is_restricted: row.is_true(4),
+        is_partition: row.is_true(5),
     });
     Ok(listed.sorted_by_key(|table| (!table.in_reach, table.path())).collect())
 }
@@ -34,12 +36,35 @@ pub fn find<'a>(tables: &'a [Listed], from: &str) -> Result<&'a Listed> {
     if let Some(table) = named(|a, b| a == b).next().or_else(|| named(same_name).exactly_one().ok()) {
         return Ok(table);
     }
-    let paths = tables.iter().map(Listed::path).collect_vec();
+    Err(missing(tables, from, &[]))
+}
+
+/// `find`, for a configured table. It suggests none that `others` are read from.
+pub(crate) fn find_among<'a>(tables: &'a [Listed], from: &str, others: &[Sibling]) -> Result<&'a Listed> {
+    find(tables, from).map_err(|_| missing(tables, from, others))
+}
+
+fn missing(tables: &[Listed], from: &str, others: &[Sibling]) -> Error {
+    let taken = others.iter().filter(|other| other.from != from).map(|other| &other.from).collect_vec();
+    let is_free = |table: &&Listed| {
+        !taken.iter().any(|from| same_name(from, &table.path()) || same_name(from, &table.whole_name()))
+    };
+    let paths = tables.iter().filter(is_free).map(Listed::path).collect_vec();
     let hint = match nearest(from, paths.iter().map(String::as_str)) {
         Some(known) => format!("set from = {known:?} if that is the one"),
-        None => "this user sees no tables there at all; check the url and the user's grants".into(),
+        None if tables.is_empty() => {
+            "this user sees no tables there at all; check the url and the user's grants".into()
+        }
+        None if from.contains('*') => {
+            "a section is for one table. `annals init --update --tables` takes a pattern".into()
+        }
+        None => {
+            "if it was renamed, set from to its new name. If it was dropped, take its section out, and its history \
+                 stays. Else check the user's grants"
+                .into()
+        }
     };
-    Err(Error::failed(format!("the source has no table {from:?}")).with_hint(hint))
+    Error::failed(format!("the source has no table {from:?}")).with_hint(hint)
 }
 
 /// The primary key, else a unique key without NULLs.
@@ -66,12 +91,12 @@ pub(crate) fn keyed(database: &mut dyn Database, table: &Listed, plan: &Plan) ->
         plan.settings.key = rows.iter().filter(|row| row.is_true(2)).map(|row| row.text(1).into()).collect();
     }
     if plan.settings.key.is_empty() {
-        return Err(
-            Error::usage(format!("no key is set, and {} declares none", table.path())).with_hint("set key = [...]")
-        );
+        return Err(Error::usage(format!("no key is set, and {} declares none", table.path()))
+            .with_hint("set key = [...], or use snapshot capture with keyless = true"));
     }
     let in_key = |row: &crate::sql::TextRow| plan.lists(&plan.settings.key, plan.stored_name(row.text(1)));
     let enforced = rows.chunk_by(|a, b| a.text(0) == b.text(0)).any(|unique| unique.iter().all(in_key));
+
     let blind_spot = "the source does not enforce its key, and the log cannot show two rows that share one";
     Ok((plan, (!enforced).then(|| blind_spot.into())))
 }

@@ -46,7 +46,9 @@ impl Lapse {
 impl Continuity {
     pub(crate) fn new(incarnation: &Incarnation, storage_version: &str, plan: &Plan, clocks: Option<Clocks>) -> Self {
         let Settings { types, rename, on_bad_row, latest_by, decimal, date_format, deletes, .. } = &plan.settings;
-        let settings = serde_json::json!([types, rename, on_bad_row, latest_by, decimal, date_format, deletes]);
+        let Settings { hash, normalize, .. } = &plan.settings;
+        let settings =
+            serde_json::json!([types, rename, on_bad_row, latest_by, decimal, date_format, deletes, hash, normalize]);
         Self {
             instance: incarnation.identity.instance.clone(),
             timeline: incarnation.timeline.clone(),

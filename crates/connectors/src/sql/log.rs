@@ -96,6 +96,8 @@ pub struct Watched {
     pub first: Option<LogPosition>,
     /// The server's minutes ahead of UTC, where commits are dated by that for want of a `timezone`.
     pub clock_offset: Option<i64>,
+    /// No unique index of the source covers the key.
+    pub has_unenforced_key: bool,
 }
 
 impl Watched {
@@ -112,6 +114,7 @@ impl Watched {
             keys_may_overlap,
             first,
             clock_offset,
+            has_unenforced_key: false,
         }
     }
 }

@@ -258,7 +258,7 @@ impl dyn Database + '_ {
 }
 
 pub(crate) fn is_kept(plan: &Plan, column: &DbColumn) -> bool {
-    !plan.lists(&plan.settings.ignore, plan.stored_name(&column.source.name))
+    !plan.ignores(&column.source.name)
 }
 
 /// A time by the server's clock: in the source's zone if that is set, else at the server's present offset.

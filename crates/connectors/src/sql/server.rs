@@ -8,6 +8,7 @@ use annals_core::config::{Capture, Settings, same_name, timeout};
 use annals_core::error::{Error, Result};
 use annals_core::fs::Access;
 use annals_core::retry::with_retries;
+use itertools::Itertools;
 
 use super::Database;
 use super::database_url::malformed_url;
@@ -75,19 +76,24 @@ pub struct Sibling {
     /// As its section has it, and without its schema.
     pub from: String,
     pub in_source: String,
+    /// The columns whose values must be kept nowhere, by each name that they have.
     pub ignored: Vec<String>,
+    /// It has a list of `columns`, so any other may be such a column.
+    pub ignores_unlisted: bool,
 }
 
 impl Sibling {
-    pub fn new(name: &str, settings @ Settings { ignore, rename, .. }: &Settings) -> Self {
-        let renamed = rename.iter().filter(|(_, to)| ignore.iter().any(|ignored| same_name(ignored, to)));
-        let ignored = ignore.iter().chain(renamed.map(|(from, _)| from)).cloned().collect();
+    pub fn new(name: &str, settings @ Settings { ignore, hash, rename, .. }: &Settings) -> Self {
+        let hidden = ignore.iter().chain(hash);
+        let renamed = rename.iter().filter(|(_, to)| hidden.clone().any(|ignored| same_name(ignored, to)));
+        let ignored = hidden.clone().chain(renamed.map(|(from, _)| from)).cloned().collect();
         let from = settings.name_in_source(name);
         Self {
             name: name.trim().into(),
             from: from.into(),
             in_source: from.rsplit('.').next().unwrap_or(from).into(),
             ignored,
+            ignores_unlisted: !settings.columns.is_empty(),
         }
     }
 }
@@ -109,11 +115,14 @@ impl Server {
         if settings.dialect.is_some() && !endpoint.takes_dialect() {
             return Err(Error::usage(format!("source {name:?} has a dialect, which is for ODBC")).with_hint("drop it"));
         }
-        let own = config.tables.iter().filter(|(_, table)| table.source.as_ref().is_none_or(|source| source == name));
+        let own = config
+            .tables
+            .iter()
+            .filter(|(_, table)| table.source.is_none() || table.sources().iter().any(|source| source == name));
         let logged = config.tables.iter().filter(|(_, table)| table.capture == Some(Capture::Log));
-        let logged = logged.map(|(name, _)| Ok((name.clone(), config.table(name)?.unwrap_or_default())));
+        let logged = logged.map(|(name, _)| Ok(config.shards(name)?.into_iter().map(|shard| (name.clone(), shard))));
         Ok(Self {
-            logged_tables: logged.collect::<Result<_>>()?,
+            logged_tables: logged.flatten_ok().collect::<Result<_>>()?,
             name: name.into(),
             endpoint: Arc::new(endpoint),
             connect_timeout: section.connect_timeout()?,

@@ -11,7 +11,11 @@ use super::table_read::TableRead;
 impl Verifiable for TableRead<'_> {
     fn slice(&mut self, start: &Bound, rows: u64) -> Result<Option<Slice>> {
         let dialect = self.database.dialect();
-        let key = self.key()?.into_iter().filter(|column| dialect.bound_of(column).is_some()).cloned().collect_vec();
+        // A bound is stored, so it must have no hashed column's value.
+        let can_bound = |column: &&DbColumn| {
+            dialect.bound_of(column).is_some() && !self.plan.hashes(self.plan.stored_name(&column.source.name))
+        };
+        let key = self.key()?.into_iter().filter(can_bound).cloned().collect_vec();
         if key.is_empty() {
             return Ok(None);
         }

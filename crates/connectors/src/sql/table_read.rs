@@ -1,7 +1,7 @@
 //! Reading one table of any database in one view: everything, or what is new since the last run.
 
 use annals_core::config::{Plan, Timestamps};
-use annals_core::error::{Error, OrFail, Result, nearest};
+use annals_core::error::{Error, OrFail, Result, did_you_mean};
 use annals_core::input::{Batch, Description, Events, Input, Missed, Parts, adjusted, deferred};
 use annals_core::source::catalog::StoredTable;
 use annals_core::source::identity::Storage;
@@ -138,11 +138,7 @@ impl<'a> TableRead<'a> {
         self.columns.iter().find(|column| self.plan.means(name, self.plan.stored_name(&column.source.name))).ok_or_else(
             || {
                 Error::usage(format!("{setting} names the column {name:?}, and {} has none", self.description.label))
-                    .with_hint(format!(
-                        "did you mean {:?}? Its columns are: {}",
-                        nearest(name, names()).unwrap_or_default(),
-                        names().join(", ")
-                    ))
+                    .with_hint(format!("{}Its columns are: {}", did_you_mean(name, names()), names().join(", ")))
             },
         )
     }
@@ -159,7 +155,8 @@ impl<'a> TableRead<'a> {
 
     /// The columns that are not ignored.
     pub fn kept(&self) -> Vec<&DbColumn> {
-        self.columns.iter().filter(|column| crate::sql::is_kept(self.plan, column)).collect()
+        let is_key = |column: &DbColumn| self.description.primary_key.contains(&column.source.name);
+        self.columns.iter().filter(|column| is_key(column) || crate::sql::is_kept(self.plan, column)).collect()
     }
 
     /// Warnings about the types that annals does not know. Each is given when its column is first met.
@@ -281,6 +278,11 @@ impl Input for TableRead<'_> {
                 Ok(())
             },
         )))
+    }
+
+    fn declared_key(&mut self) -> Result<Vec<String>> {
+        let key = self.table.as_ref().map(|table| catalog::best_key(self.database, table)).transpose()?;
+        Ok(key.flatten().map(|key| key.columns).unwrap_or_default())
     }
 
     fn also_read(&mut self, missed: Missed) {

@@ -33,7 +33,7 @@ pub(super) fn columns(database: &mut dyn Database, name: &str, plan: &Plan) -> R
         let (name, declared) = (row.text(0), row.text(1));
         let (stored_name, mut column_type) = (plan.stored_name(name), suggested_type(declared));
         let any_blob = format!("SELECT 1 FROM {from} WHERE typeof({}) = 'blob' LIMIT 1", ident(name));
-        let undeclared = column_type == ColumnType::Unknown && !plan.lists(&plan.settings.ignore, stored_name);
+        let undeclared = column_type == ColumnType::Unknown && !plan.ignores(name);
         if plan.pinned_type(stored_name) == Some(ColumnType::Blob)
             || (undeclared && !database.texts(&any_blob)?.is_empty())
         {

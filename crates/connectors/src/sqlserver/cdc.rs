@@ -184,7 +184,15 @@ impl Log for Cdc {
         let names = all.into_iter().map(|column| column.source.name).collect();
         let storage_version = SqlServer.storage(&mut self.reader, Some(table), &from)?.version;
         let clock_offset = (&mut self.reader as &mut dyn Database).unnamed_offset(CLOCKS, &plan)?;
-        Ok(Watched { definition, blind_spot, storage_version, first, clock_offset, ..Watched::new(table, plan, names) })
+        Ok(Watched {
+            definition,
+            has_unenforced_key: blind_spot.is_some(),
+            blind_spot,
+            storage_version,
+            first,
+            clock_offset,
+            ..Watched::new(table, plan, names)
+        })
     }
 
     /// Each table has a beginning of its own, which `watch` tells.

@@ -221,6 +221,12 @@ impl Storage {
             .map_or(Ok(()), |error| Err(failure("delete in", &self.address, &error)))
     }
 
+    /// For a folder whose files have all been deleted. In a bucket, it is gone with them.
+    pub(crate) fn remove_empty_folders(&self) -> Result<()> {
+        self.on_disk()
+            .map_or(Ok(()), |folder| fs::remove_dir_all(folder).or_fail(format_args!("cannot remove {}", self.address)))
+    }
+
     /// Makes a local folder that only `readers` can enter, waits until no other writer has it, and removes the half
     /// files that a killed one has left, which no listing shows. A bucket needs none of this.
     pub(crate) fn claim(&self, readers: Readers) -> Result<Option<File>> {

@@ -53,9 +53,10 @@ impl Journal {
     }
 
     /// The refusal of the first event that cannot be decoded.
-    pub fn first_fault(&self, label: &str) -> Option<Error> {
+    pub fn first_fault(&self, label: &str, plan: &Plan) -> Option<Error> {
         self.changes.iter().find_map(|(_, log_position, change)| match change {
             Change::Bad { reason, hint, .. } => {
+                let reason = if plan.settings.hash.is_empty() { reason } else { "the event cannot be decoded" };
                 Some(Error::refused(format!("{label}, {log_position}: {reason}")).with_hint(*hint))
             }
             _ => None,
@@ -72,11 +73,13 @@ impl Journal {
         let shapes = self.changes.iter().filter_map(|(.., change)| change.shape());
         let shapes = shapes.dedup_by(|a, b| Arc::ptr_eq(a, b)).unique_by(|shape| Arc::as_ptr(shape)).collect_vec();
         let mut columns = Vec::new();
-        let mut place_all = |shape: &Shape| shape.columns.iter().map(|column| merge(&mut columns, column)).collect();
+        let mut place_all = |shape: &Shape| place(&mut columns, shape, plan);
         let layouts: Arc<[_]> = shapes.iter().map(|shape| place_all(shape)).collect();
         if !self.changes.iter().any(|(.., change)| matches!(change, Change::Insert(..) | Change::Update(..))) {
             let settings = &plan.settings;
-            for name in stored.iter().chain(&settings.key).chain(&settings.deleted).chain(&settings.updated) {
+            let own =
+                stored.iter().filter(|name| plan.shard.as_ref().is_none_or(|shard| !same_name(&shard.column, name)));
+            for name in own.chain(&settings.key).chain(&settings.deleted).chain(&settings.updated) {
                 if !columns.iter().any(|column| plan.means(name, plan.stored_name(&column.name))) {
                     columns.push(SourceColumn { name: name.clone(), column_type: ColumnType::Unknown, untyped: true });
                 }
@@ -101,10 +104,28 @@ impl Journal {
     }
 }
 
-/// Returns the column's position among `columns`, whose type it may widen.
-fn merge(columns: &mut Vec<SourceColumn>, column: &SourceColumn) -> usize {
+/// The position among `columns` of each of a shape's. One that the source has renamed in mid-log keeps its position, if
+/// the plan stores both names as one.
+fn place(columns: &mut Vec<SourceColumn>, shape: &Shape, plan: &Plan) -> Vec<usize> {
+    let position = |columns: &[SourceColumn], name: &str| {
+        let is_former = |known: &SourceColumn| {
+            same_name(plan.stored_name(&known.name), plan.stored_name(name))
+                && !shape.columns.iter().any(|own| same_name(&own.name, &known.name))
+        };
+        columns.iter().position(|known| same_name(&known.name, name)).or_else(|| columns.iter().position(is_former))
+    };
+    let mut positions = Vec::new();
+    for column in &shape.columns {
+        let known = position(columns, &column.name).filter(|known| !positions.contains(known));
+        positions.push(merge(columns, known, column));
+    }
+    positions
+}
+
+/// Returns the column's position among `columns`. If that is `known`, its type may widen.
+fn merge(columns: &mut Vec<SourceColumn>, known: Option<usize>, column: &SourceColumn) -> usize {
     let says_nothing = |column: &SourceColumn| column.column_type == ColumnType::Unknown;
-    let Some(position) = columns.iter().position(|known| same_name(&known.name, &column.name)) else {
+    let Some(position) = known else {
         columns.push(SourceColumn { untyped: column.untyped || says_nothing(column), ..column.clone() });
         return columns.len() - 1;
     };

@@ -1,7 +1,9 @@
 //! `annals.toml`: read, checked, and resolved against its own folder and the environment.
 
 mod capture_mode;
+pub mod defaults;
 mod dialect;
+mod hash_key;
 mod plan;
 mod settings;
 mod sink;
@@ -25,10 +27,11 @@ use crate::fs::location;
 
 pub use capture_mode::{CaptureMode, Timestamps};
 pub use dialect::TextDialect;
-pub use plan::{Plan, Start, duration, heading, same_name};
+pub use hash_key::HashKey;
+pub use plan::{Plan, Shard, Start, check_table_name, duration, heading, matches_name, same_name};
 pub use settings::{
-    Capture, ChangeMode, Deletes, EngineKind, Format, Layout, OnBadRow, OnNewColumn, OnSchemaChange, Settings,
-    SinkNames, Strategy, Verify,
+    Capture, ChangeMode, Deletes, EngineKind, Format, Layout, Names, OnBadRow, OnNewColumn, OnSchemaChange, Settings,
+    Strategy, Verify,
 };
 pub use sink::{CatalogConfig, FORMAT_HINT, LakeDeletes, LakeFormat, SinkConfig};
 pub use source::{OdbcDialect, SourceConfig, timeout};
@@ -52,6 +55,10 @@ pub struct Config {
     pub threads: Option<NonZeroUsize>,
     /// The memory for DuckDB and the index of keys together, such as "4GB". The default is 80% of the machine's.
     memory_limit: Option<String>,
+    /// The secret under which the columns under `hash` are stored, such as "${ANNALS_HASH_KEY}".
+    pub hash_key: Option<String>,
+    /// Settings for every table that does not set them.
+    pub defaults: Settings,
     /// Where tables are read from.
     sources: BTreeMap<String, SourceConfig>,
     /// The topics and lakes that are kept up to date.
@@ -60,8 +67,14 @@ pub struct Config {
     pub spark: SparkConfig,
     /// The tables whose history is kept.
     pub tables: BTreeMap<String, Settings>,
+    /// What each of those has from `defaults`.
+    #[serde(skip)]
+    inherited: BTreeMap<String, Settings>,
     #[serde(skip)]
     pub folder: PathBuf,
+    /// The file's text. `None` if there is no file.
+    #[serde(skip)]
+    pub text: Option<String>,
 }
 
 impl Config {
@@ -75,6 +88,13 @@ impl Config {
                 .with_hint("--config names a TOML file, saved as UTF-8")
         })?;
         let mut config: Self = toml::from_str(&text).map_err(|error| syntax_error(path, &text, &error))?;
+        let written: defaults::Written = toml::from_str(&text).unwrap_or_default();
+        for ((name, own), written) in config.tables.iter_mut().zip(written.tables.values()) {
+            let inherited = defaults::left_open(&config.defaults, own, written);
+            *own = own.or(&inherited);
+            config.inherited.insert(name.clone(), inherited);
+        }
+        config.text = Some(text);
         config.folder = path.parent().unwrap_or(Path::new("")).to_owned();
         config.spark.folder.clone_from(&config.folder);
         config.check().map_err(|error| error.about(path.display()))?;
@@ -93,7 +113,8 @@ impl Config {
         for name in self.tables.keys() {
             let checked = self.table(name).and_then(|settings| Plan::new(name, settings.unwrap_or_default()));
             let checked =
-                checked.and_then(|plan| match plan.settings.source.as_ref().map(|source| &self.sources[source]) {
+                checked.and_then(|plan| match plan.settings.sources().first().map(|source| &self.sources[source]) {
+                    _ if !plan.settings.hash.is_empty() && self.hash_key.is_none() => HashKey::of(None).map(drop),
                     Some(source) if source.url.is_some() && plan.engine() == EngineKind::Spark => {
                         Err(not_on_spark("a source with a url"))
                     }
@@ -134,13 +155,34 @@ impl Config {
         };
         let mut settings = settings.clone();
         if settings.source.is_none() && self.sources.len() == 1 {
-            settings.source = self.sources.keys().next().cloned();
+            settings.source = self.sources.keys().next().cloned().map(Names::One);
         }
-        if let Some(source) = &settings.source {
-            settings.timezone = settings.timezone.or(self.source(source)?.timezone.clone());
+        let sources: Vec<_> = settings.sources().iter().map(|source| self.source(source)).try_collect()?;
+        if let [only] = sources[..] {
+            settings.timezone = settings.timezone.or(only.timezone.clone());
         }
         settings.sink = self.change_sinks(name, settings.sinks());
         Ok(Some(settings))
+    }
+
+    /// A table's section once for each of its sources, as that one is to read it.
+    pub fn shards(&self, name: &str) -> Result<Vec<Settings>> {
+        let settings = self.table(name)?.unwrap_or_default();
+        let of_source = |source: &String| {
+            let timezone = settings.timezone.clone().or(self.source(source)?.timezone.clone());
+            Ok(Settings { source: Some(source.clone().into()), timezone, ..settings.clone() })
+        };
+        settings.sources().iter().map(of_source).collect()
+    }
+
+    /// What a table has from `[defaults]`. `None` if it has no section.
+    pub(crate) fn inherited(&self, name: &str) -> Option<&Settings> {
+        self.inherited.iter().find(|(listed, _)| same_name(listed, name)).map(|(_, inherited)| inherited)
+    }
+
+    /// The entries of `[sources]`.
+    pub fn sources(&self) -> impl Iterator<Item = (&String, &SourceConfig)> {
+        self.sources.iter()
     }
 
     pub fn source(&self, name: &str) -> Result<&SourceConfig> {
@@ -148,11 +190,11 @@ impl Config {
     }
 
     /// The sinks that are sent a table's changes: those of `named` that are no lakes, and those that list it.
-    pub fn change_sinks(&self, table: &str, named: &[String]) -> Option<SinkNames> {
+    pub fn change_sinks(&self, table: &str, named: &[String]) -> Option<Names> {
         let listing = self.sinks.iter().filter(|(_, sink)| sink.lists(table)).map(|(name, _)| name);
         let is_lake = |name: &str| self.sinks.get(name).is_some_and(SinkConfig::is_lake);
         let names = named.iter().chain(listing).filter(|name| !is_lake(name)).unique().cloned().collect_vec();
-        (!names.is_empty()).then_some(SinkNames::Several(names))
+        (!names.is_empty()).then_some(Names::Several(names))
     }
 
     /// The names of the sinks that are sent changes.
@@ -197,7 +239,10 @@ fn syntax_error(path: &Path, text: &str, error: &toml::de::Error) -> Error {
     let (cause, hint) = match quoted.split_first() {
         Some((key, known)) if message.starts_with("unknown field") => (
             format!("unknown key {key:?}"),
-            nearest(key, known.iter().copied()).map(|key| format!("did you mean {key}?")),
+            Some(match nearest(key, known.iter().copied()) {
+                Some(key) => format!("did you mean {key}?"),
+                None => format!("take it out. The keys of that section are: {}", known.join(", ")),
+            }),
         ),
         _ => match message.split_once("string \"").zip(message.rsplit_once(", expected")) {
             Some((_, (_, expected))) => (format!("found text, expected{expected}"), None),

@@ -7,14 +7,17 @@ use chrono::TimeDelta;
 use chrono::format::StrftimeItems;
 use chrono_tz::Tz;
 use encoding_rs::Encoding;
+use glob::{MatchOptions, Pattern};
+use itertools::Itertools;
 
+use super::HashKey;
 use super::capture_mode::CaptureMode;
 use super::dialect::TextDialect;
 use super::settings::{Capture, Deletes, EngineKind, Format, Settings, Strategy};
 use crate::error::{Error, Result};
 use crate::time;
 use crate::value::time::Time;
-use crate::value::{ColumnType, DateOrder, DecimalMark, Evidence};
+use crate::value::{ColumnType, DateOrder, DecimalMark, Evidence, Normalization};
 
 const DEFAULT_OVERLAP: TimeDelta = TimeDelta::minutes(5);
 /// A plan cache drops statements, so now and then every row must be read.
@@ -31,6 +34,20 @@ pub fn same_name(a: &str, b: &str) -> bool {
     a == b || fold(a) == fold(b)
 }
 
+/// The same for a pattern, in which `*` stands for any text.
+pub fn matches_name(pattern: &str, name: &str) -> bool {
+    let options = MatchOptions { case_sensitive: false, ..MatchOptions::new() };
+    same_name(pattern, name) || Pattern::new(pattern.trim()).is_ok_and(|it| it.matches_with(name.trim(), options))
+}
+
+pub fn check_table_name(name: &str) -> Result<()> {
+    if name.trim().is_empty() || name.trim().to_lowercase().starts_with("_annals") || name.contains('\0') {
+        return Err(Error::usage(format!("{name:?} cannot be a table's name"))
+            .with_hint("give a name that is not empty and does not start with _annals"));
+    }
+    Ok(())
+}
+
 /// Where a topic or a log is first read from.
 #[derive(Clone, Debug)]
 pub enum Start {
@@ -40,6 +57,17 @@ pub enum Start {
     Scn(u64),
     /// By partition. Any other is read whole.
     Offsets(BTreeMap<i32, i64>),
+}
+
+/// One of several sources that each have a part of a table's rows.
+#[derive(Clone, Debug)]
+pub struct Shard {
+    /// The source's name.
+    pub name: String,
+    /// The column that holds it. No source has that, so the plan's key lacks it.
+    pub column: String,
+    /// Where the table's key has the column.
+    pub key_position: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -55,29 +83,36 @@ pub struct Plan {
     pub decimal: Option<DecimalMark>,
     pub dates: DateOrder,
     pub start: Start,
+    pub shard: Option<Shard>,
     types: Vec<(String, ColumnType)>,
+    normalizations: Vec<(String, Normalization)>,
+    /// It is looked up only for a table that has a column under `hash`.
+    pub hash_key: Option<HashKey>,
+    /// The columns that only `[defaults]` names, and that the table need not have.
+    pub optional_columns: Vec<String>,
     /// The source's text columns that it checks to be JSON, as MariaDB does. They are known once it has been asked.
     pub json_texts: Vec<String>,
     /// The table's columns and their types, where a file is read for a table that has some.
     pub stored_columns: Vec<(String, ColumnType)>,
     /// What the table's earlier files have shown of their numbers and dates, and the delimiter that they had.
     pub earlier_files: (Evidence, Option<char>),
-    /// Something has been erased from the table, so no message may quote a row whose key is not known.
+    /// Something has been erased from the table, or is hashed, so no message may quote a row whose key is not known.
     pub has_erased: bool,
 }
 
 impl Plan {
     pub fn new(table: &str, mut settings: Settings) -> Result<Self> {
-        if table.trim().is_empty() || table.to_lowercase().starts_with("_annals") || table.contains('\0') {
-            return Err(Error::usage(format!("{table:?} cannot be a table's name"))
-                .with_hint("give a name that is not empty and does not start with _annals"));
-        }
+        check_table_name(table)?;
         let mode = CaptureMode::of(&settings)?;
         check_combinations(&settings)?;
         crate::config::spark::refuse_unsupported(&settings)?;
         let unlisted_flag =
             settings.flag.clone().filter(|flag| !settings.ignore.iter().any(|ignored| same_name(ignored, flag)));
         settings.ignore.extend(unlisted_flag);
+        let shard = take_shard(&mut settings);
+        let normalizations = settings.normalize.iter();
+        let normalizations =
+            normalizations.map(|(name, steps)| Ok((name.clone(), Normalization::parse(steps.as_slice())?)));
         let types = settings.types.iter().map(|(column, name)| Ok((column.clone(), name.parse()?)));
         let full_every = settings.full_every.as_deref().map(|text| duration("full_every", text)).transpose()?;
         let plan = Self {
@@ -92,10 +127,14 @@ impl Plan {
             dates: settings.date_format.as_deref().map_or(Ok(DateOrder::Unknown), date_format)?,
             start: settings.start.as_deref().map_or(Ok(Start::Usual), |text| start(text, settings.capture))?,
             types: types.collect::<Result<_>>()?,
+            shard,
+            normalizations: normalizations.collect::<Result<_>>()?,
+            hash_key: None,
+            optional_columns: vec![],
             json_texts: vec![],
             stored_columns: vec![],
             earlier_files: Default::default(),
-            has_erased: false,
+            has_erased: !settings.hash.is_empty(),
             settings,
         };
         plan.check_roles()?;
@@ -109,15 +148,73 @@ impl Plan {
                 self.settings.ignore.push(name.clone());
             }
         }
-        for names in [&mut self.settings.overwrite, &mut self.settings.punch_through] {
+        for names in [&mut self.settings.overwrite, &mut self.settings.punch_through, &mut self.settings.hash] {
             names.retain(|name| !erased.iter().any(|erased| same_name(erased, name)));
         }
         self.has_erased |= !erased.is_empty();
     }
 
-    /// Whether `ignore` names a stored column, which a `rename` may have yet to reach.
+    /// Whether `ignore` names a column, or `columns` does not and nothing else needs it.
+    pub fn ignores(&self, source_name: &str) -> bool {
+        let stored = self.stored_name(source_name);
+        self.lists(&self.settings.ignore, stored) || self.is_unlisted(stored)
+    }
+
+    /// The same for a stored column, which a `rename` may have yet to reach.
     pub fn ignores_stored(&self, stored: &str) -> bool {
         self.settings.ignore.iter().any(|given| self.means(given, stored) || same_name(given, stored))
+            || (self.is_unlisted(stored) && self.is_unlisted(self.stored_name(stored)))
+    }
+
+    fn is_unlisted(&self, stored: &str) -> bool {
+        let Settings { columns, key, scope, deleted, latest_by, source_column, .. } = &self.settings;
+        let read = [columns, key, scope].into_iter().flatten().chain(deleted).chain(latest_by).chain(source_column);
+        !columns.is_empty() && !self.lists(read, stored)
+    }
+
+    /// Whether the source may have values that must be kept nowhere, so that no text may be which could hold one.
+    pub fn hides_values(&self) -> bool {
+        let Settings { ignore, columns, hash, .. } = &self.settings;
+        ignore.len() + columns.len() + hash.len() > 0
+    }
+
+    /// Whether a stored column is under `hash`, by the name that it has or the one that a `rename` will give it.
+    pub fn hashes(&self, stored: &str) -> bool {
+        self.settings.hash.iter().any(|given| self.reaches(given, stored))
+    }
+
+    /// The key under which a stored column is hashed, if it is.
+    pub fn hash_key_of(&self, stored: &str) -> Option<&HashKey> {
+        if self.hashes(stored) { self.hash_key.as_ref() } else { None }
+    }
+
+    /// What `normalize` has for a stored column, by either name.
+    pub fn normalization(&self, stored: &str) -> Normalization {
+        let found = self.normalizations.iter().find(|(given, _)| self.reaches(given, stored));
+        found.map(|(_, normalization)| *normalization).unwrap_or_default()
+    }
+
+    fn reaches(&self, given: &str, stored: &str) -> bool {
+        let is_renamed_to = self.settings.rename.values().any(|to| same_name(to, stored));
+        self.means(given, stored) || (!is_renamed_to && self.means(given, self.stored_name(stored)))
+    }
+
+    /// Whether a setting that names this column is to be passed over where the table lacks it.
+    pub fn is_optional(&self, given: &str) -> bool {
+        self.optional_columns.iter().any(|optional| same_name(optional, given))
+    }
+
+    /// The way out for a table whose source has come to have this key.
+    pub fn hint_for_new_key(&self, declared: &[String]) -> String {
+        let shard = self.shard.iter().map(|shard| shard.column.as_str());
+        let key = shard.chain(declared.iter().map(|name| self.stored_name(name))).join(",");
+        let [table, key] = [&self.table, &key].map(|word| shlex::try_quote(word).unwrap_or_default().into_owned());
+        format!("`annals alter {table} --key {key}` carries its history over to that key")
+    }
+
+    /// Gives a stored column a type, in the place of any under `types`.
+    pub fn pin(&mut self, stored: &str, column_type: ColumnType) {
+        self.types.insert(0, (stored.into(), column_type));
     }
 
     pub fn engine(&self) -> EngineKind {
@@ -144,8 +241,7 @@ impl Plan {
 
     /// Whether a setting names a column that an input may lack.
     pub fn names_columns(&self) -> bool {
-        let Settings { overwrite, punch_through, ignore, types, latest_by, rename, .. } = &self.settings;
-        overwrite.len() + punch_through.len() + ignore.len() + types.len() + rename.len() > 0 || latest_by.is_some()
+        self.settings.policy_columns().next().is_some()
     }
 
     /// The name under which a source column is stored.
@@ -188,7 +284,8 @@ impl Plan {
     /// Whether the table has a source column, or a setting asks for it.
     pub fn expects(&self, source_name: &str) -> bool {
         let Settings { key, scope, time, deleted, latest_by, overwrite, punch_through, rename, .. } = &self.settings;
-        let lists = [key, scope, overwrite, punch_through].into_iter().flatten();
+        let lists =
+            [key, scope, overwrite, punch_through, &self.settings.columns, &self.settings.hash].into_iter().flatten();
         let named = lists.chain(time).chain(deleted).chain(latest_by).chain(rename.keys());
         self.known_type(source_name).is_some() || self.lists(named, self.stored_name(source_name))
     }
@@ -210,8 +307,29 @@ impl Plan {
             }
             taken.push((role, self.stored_name(name)));
         }
+        let Settings { updated, created, sequence, time, latest_by, source_column, .. } = &self.settings;
+        let mut read_by_value =
+            [updated, created, sequence, time, latest_by, deleted, source_column].into_iter().flatten();
+        if let Some(name) = read_by_value.find(|name| self.hashes(self.stored_name(name))) {
+            return Err(Error::usage(format!("column {name:?} is under hash, and another setting needs its values"))
+                .with_hint("take it out of one of them"));
+        }
         Ok(())
     }
+}
+
+/// Takes `source_column` out of the key, for one shard. Rows of several have that column themselves, so their key gets it.
+fn take_shard(settings: &mut Settings) -> Option<Shard> {
+    let column = settings.source_column.as_deref()?.trim().to_owned();
+    let listed = settings.key.iter().position(|name| same_name(name, &column));
+    let Some(name) = settings.shard().map(String::from) else {
+        if listed.is_none() && !settings.key.is_empty() {
+            settings.key.insert(0, column);
+        }
+        return None;
+    };
+    settings.key.retain(|name| !same_name(name, &column));
+    Some(Shard { name, column, key_position: listed.unwrap_or(0) })
 }
 
 fn check_combinations(settings: &Settings) -> Result<()> {
@@ -231,6 +349,24 @@ fn check_combinations(settings: &Settings) -> Result<()> {
             settings.sinks().is_empty() && (settings.topic.is_some() || settings.mode.is_some()),
             "topic and mode are for a sink",
             "set sink. A topic to read goes under from",
+        ),
+        (
+            settings.sources().len() > 1 && settings.source_column.is_none(),
+            "it has several sources, and nothing to tell their rows apart",
+            "set source_column = \"shard\", which adds a column with each row's source to the key",
+        ),
+        (!settings.sources().iter().all_unique(), "a source is named twice", "name it once"),
+        (settings.is_keyless() && !settings.key.is_empty(), "both key and keyless are set", "keep one of them"),
+        (
+            settings.is_keyless() && (polled || delta || events),
+            "without a key, only a whole snapshot can tell which rows have changed",
+            "take out capture, delta or the format of events, or name the key",
+        ),
+        (
+            settings.is_keyless()
+                && (settings.latest_by.is_some() || settings.overwrite.len() + settings.punch_through.len() > 0),
+            "latest_by, overwrite and punch_through need a key",
+            "take them out, or name the key",
         ),
         (settings.from.is_some() && settings.query.is_some(), "both from and query are set", "keep one of them"),
         (settings.time.is_some() && !delta, "a time column dates the rows of a delta", "add --delta (delta = true)"),

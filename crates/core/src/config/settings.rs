@@ -12,14 +12,18 @@ use serde_json::Value;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    /// The entry of `[sources]` that `annals run` reads.
-    pub source: Option<String>,
+    /// The entry of `[sources]` that `annals run` reads, or a list of those that each have a shard of the table.
+    pub source: Option<Names>,
+    /// The column that is to hold the name of each row's source. It is part of the key.
+    pub source_column: Option<String>,
     /// The table or view in the source, a file glob, or a topic. The default is the table's own name.
     pub from: Option<String>,
     /// A SELECT to read in place of a table.
     pub query: Option<String>,
     /// The columns that identify a row. The default is the primary key.
     pub key: Vec<String>,
+    /// The table has no key. Equal rows are counted, and not merged.
+    pub keyless: Option<bool>,
     /// The shape in which history is kept.
     pub strategy: Option<Strategy>,
     /// What compares and stores the rows. The default is the one that has the table, else DuckDB.
@@ -60,6 +64,12 @@ pub struct Settings {
     pub punch_through: Vec<String>,
     /// Columns that are never read or stored.
     pub ignore: Vec<String>,
+    /// The only columns that are read, beside the key.
+    pub columns: Vec<String>,
+    /// Columns that are stored as an HMAC under the config's `hash_key`.
+    pub hash: Vec<String>,
+    /// Column = what is done to its values before they are compared and stored: "trim", "lower", "nfc" or "round(2)".
+    pub normalize: BTreeMap<String, Names>,
     /// Source name = stored name.
     pub rename: BTreeMap<String, String>,
     /// Column = type, in place of the type that the source declares or the values show.
@@ -108,26 +118,42 @@ pub struct Settings {
     /// Where Oracle's log is: "current", the default; a time; or an SCN, as "scn:4711".
     pub start: Option<String>,
     /// The entry of `[sinks]` to which each run's changes are sent, or a list of them.
-    pub sink: Option<SinkNames>,
+    pub sink: Option<Names>,
     /// The sink's topic. The default is the table's name.
     pub topic: Option<String>,
     /// The kinds of change that are sent.
     pub mode: Option<ChangeMode>,
 }
 
-/// One sink's name, or several.
+/// One name, or several.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected a sink's name, or a list of names")]
-pub enum SinkNames {
+#[serde(untagged, expecting = "expected a name, or a list of names")]
+pub enum Names {
     /// `sink = "bus"`.
     One(String),
     /// `sink = ["bus", "backup"]`.
     Several(Vec<String>),
 }
 
-impl From<&str> for SinkNames {
+impl From<&str> for Names {
     fn from(name: &str) -> Self {
         Self::One(name.into())
+    }
+}
+
+impl From<String> for Names {
+    fn from(name: String) -> Self {
+        Self::One(name)
+    }
+}
+
+impl Names {
+    /// All of them.
+    pub fn as_slice(&self) -> &[String] {
+        match self {
+            Self::One(name) => std::slice::from_ref(name),
+            Self::Several(names) => names,
+        }
     }
 }
 
@@ -352,11 +378,52 @@ impl Settings {
 
     /// The names of its sinks.
     pub fn sinks(&self) -> &[String] {
-        match &self.sink {
-            None => &[],
-            Some(SinkNames::One(name)) => std::slice::from_ref(name),
-            Some(SinkNames::Several(names)) => names,
+        self.sink.as_ref().map_or(&[], Names::as_slice)
+    }
+
+    /// The names of its sources.
+    pub fn sources(&self) -> &[String] {
+        self.source.as_ref().map_or(&[], Names::as_slice)
+    }
+
+    /// The name of its one source, if that has only a shard of the table.
+    pub fn shard(&self) -> Option<&str> {
+        match (self.sources(), &self.source_column) {
+            ([only], Some(_)) => Some(only),
+            _ => None,
         }
+    }
+
+    /// Whether `keyless` is set.
+    pub fn is_keyless(&self) -> bool {
+        self.keyless == Some(true)
+    }
+
+    /// The columns that its policies name, which an input may lack.
+    pub fn policy_columns(&self) -> impl Iterator<Item = (&'static str, &String)> {
+        let lists = [
+            ("overwrite", &self.overwrite),
+            ("punch_through", &self.punch_through),
+            ("ignore", &self.ignore),
+            ("columns", &self.columns),
+            ("hash", &self.hash),
+        ];
+        let listed = lists.into_iter().flat_map(|(setting, names)| names.iter().map(move |name| (setting, name)));
+        listed
+            .chain(self.normalize.keys().map(|name| ("normalize", name)))
+            .chain(self.types.keys().map(|name| ("types", name)))
+            .chain(self.latest_by.iter().map(|name| ("latest_by", name)))
+            .chain(self.rename.keys().map(|name| ("rename", name)))
+    }
+
+    /// Takes a column out of every policy.
+    pub fn forget_column(&mut self, is_it: impl Fn(&String) -> bool) {
+        let Self { overwrite, punch_through, ignore, hash, .. } = self;
+        [overwrite, punch_through, ignore, hash].into_iter().for_each(|names| names.retain(|name| !is_it(name)));
+        self.types.retain(|name, _| !is_it(name));
+        self.normalize.retain(|name, _| !is_it(name));
+        self.rename.retain(|_, name| !is_it(name));
+        self.latest_by.take_if(|name| is_it(name));
     }
 
     /// These settings, with `fallback`'s wherever they are silent.
@@ -387,6 +454,10 @@ impl Settings {
         let Self { key, overwrite, punch_through, ignore, rename, types, latest_by, timezone, .. } = self.clone();
         Self {
             key,
+            keyless: self.keyless,
+            columns: self.columns.clone(),
+            hash: self.hash.clone(),
+            normalize: self.normalize.clone(),
             strategy: Some(self.strategy.unwrap_or_default()),
             layout: self.layout,
             max_values: self.max_values,

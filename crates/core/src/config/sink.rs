@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use glob::{MatchOptions, Pattern};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::plan::{duration, same_name};
+use super::plan::{duration, matches_name};
 use super::source::options_as_text;
 use crate::error::{Error, Result};
 
@@ -25,6 +24,7 @@ pub struct SinkConfig {
     pub timeout: Option<String>,
     /// librdkafka's settings, such as those for TLS and SASL. For a bucket, object_store's.
     #[serde(deserialize_with = "options_as_text")]
+    #[schemars(with = "BTreeMap<String, super::source::OptionValue>")]
     pub options: BTreeMap<String, String>,
     /// How a Delta or an Iceberg table loses a row. The default is "mark".
     pub deletes: Option<LakeDeletes>,
@@ -86,9 +86,7 @@ impl SinkConfig {
 
     /// Whether `tables` has this one.
     pub(super) fn lists(&self, table: &str) -> bool {
-        let options = MatchOptions { case_sensitive: false, ..MatchOptions::new() };
-        let matches = |pattern: &str| Pattern::new(pattern).is_ok_and(|it| it.matches_with(table.trim(), options));
-        self.tables.iter().any(|listed| same_name(listed, table) || matches(listed))
+        self.tables.iter().any(|listed| matches_name(listed, table))
     }
 
     pub(super) fn check(&self) -> Result<()> {

@@ -30,6 +30,7 @@ pub struct SourceConfig {
     pub slot: Option<String>,
     /// librdkafka's settings, such as those for TLS and SASL. For a bucket, object_store's.
     #[serde(deserialize_with = "options_as_text")]
+    #[schemars(with = "BTreeMap<String, OptionValue>")]
     pub options: BTreeMap<String, String>,
     /// The SQL that an `odbc:` source takes. The default goes by the name that its driver gives.
     pub dialect: Option<OdbcDialect>,
@@ -41,6 +42,10 @@ pub struct SourceConfig {
     pub row_security: Option<bool>,
     /// Where SQL Server has no snapshot isolation, makes writers wait while a table is read. By default, it is refused.
     pub lock_tables: Option<bool>,
+    /// The schemas in which `init --update` and `check --source` look for new tables. The default is all.
+    pub schemas: Vec<String>,
+    /// The names of the tables that they look for, in which `*` stands for any text. The default is all.
+    pub tables: Vec<String>,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
@@ -59,6 +64,16 @@ pub enum OdbcDialect {
 /// A setting that is a time-out.
 pub fn timeout(setting: &str, given: Option<&str>, default: &str) -> Result<Duration> {
     Ok(duration(setting, given.unwrap_or(default))?.to_std().unwrap_or_default())
+}
+
+/// What an option may be written as.
+#[derive(JsonSchema)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "only its schema is used")]
+pub(super) enum OptionValue {
+    Text(String),
+    Number(f64),
+    Boolean(bool),
 }
 
 /// A library takes each of its options as text, and people write numbers and booleans without quotes.

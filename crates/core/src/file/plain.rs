@@ -103,7 +103,7 @@ impl Plain {
 
     pub fn not_utf8(&self, line: i64) -> Error {
         Error::refused(format!("{}, line {line}: the text is not UTF-8", self.label))
-            .with_hint("name its encoding, such as --encoding windows-1252 or --encoding gbk (encoding = \"gbk\")")
+            .with_hint("name its encoding, such as windows-1252 or --encoding gbk (encoding = \"gbk\")")
     }
 
     pub fn too_long(&self, line: i64) -> Error {

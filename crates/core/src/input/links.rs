@@ -2,7 +2,7 @@
 
 use crate::value::time::Time;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Links {
     pub unchanged_values: Vec<UnchangedValue>,
     /// The line and the time of each truncate.
@@ -36,6 +36,7 @@ pub enum Premise {
 }
 
 /// A value that an entry leaves out because it is unchanged.
+#[derive(Clone, Copy)]
 pub struct UnchangedValue {
     pub line: i64,
     /// The column's position in the input.

@@ -179,6 +179,11 @@ pub trait Input {
     /// Makes `read` give these rows as well.
     fn also_read(&mut self, _missed: Missed) {}
 
+    /// The primary key that its source declares now, even where the description has left that out.
+    fn declared_key(&mut self) -> Result<Vec<String>> {
+        Ok(self.description().primary_key.clone())
+    }
+
     /// `None` unless it is delimited text.
     fn ending(&self) -> Option<Ending> {
         None

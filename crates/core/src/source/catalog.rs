@@ -12,22 +12,22 @@ use crate::error::Result;
 use crate::value::ColumnType;
 use crate::value::time::{TICK, Time};
 
-/// The warehouse's catalog, for reading.
+/// The warehouse's catalog, for reading. Asked about one shard of a table, it answers for that shard.
 pub trait Catalog {
     /// What tells the warehouse from any other, and its path.
     fn identity(&self) -> (&str, &Path);
 
     fn table(&self, table: &SourceTable) -> Result<TableState>;
 
-    fn checkpoint(&self, table: &str) -> Result<Option<Checkpoint>>;
+    fn checkpoint(&self, table: &SourceTable) -> Result<Option<Checkpoint>>;
 
-    /// Every table's, by its name.
-    fn checkpoints(&self) -> Result<HashMap<String, Checkpoint>>;
+    /// Every table's, and every shard's.
+    fn checkpoints(&self) -> Result<Vec<TableCheckpoint>>;
 
     /// The databases that a table has been read from, oldest first.
-    fn sources(&self, table: &str) -> Result<Vec<SourceRecord>>;
+    fn sources(&self, table: &SourceTable) -> Result<Vec<SourceRecord>>;
 
-    fn loaded_files(&self, table: &str) -> Result<LoadedFiles>;
+    fn loaded_files(&self, table: &SourceTable) -> Result<LoadedFiles>;
 
     /// How often each of some events is stored, by its time and digest. A few others may be counted too.
     fn delivered_among(&self, table: &StoredTable, events: &[(Time, u64)]) -> Result<HashMap<(Time, u64), usize>>;
@@ -51,6 +51,13 @@ pub trait Catalog {
     fn tables_with_erasures(&self) -> Result<Vec<String>>;
 }
 
+/// How far a table, or one shard of it, has been read.
+pub struct TableCheckpoint {
+    pub table: String,
+    pub shard: Option<String>,
+    pub checkpoint: Checkpoint,
+}
+
 /// A table, and the settings that hold for it.
 pub struct TableState {
     pub plan: Plan,
@@ -72,7 +79,11 @@ impl TableState {
 /// A table's entry in the catalog.
 pub struct StoredTable {
     pub id: i64,
-    /// No observation is later than this.
+    /// The shard that is being read, if the table has several.
+    pub shard: Option<String>,
+    /// The names that it has had before.
+    pub former_names: Vec<String>,
+    /// No observation of that shard is later than this.
     pub newest: Option<Time>,
     /// `None` after an undo.
     pub last_run: Option<i64>,

@@ -17,6 +17,7 @@ use self::checkpoint::Checkpoint;
 use self::loader::Loader;
 use self::run::RunKind;
 use crate::config::Settings;
+use crate::config::{Config, defaults};
 use crate::error::Result;
 
 /// A batch of changes ends at the first commit past one of these. It fills two of DuckDB's row groups, which two cores
@@ -68,15 +69,30 @@ pub enum SourceKind {
 }
 
 /// A table that is to be read, with the settings that the config and the caller give.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct SourceTable {
     pub name: String,
     pub settings: Settings,
     /// It has a section, which is then the whole truth about it. Any other table keeps what earlier loads said.
     pub is_configured: bool,
+    /// What it has from `[defaults]`. A section's settings include these. For any other table they come last.
+    pub defaults: Settings,
+    /// The config's, as it is written.
+    pub hash_key: Option<String>,
 }
 
 impl SourceTable {
+    /// A table that is to be read with these settings.
+    pub fn new(config: &Config, name: &str, settings: Settings) -> Self {
+        let inherited = config.inherited(name);
+        Self {
+            name: name.into(),
+            settings,
+            is_configured: inherited.is_some(),
+            defaults: inherited.cloned().unwrap_or_else(|| defaults::for_load(&config.defaults)),
+            hash_key: config.hash_key.clone(),
+        }
+    }
     pub fn name_in_source(&self) -> &str {
         self.settings.name_in_source(&self.name)
     }

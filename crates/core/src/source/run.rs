@@ -149,11 +149,21 @@ pub enum RunKind {
     Forget,
     Prune,
     Alter,
+    Drop,
 }
 
 impl RunKind {
-    pub const ALL: [Self; 8] =
-        [Self::Snapshot, Self::Delta, Self::Poll, Self::Log, Self::Undo, Self::Forget, Self::Prune, Self::Alter];
+    pub const ALL: [Self; 9] = [
+        Self::Snapshot,
+        Self::Delta,
+        Self::Poll,
+        Self::Log,
+        Self::Undo,
+        Self::Forget,
+        Self::Prune,
+        Self::Alter,
+        Self::Drop,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -165,6 +175,7 @@ impl RunKind {
             Self::Forget => "forget",
             Self::Prune => "prune",
             Self::Alter => "alter",
+            Self::Drop => "drop",
         }
     }
 }

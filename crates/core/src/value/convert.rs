@@ -21,7 +21,7 @@ use super::text::{float_text, to_text};
 use super::time::{MICROS_PER_DAY, micros_of, utc_to_local};
 use super::types::ColumnType;
 use super::value_format::Evidence;
-use super::{Ambiguity, DateOrder, DecimalMark, Parsed, Scalar, ValueFormat};
+use super::{Ambiguity, DateOrder, DecimalMark, Normalization, Parsed, Scalar, ValueFormat};
 use crate::error::{OrFail, Result};
 
 /// What exports write for NULL, in any case.
@@ -34,6 +34,7 @@ static CANONICAL: ValueFormat = ValueFormat {
     usual_nulls: false,
     null_word: false,
     instants_as_local: false,
+    normalization: Normalization::NONE,
 };
 
 pub fn is_usual_null(text: &str) -> bool {
@@ -60,6 +61,16 @@ pub struct Converted {
 impl Conversion<'_> {
     /// `lines` gives each row's place in the input.
     pub fn apply(&self, array: &ArrayRef, lines: &[i64]) -> Result<Converted> {
+        let (mut converted, normalization) = (self.to_type(array, lines)?, self.value_format.normalization);
+        if !normalization.is_none() {
+            let normalized = normalization.apply(&converted.array, self.to)?;
+            converted.cast_failures.extend(new_nulls(&converted.array, &normalized));
+            converted.array = normalized;
+        }
+        Ok(converted)
+    }
+
+    fn to_type(&self, array: &ArrayRef, lines: &[i64]) -> Result<Converted> {
         let unchanged = |array| Converted { array, cast_failures: Vec::new(), profile: Profile::default() };
         let Some(from) = self.from else {
             let texts = array.as_string();

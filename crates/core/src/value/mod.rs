@@ -4,6 +4,7 @@ mod arrow_types;
 mod convert;
 mod datetime;
 mod json;
+mod normalization;
 mod number;
 mod profile;
 mod text;
@@ -15,6 +16,7 @@ pub use arrow_types::{coded_text, is_packed, normalize, type_of, with_leaves};
 pub use convert::{Conversion, Converted, USUAL_NULLS, is_usual_null};
 pub use datetime::parse_datetime;
 pub use json::canonical_json;
+pub use normalization::Normalization;
 pub use number::is_canonical_number;
 pub use profile::Profile;
 pub use text::{float_text, timestamp_text, to_text};
@@ -80,6 +82,8 @@ pub struct ValueFormat {
     pub null_word: bool,
     /// A column with nanoseconds, which has no zone, takes an instant as the time in the table's zone.
     pub instants_as_local: bool,
+    /// What is done to each value once it has its type.
+    pub normalization: Normalization,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

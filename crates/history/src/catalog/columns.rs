@@ -62,22 +62,34 @@ pub struct History(BTreeMap<i64, ColumnHistory>);
 impl History {
     /// `around` is the time of the run being loaded, if it has one.
     pub fn read(warehouse: &Warehouse, table: &Table, around: Option<Time>) -> Result<Self> {
-        Ok(Self::select(warehouse, &format!("table_id = {}", table.id), around)?.remove(&table.id).unwrap_or_default())
+        Self::for_shard(warehouse, table, around, None)
+    }
+
+    /// The same, where only the runs of one shard are that run's neighbours, since another may have other columns.
+    pub fn for_shard(warehouse: &Warehouse, table: &Table, around: Option<Time>, shard: Option<&str>) -> Result<Self> {
+        let mut found = Self::select(warehouse, &format!("table_id = {}", table.id), around, shard)?;
+        Ok(found.remove(&table.id).unwrap_or_default())
     }
 
     /// By table id, for runs that come after all others.
     pub fn of_every_table(warehouse: &Warehouse) -> Result<BTreeMap<i64, Self>> {
-        Self::select(warehouse, "true", None)
+        Self::select(warehouse, "true", None, None)
     }
 
-    fn select(warehouse: &Warehouse, condition: &str, around: Option<Time>) -> Result<BTreeMap<i64, Self>> {
+    fn select(
+        warehouse: &Warehouse,
+        condition: &str,
+        around: Option<Time>,
+        shard: Option<&str>,
+    ) -> Result<BTreeMap<i64, Self>> {
         let sql = format!(
             "SELECT column_id, type, bool_and(canonical), bool_or(stamp), epoch_us(min(as_of)),
-                    arg_min(position, (as_of, position)), epoch_us(max(as_of) FILTER (as_of <= coalesce({}, as_of))), table_id
+                    arg_min(position, (as_of, position)), epoch_us(max(as_of) FILTER (as_of <= coalesce({}, as_of) AND {})), table_id
              FROM _annals.run_columns JOIN _annals.runs USING (run)
              WHERE {condition} AND status = 'loaded'
              GROUP BY table_id, column_id, type",
-            around.sql()
+            around.sql(),
+ super::ledger::of_shard(warehouse, shard)
         );
         let rows = warehouse.rows(&sql, |row| {
             let first = (time_at(row, 4)?.unwrap_or_default(), row.get(5)?);

@@ -21,8 +21,8 @@ pub(crate) fn among(
 ) -> Result<HashMap<(Time, u64), usize>> {
     let Some((first, last)) = events.iter().map(|(at, _)| at).minmax().into_option() else { return Ok(HashMap::new()) };
     let sql = format!(
-        "SELECT epoch_us(stamped_at), digest FROM _annals.delivered WHERE table_id = {} AND stamped_at BETWEEN {} AND {} AND {}",
-        table.id,
+        "SELECT epoch_us(stamped_at), digest FROM _annals.delivered WHERE {} AND stamped_at BETWEEN {} AND {} AND {}",
+        of_table(table),
         first.sql(),
         last.sql(),
         warehouse.semi_join_filter(&events.iter().map(|(_, digest)| *digest).collect_vec(), ["digest".into()])
@@ -38,12 +38,18 @@ pub(crate) fn relying_since(
 ) -> Result<HashMap<Option<u64>, (Time, i64)>> {
     let sql = format!(
         "SELECT relies_on, epoch_us(max(stamped_at)), arg_max(run, stamped_at) FROM _annals.delivered
-         WHERE table_id = {} AND relies AND stamped_at >= {} AND run < {first_run} GROUP BY relies_on",
-        table.id,
+         WHERE {} AND relies AND stamped_at >= {} AND run < {first_run} GROUP BY relies_on",
+        of_table(table),
         since.sql()
     );
     let found = warehouse.rows(&sql, |row| Ok((row.get(0)?, (time_at(row, 1)?.unwrap_or_default(), row.get(2)?))))?;
     Ok(found.into_iter().collect())
+}
+
+/// Two shards may well deliver the same event.
+fn of_table(StoredTable { id, shard, .. }: &StoredTable) -> String {
+    let of_shard = |shard: &String| format!(" AND run IN (SELECT run FROM _annals.runs WHERE shard = {})", shard.sql());
+    format!("table_id = {id}{}", shard.as_ref().map(of_shard).unwrap_or_default())
 }
 
 pub(crate) fn record(warehouse: &Warehouse, table: &Table, run: i64, events: &[Delivered]) -> Result<()> {

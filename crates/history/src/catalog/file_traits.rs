@@ -29,8 +29,9 @@ pub struct FileTraits {
 
 impl FileTraits {
     /// Those of the table's last file that is in force.
-    pub fn last(warehouse: &Warehouse, table: &str) -> Result<Self> {
-        let found = Self::select(warehouse, table, "ORDER BY run DESC LIMIT 1")?;
+    pub fn last(warehouse: &Warehouse, table: &str, shard: Option<&str>) -> Result<Self> {
+        let newest = format!("AND {} ORDER BY run DESC LIMIT 1", ledger::of_shard(warehouse, shard));
+        let found = Self::select(warehouse, table, &newest)?;
         Ok(found.into_iter().next().map(|(.., traits)| traits).unwrap_or_default())
     }
 

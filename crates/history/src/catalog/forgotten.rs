@@ -1,10 +1,11 @@
 //! The keys that must not be stored. Only a salted digest of each is kept.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
 use std::sync::{Arc, LazyLock};
 
-use annals_core::error::Result;
+use annals_core::error::{OrFail, Result};
+use annals_core::sql::Literal;
 use annals_core::value::to_text;
 use arrow::array::{Array, ArrayRef, StringArray};
 use itertools::Itertools;
@@ -20,10 +21,13 @@ static MOMENT: LazyLock<Result<Regex, regex::Error>> =
     LazyLock::new(|| Regex::new(r"(?-u)^(\d+-\d\d-\d\d)(?: 00:00:00|( [\d:.]+))?(?:\+00)?$"));
 
 /// Those of one table.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Forgotten {
     salt: String,
+    /// Those of its present key.
     pub digests: HashSet<String>,
+    /// Those of other columns, by their names: a key that it had before, or the values of a row that has no key.
+    pub by_columns: BTreeMap<Vec<String>, HashSet<String>>,
 }
 
 impl Forgotten {
@@ -32,25 +36,69 @@ impl Forgotten {
         if !table.forgets {
             return Ok(Self::default());
         }
-        let digests = format!("SELECT digest FROM _annals.forgotten WHERE table_id = {}", table.id);
-        Ok(Self {
-            salt: warehouse.one("SELECT salt FROM _annals.format", |row| row.get(0))?,
-            digests: warehouse.rows(&digests, |row| row.get(0))?.into_iter().collect(),
+        let columns = if warehouse.format < 2 { "NULL::VARCHAR" } else { "key_columns" };
+        let sql = format!("SELECT {columns}, digest FROM _annals.forgotten WHERE table_id = {}", table.id);
+        let rows: Vec<(Option<String>, String)> = warehouse.rows(&sql, |row| row.try_into())?;
+        let mut all =
+            Self { salt: warehouse.one("SELECT salt FROM _annals.format", |row| row.get(0))?, ..Self::default() };
+        for (columns, digests) in rows.into_iter().into_group_map() {
+            let columns =
+                columns.map(|json| serde_json::from_str::<Vec<String>>(&json)).transpose().or_fail("reading a key")?;
+            all.of_columns(table, columns.as_deref().unwrap_or(&table.settings.key)).extend(digests);
+        }
+        Ok(all)
+    }
+
+    /// The digests of these columns.
+    pub fn of_columns(&mut self, table: &Table, columns: &[String]) -> &mut HashSet<String> {
+        if columns == table.settings.key {
+            &mut self.digests
+        } else {
+            self.by_columns.entry(columns.into()).or_default()
+        }
+    }
+
+    /// Lets in again what was forgotten under other columns than the key's. Returns whether it had been.
+    pub fn lift_under_other_columns(&mut self, values: &[String]) -> bool {
+        let digest = self.digest(values);
+        !self.digests.contains(&digest) && self.by_columns.values_mut().any(|digests| digests.remove(&digest))
+    }
+
+    /// Each list of columns that has digests, with those as if it were the key.
+    pub fn each_key<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = (&'a [String], Self)> {
+        let all = [(&table.settings.key, &self.digests)].into_iter().chain(&self.by_columns);
+        all.filter(|(_, digests)| !digests.is_empty()).map(|(columns, digests)| {
+            (&columns[..], Self { salt: self.salt.clone(), digests: digests.clone(), ..Self::default() })
         })
     }
 
     pub fn save(&self, warehouse: &Warehouse, table: &Table) -> Result<()> {
-        warehouse.create_temporary("digests", "(digest VARCHAR)")?;
-        warehouse.append("digests", [batch_of(vec![Arc::new(StringArray::from_iter_values(&self.digests))])])?;
+        warehouse.execute(&format!("DELETE FROM _annals.forgotten WHERE table_id = {}", table.id))?;
+        let named =
+            self.by_columns.iter().map(|(columns, digests)| (Some(serde_json::json!(columns).to_string()), digests));
+        for (columns, digests) in named.chain([(None, &self.digests)]) {
+            warehouse.create_temporary("digests", "(digest VARCHAR)")?;
+            warehouse.append("digests", [batch_of(vec![Arc::new(StringArray::from_iter_values(digests))])])?;
+            warehouse.execute(&format!(
+                "INSERT INTO _annals.forgotten SELECT {}, digest, {} FROM digests",
+                table.id,
+                columns.sql()
+            ))?;
+        }
+        Ok(())
+    }
+
+    /// Comes before the table loses its key, so that the keys which were forgotten stay out.
+    pub(crate) fn keep_past_key(warehouse: &Warehouse, table: &Table) -> Result<()> {
         warehouse.execute(&format!(
-            "DELETE FROM _annals.forgotten WHERE table_id = {id};
-             INSERT INTO _annals.forgotten SELECT {id}, digest FROM digests",
-            id = table.id
+            "UPDATE _annals.forgotten SET key_columns = {} WHERE table_id = {} AND key_columns IS NULL",
+            serde_json::json!(table.settings.key).to_string().sql(),
+            table.id
         ))
     }
 
     pub fn is_empty(&self) -> bool {
-        self.digests.is_empty()
+        self.digests.is_empty() && self.by_columns.is_empty()
     }
 
     /// The SHA-256 of a JSON array of the salt and the key's parts. Each part is its canonical text, which is empty for
@@ -71,9 +119,14 @@ impl Forgotten {
 
     /// For each row of the key's columns, whether it is a forgotten key.
     pub fn among(&self, key: &[ArrayRef]) -> Result<Vec<bool>> {
+        self.among_those(&self.digests, key)
+    }
+
+    /// The same for the digests of other columns.
+    pub(crate) fn among_those(&self, digests: &HashSet<String>, key: &[ArrayRef]) -> Result<Vec<bool>> {
         let texts: Vec<StringArray> = key.iter().map(|column| to_text(column)).try_collect()?;
         let parts = |row| texts.iter().map(|part| if part.is_valid(row) { part.value(row) } else { "" }).collect_vec();
-        Ok((0..key[0].len()).map(|row| self.has(&parts(row))).collect())
+        Ok((0..key[0].len()).map(|row| digests.contains(&self.digest(&parts(row)))).collect())
     }
 }
 
@@ -100,6 +153,7 @@ mod tests {
         let (engine, forgotten) = (Warehouse::bare(Limits::default()).unwrap(), |digest| Forgotten {
             salt: "salt".into(),
             digests: HashSet::from([digest]),
+            by_columns: BTreeMap::new(),
         });
         let keys = [
             ("BIGINT", "-17"),

@@ -15,6 +15,9 @@ use crate::warehouse::{Warehouse, time_at};
 /// A condition on `_annals.runs`: the run read an input.
 pub const OBSERVES: &str = "kind IN ('snapshot', 'delta', 'poll', 'log')";
 
+/// The same: it may have erased something that a copy still has.
+pub const ERASES: &str = "kind IN ('forget', 'prune', 'alter', 'drop')";
+
 /// What the ledger keeps of a run beside its report.
 pub struct RunRecord {
     pub kind: RunKind,
@@ -68,7 +71,7 @@ pub fn record(warehouse: &Warehouse, entry: &RunRecord, report: &RunReport) -> R
     let values = format!(
         "{run}, {table}, '{kind}', '{status}', {input}, {as_of}, {started}, {finished}, {read}, {inserted}, {updated},
          {deleted}, {unchanged}, {rejected}, NULL, {error}, {scoped}, {name}, {stat}, {digest}, false, {source},
-         {verified}, {repaired}, {traits}",
+         {verified}, {repaired}, {traits}, {shard}",
         table = report.table.sql(),
         kind = entry.kind.name(),
         status = if report.error.is_some() { report.status } else { Status::Loaded },
@@ -79,6 +82,7 @@ pub fn record(warehouse: &Warehouse, entry: &RunRecord, report: &RunReport) -> R
         error = report.error.as_ref().map(ToString::to_string).sql(),
         scoped = entry.scoped,
         source = report.source.sql(),
+        shard = report.shard.sql(),
         traits = entry.traits.as_ref().map(|traits| serde_json::json!(traits).to_string()).sql(),
         name = file.map(|file| &file.name).sql(),
         stat = file.map(|file| &file.stat).sql(),
@@ -107,6 +111,10 @@ pub fn set_verified(warehouse: &Warehouse, entry: &RunRecord, report: &RunReport
 pub fn set_stat(warehouse: &Warehouse, run: i64, name: &str, stat: &str) -> Result<()> {
     let is_own = format!("run = {run} AND file_name = {}", name.sql());
     warehouse.execute(&format!("UPDATE _annals.runs SET file_stat = {} WHERE {is_own}", stat.sql()))
+}
+
+pub fn shard_of(warehouse: &Warehouse, run: i64) -> Result<Option<String>> {
+    warehouse.one(&format!("SELECT shard FROM _annals.runs WHERE run = {run}"), |row| row.get(0))
 }
 
 pub fn mark_undone(warehouse: &Warehouse, run: i64, by: i64) -> Result<()> {
@@ -146,16 +154,17 @@ pub fn changing_runs(warehouse: &Warehouse, table: &Table) -> Result<u64> {
     warehouse.count(&format!("SELECT count(*) FROM _annals.runs WHERE {changed}"))
 }
 
-/// The time of the table's latest observation.
-pub fn newest(warehouse: &Warehouse, table: &Table) -> Result<Option<Time>> {
-    warehouse.one(&format!("SELECT epoch_us(max(as_of)) FROM _annals.runs WHERE {}", in_force(&table.name)), |row| {
+/// The time of the latest observation of the table, or of one shard.
+pub fn newest(warehouse: &Warehouse, table: &Table, shard: Option<&str>) -> Result<Option<Time>> {
+    let (in_force, of_shard) = (in_force(&table.name), of_shard(warehouse, shard));
+    warehouse.one(&format!("SELECT epoch_us(max(as_of)) FROM _annals.runs WHERE {in_force} AND {of_shard}"), |row| {
         time_at(row, 0)
     })
 }
 
 /// The runs that loaded a file into the table, undone ones too.
-pub fn files(warehouse: &Warehouse, table: &str) -> Result<Vec<Recorded>> {
-    let of_table = format!("lower(table_name) = lower({})", table.sql());
+pub fn files(warehouse: &Warehouse, table: &str, shard: Option<&str>) -> Result<Vec<Recorded>> {
+    let of_table = format!("lower(table_name) = lower({}) AND {}", table.sql(), of_shard(warehouse, shard));
     select(warehouse, &format!("{of_table} AND status IN ('loaded', 'undone') AND file_name IS NOT NULL"))
 }
 
@@ -168,6 +177,14 @@ pub fn last(warehouse: &Warehouse, table: &Table, condition: &str) -> Result<Opt
 /// A condition on `_annals.runs`: the runs whose observations make up the table's history.
 pub fn in_force(table: &str) -> String {
     format!("table_name = {} AND status = 'loaded' AND {OBSERVES}", table.sql())
+}
+
+/// A condition on `_annals.runs`: the run read that shard, or rows of every shard.
+pub fn of_shard(warehouse: &Warehouse, shard: Option<&str>) -> String {
+    match shard {
+        Some(shard) if warehouse.format > 1 => format!("coalesce(shard = {}, true)", shard.sql()),
+        _ => "true".into(),
+    }
 }
 
 fn select(warehouse: &Warehouse, condition: &str) -> Result<Vec<Recorded>> {

@@ -21,7 +21,14 @@ pub(crate) fn behind(warehouse: &Warehouse) -> Result<Vec<Behind>> {
 }
 
 pub(crate) fn sinks_of(warehouse: &Warehouse, table: &Table) -> Result<Vec<String>> {
-    warehouse.rows(&format!("SELECT sink FROM _annals.sink_offsets WHERE table_id = {}", table.id), |row| row.get(0))
+    Ok(of_table(warehouse, table)?.into_iter().map(|(sink, _)| sink).collect())
+}
+
+/// Each of the table's sinks, with its offset.
+pub(crate) fn of_table(warehouse: &Warehouse, table: &Table) -> Result<Vec<(String, i64)>> {
+    warehouse.rows(&format!("SELECT sink, sequence FROM _annals.sink_offsets WHERE table_id = {}", table.id), |row| {
+        row.try_into()
+    })
 }
 
 /// `None` if the table has no sink.

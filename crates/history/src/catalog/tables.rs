@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use annals_core::config::same_name;
 use annals_core::error::{Error, OrFail, Result, nearest};
 use annals_core::sql::Literal;
 use annals_core::time;
@@ -24,10 +25,32 @@ impl Table {
         }
     }
 
-    /// The entry of a table that is not stored yet.
+    /// The entry of a table that is not stored yet. One that takes the name of a dropped table takes its id too, and so
+    /// keeps its forgotten keys out. No other id is given twice.
     pub fn fresh(warehouse: &Warehouse, name: &str) -> Result<Self> {
-        let id = warehouse.one("SELECT coalesce(max(table_id), 0) + 1 FROM _annals.tables", |row| row.get(0))?;
-        Ok(Self { id, name: name.into(), next_version_id: 1, ..Self::default() })
+        let sql = format!(
+            "SELECT coalesce(max(table_id) FILTER (is_free AND {}), max(table_id) + 1, 1) AS id,
+                    id IN (SELECT table_id FROM _annals.forgotten)
+             FROM (SELECT table_id, table_name, false AS is_free FROM _annals.tables
+                   UNION ALL SELECT table_id, table_name, table_id NOT IN (SELECT table_id FROM _annals.tables) FROM _annals.dropped)",
+            is_named(name)
+        );
+        let (id, forgets) = warehouse.one(&sql, |row| row.try_into())?;
+        Ok(Self { id, forgets, name: name.into(), next_version_id: 1, ..Self::default() })
+    }
+
+    /// The table that had this name before `alter --rename-to`.
+    pub fn renamed_from(warehouse: &Warehouse, name: &str) -> Result<Option<Self>> {
+        Ok(Self::renamed(warehouse)?.into_iter().find(|table| table.had_name(name)))
+    }
+
+    /// Those that have had another name.
+    pub fn renamed(warehouse: &Warehouse) -> Result<Vec<Self>> {
+        if warehouse.format < 2 { Ok(vec![]) } else { Self::select(warehouse, r#"former_names LIKE '%"table":["%'"#) }
+    }
+
+    pub fn had_name(&self, name: &str) -> bool {
+        self.former_names.table.iter().any(|former| same_name(former, name))
     }
 
     /// The table, or an error that suggests another.
@@ -35,9 +58,14 @@ impl Table {
         if let Some(table) = Self::find(warehouse, name)? {
             return Ok(table);
         }
-        let hint = match nearest(name, Self::every(warehouse)?.iter().map(|table| table.name.as_str())) {
-            Some(known) => format!("did you mean {known}? `annals status` lists the tables"),
-            None => "nothing has been loaded yet".into(),
+        let tables = Self::every(warehouse)?;
+        let hint = match tables.iter().find(|table| table.had_name(name)) {
+            Some(renamed) => format!("it is now called {}", renamed.name),
+            None if tables.is_empty() => "nothing has been loaded yet".into(),
+            None => match nearest(name, tables.iter().map(|table| table.name.as_str())) {
+                Some(known) => format!("did you mean {known}? `annals status` lists the tables"),
+                None => "`annals status` lists the tables".into(),
+            },
         };
         Err(Error::usage(format!("the warehouse has no table {name:?}")).with_hint(hint))
     }
@@ -55,8 +83,11 @@ impl Table {
             "SELECT table_id, table_name, next_version_id, epoch_us(newest), undoable_run, views_digest,
                     settings, source_columns, epoch_us(pruned_to), forgets, imported, generation, {since_format_2}
              FROM _annals.tables WHERE {condition} ORDER BY table_name",
-            since_format_2 =
-                if warehouse.format < 2 { "'{}', NULL::BIGINT, 0" } else { "left_out, last_change, restatements" }
+            since_format_2 = if warehouse.format < 2 {
+                "'{}', NULL::BIGINT, 0, '{}', '{}'"
+            } else {
+                "left_out, last_change, restatements, former_names, transforms"
+            }
         );
         let found = warehouse.rows(&sql, |row| {
             let table = Self {
@@ -74,17 +105,19 @@ impl Table {
                 restatements: row.get(14)?,
                 ..Self::default()
             };
-            Ok((table, [row.get(6)?, row.get(7)?, row.get(12)?]))
+            Ok((table, [row.get(6)?, row.get(7)?, row.get(12)?, row.get(15)?, row.get(16)?]))
         })?;
         if found.is_empty() {
             return Ok(Vec::new());
         }
         let mut columns = read_columns(warehouse, found.iter().map(|(table, ..)| table.id))?;
-        let whole = |(table, [settings, source_columns, left_out]): (Self, [String; 3])| {
+        let whole = |(table, [settings, source_columns, left_out, former_names, transforms]): (Self, [String; 5])| {
             Ok(Self {
                 settings: serde_json::from_str(&settings).or_fail("reading a table's settings")?,
                 source_columns: serde_json::from_str(&source_columns).or_fail("reading a table's columns")?,
                 left_out: serde_json::from_str(&left_out).or_fail("reading a table's columns")?,
+                former_names: serde_json::from_str(&former_names).or_fail("reading a table's names")?,
+                transforms: serde_json::from_str(&transforms).or_fail("reading a table's columns")?,
                 columns: columns.remove(&table.id).unwrap_or_default(),
                 ..table
             })
@@ -115,7 +148,7 @@ impl Table {
             ))?;
         }
         let values = format!(
-            "{id}, {}, '{}', {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}",
+            "{id}, {}, '{}', {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}",
             self.name.sql(),
             self.strategy(),
             serde_json::Value::from(self.settings.to_json()).to_string().sql(),
@@ -130,7 +163,9 @@ impl Table {
             self.generation.sql(),
             serde_json::json!(self.left_out).to_string().sql(),
             self.last_change.sql(),
-            self.restatements
+            self.restatements,
+            serde_json::json!(self.former_names).to_string().sql(),
+            serde_json::json!(self.transforms).to_string().sql()
         );
         warehouse.buffer_row(CatalogRow { table: "tables", replaces: Some(("table_id", id.to_string())), values })
     }

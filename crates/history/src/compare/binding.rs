@@ -1,14 +1,16 @@
 //! Matches an input's columns to a stored table's, creating the table or its new columns on the way.
 
 use annals_core::config::{Plan, Settings, same_name};
-use annals_core::error::{Error, Result, nearest};
+use annals_core::error::{Error, Result};
 use annals_core::input::{Description, MOST_COLUMNS, SourceColumn, too_wide};
 use annals_core::value::ColumnType;
 use itertools::Itertools;
 
+use super::names::Names;
 use crate::catalog::columns::History;
 use crate::engine::Engine;
-use crate::table::{Column, Role, Table};
+use crate::table::transform::{Hashing, Transform};
+use crate::table::{COPY, Column, PRIVATE, Role, Table};
 
 /// A column that is read. Its index in `Binding::fields` is its index in every batch.
 pub(super) struct Field {
@@ -53,7 +55,8 @@ impl Binding {
             given.iter().map(|name| names.find(setting, name)).collect()
         };
         let scope = find_all("scope", &settings.scope)?;
-        let deleted = find_all("deleted", settings.deleted.as_slice())?.pop();
+        let deleted = settings.deleted.clone().filter(|name| !plan.is_optional(name) || names.position(name).is_some());
+        let deleted = find_all("deleted", deleted.as_slice())?.pop();
         let timestamps = [("time", &settings.time), ("updated", &settings.updated), ("created", &settings.created)];
         let timestamps: Vec<_> =
             timestamps.iter().map(|(setting, name)| find_all(setting, name.as_slice())).flatten_ok().try_collect()?;
@@ -65,11 +68,11 @@ impl Binding {
         names.refuse_unknown(table, elsewhere)?;
 
         if history.is_empty() {
-            table.columns.clear();
+            (table.columns, table.transforms) = Default::default();
         }
         let (mut fields, mut row_numbers) = (Vec::new(), Vec::new());
         for (position, source) in input.columns.iter().enumerate() {
-            let is_ignored = plan.lists(&settings.ignore, names.stored(position));
+            let is_ignored = plan.ignores(&source.name) && !key.contains(&position);
             let numbers_rows = input.file.as_ref().is_some_and(|file| file.row_numbers.contains(&source.name));
             if numbers_rows && !is_ignored && !plan.expects(&source.name) && !key.contains(&position) {
                 row_numbers.push(source.name.clone());
@@ -88,7 +91,9 @@ impl Binding {
         if scope.iter().any(|position| column_at(position).is_none()) {
             return Err(Error::usage("a scope column is not stored").with_hint("take it out of ignore or deleted"));
         }
-        set_roles(table, plan, &key_columns, &fields);
+        let whole_key = if settings.is_keyless() { key_of_copies(table) } else { key_columns.clone() };
+        set_roles(table, plan, &whole_key, &fields);
+        note_transforms(table, plan);
         set_scope(engine, table, &scope_columns)?;
         if history.is_empty() {
             crate::storage::create_storage(engine, table)?;
@@ -123,6 +128,25 @@ impl Binding {
     }
 }
 
+/// The key of a table that has none: all its columns, and the one that numbers equal rows. A first load adds that.
+fn key_of_copies(table: &mut Table) -> Vec<usize> {
+    if table.column(COPY).is_none() {
+        table.columns.push(table.new_column(COPY, ColumnType::BIGINT, Role::Key));
+    }
+    table.columns.iter().positions(Column::is_shown).chain(table.position_of(COPY)).collect()
+}
+
+/// Notes how the new columns are stored. The past of the others has been brought under the plan already.
+fn note_transforms(table: &mut Table, plan: &Plan) {
+    for column in table.columns.iter().filter(|column| column.is_shown()) {
+        let hashing = plan.hash_key_of(&column.name).map(|key| Hashing { key_check: key.check_value(), read_as: None });
+        let transform = Transform { normalization: plan.normalization(&column.name), hashing };
+        if transform != Transform::default() {
+            table.transforms.entry(column.id).or_insert(transform);
+        }
+    }
+}
+
 fn set_roles(table: &mut Table, plan: &Plan, key: &[usize], fields: &[Field]) {
     for (index, column) in table.columns.iter_mut().enumerate() {
         // An ignored column's past comes back only together with its present.
@@ -141,6 +165,9 @@ fn set_roles(table: &mut Table, plan: &Plan, key: &[usize], fields: &[Field]) {
     }
     let key = key.iter().map(|index| table.columns[*index].name.clone()).collect();
     table.settings = Settings { key, ..plan.settings.remembered() };
+    let is_in_table =
+        |name: &String| table.source_columns.iter().any(|source| plan.means(name, plan.stored_name(source)));
+    table.settings.forget_column(|name| plan.is_optional(name) && !is_in_table(name));
     table.settings.ignore.retain(|name| !table.left_out.erased.contains(name));
 }
 
@@ -153,147 +180,32 @@ fn set_scope(engine: &dyn Engine, table: &mut Table, scope: &[usize]) -> Result<
     if crate::catalog::ledger::last(engine.warehouse(), table, "scoped")?.is_some() {
         let names = table.scope().map(|column| &column.name).join(",");
         return Err(Error::usage(format!("its earlier partial snapshots have the scope {names}"))
-            .with_hint(format!("use --scope {names}, or undo those runs")));
+            .with_hint(format!("set scope (--scope {names}) to that, or undo those runs")));
     }
     table.columns.iter_mut().enumerate().for_each(|(index, column)| column.in_scope = scope.contains(&index));
     Ok(())
 }
 
-/// Looks up the names that settings give.
-struct Names<'a> {
-    plan: &'a Plan,
-    input: &'a Description,
-}
-
 impl Names<'_> {
-    fn stored(&self, position: usize) -> &str {
-        self.plan.stored_name(&self.input.columns[position].name)
-    }
-
-    fn position(&self, given: &str) -> Option<usize> {
-        (0..self.input.columns.len()).find(|position| self.plan.means(given, self.stored(*position)))
-    }
-
-    fn find(&self, setting: &str, given: &str) -> Result<usize> {
-        self.position(given).ok_or_else(|| self.unknown(setting, given))
-    }
-
-    fn listed(&self) -> String {
-        let names = || self.input.columns.iter().map(|column| &column.name);
-        // What was taken for a header may be a row.
-        if self.plan.has_erased && !names().any(|name| self.plan.expects(name)) {
-            return "withheld".into();
-        }
-        names().join(", ")
-    }
-
-    fn unknown(&self, setting: &str, given: &str) -> Error {
-        let near = nearest(given, self.input.columns.iter().map(|column| column.name.as_str())).unwrap_or_default();
-        Error::usage(format!("{setting} names the column {given:?}, and {} has none", self.input.label))
-            .with_hint(format!("did you mean {near:?}? Its columns are: {}{}", self.listed(), self.header_advice()))
-    }
-
-    fn header_advice(&self) -> &'static str {
-        let lacks_key = !self.input.columns.iter().any(|column| self.plan.is_key(&column.name));
-        if lacks_key && self.input.delimiter().is_some() {
-            ". If that is a row, name the columns with --header"
-        } else {
-            ""
-        }
-    }
-
-    fn refuse_twins(&self) -> Result<()> {
-        let stored = (0..self.input.columns.len()).map(|position| self.stored(position));
-        let mut kept = stored.filter(|name| !self.plan.lists(&self.plan.settings.ignore, name));
-        match kept.by_ref().duplicates_by(|name| name.to_lowercase()).next() {
-            Some(name) => Err(Error::refused(format!("{} has two columns named {name:?}", self.input.label))
-                .with_hint("give each its own name there, or leave both out with ignore")),
-            None => Ok(()),
-        }
-    }
-
-    /// The key's positions in the input.
-    fn key(&self, table: &Table, history: &History) -> Result<Vec<usize>> {
-        let (given, built) = (&self.plan.settings.key, &table.settings.key);
-        if history.is_empty() {
-            let key = if given.is_empty() { &self.input.primary_key } else { given };
-            if key.is_empty() {
-                return Err(Error::usage(format!("no key is set, and {} declares none", self.input.label)).with_hint(
-                    format!("name the columns that identify a row with --key or key = [...], from: {}", self.listed()),
-                ));
-            }
-            return key.iter().map(|name| self.find("the key", name)).collect();
-        }
-        let is_built =
-            |name: &String| built.iter().any(|stored| self.plan.means(name, stored) || same_name(name, stored));
-        if given.len() != built.len() || !given.iter().all(is_built) {
-            return Err(Error::usage(format!(
-                "it was built with the key {}, not {}",
-                built.join(","),
-                given.join(",")
-            ))
-            .with_hint("use that key, or load into a table of another name"));
-        }
-        let missing = |name: &String| {
-            Error::refused(format!("{} has no column {name:?}, which is in the key", self.input.label)).with_hint(
-                format!(
-                    "its columns are: {}. If one is the key under a new name, say so with --rename NEW={name}{}",
-                    self.listed(),
-                    self.header_advice()
-                ),
-            )
-        };
-        built.iter().map(|name| self.position(name).ok_or_else(|| missing(name))).collect()
-    }
-
-    /// A column that the source once had may be named still. One that it never had is a misspelling.
-    fn refuse_unknown(&self, table: &Table, elsewhere: &[String]) -> Result<()> {
-        let Settings { overwrite, punch_through, ignore, types, latest_by, rename, .. } = &self.plan.settings;
-        let sources = table.source_columns.iter().chain(elsewhere);
-        let known = |given: &str| sources.clone().any(|source| self.plan.means(given, self.plan.stored_name(source)));
-        let named = [
-            ("overwrite", overwrite.iter().collect_vec()),
-            ("punch_through", punch_through.iter().collect()),
-            ("ignore", ignore.iter().filter(|name| !table.left_out.erased.contains(name)).collect()),
-            ("types", types.keys().collect()),
-            ("latest_by", latest_by.iter().collect()),
-            ("rename", rename.keys().collect()),
-        ];
-        for (setting, names) in named {
-            if let Some(given) = names.into_iter().find(|given| !known(given)) {
-                return Err(self.unknown(setting, given));
-            }
-        }
-        Ok(())
-    }
-
     /// The index of the table's column for one of the input's, added if need be.
     fn column_for(&self, position: usize, engine: &dyn Engine, table: &mut Table, history: &History) -> Result<usize> {
         let (source, name) = (&self.input.columns[position], self.stored(position));
-        let index_of =
-            |table: &Table, name: &str| table.columns.iter().position(|column| same_name(&column.name, name));
-        if let Some(index) = index_of(table, name) {
+        if let Some(index) = table.position_of(name).filter(|index| !table.columns[*index].is_private()) {
             return Ok(index);
         }
-        if name.is_empty() || name.contains('\0') || name.to_lowercase().starts_with("_annals_") {
+        if name.is_empty() || name.contains('\0') || name.to_lowercase().starts_with(PRIVATE) {
             return Err(Error::usage(format!("{name:?} cannot be a stored column's name"))
-                .with_hint(format!("give it another with rename = {{ {:?} = \"...\" }} or --rename", source.name)));
+                .with_hint(format!("give it another with rename = {{ {:?} = \"...\" }} (--rename)", source.name)));
         }
         // A rename that is set later renames the stored column, so that its history goes on.
-        if let Some(index) = index_of(table, &source.name)
+        if let Some(index) = table.position_of(&source.name)
             && !(0..self.input.columns.len()).any(|other| same_name(self.stored(other), &source.name))
         {
             name.clone_into(&mut table.columns[index].name);
             return Ok(index);
         }
-        let column = Column {
-            id: table.columns.iter().map(|column| column.id).max().unwrap_or(0) + 1,
-            name: name.to_owned(),
-            column_type: self.plan.pinned_type(name).unwrap_or(source.column_type.first_stored()),
-            role: Role::Tracked,
-            in_scope: false,
-            filled_at: None,
-        };
+        let column_type = self.plan.pinned_type(name).unwrap_or(source.column_type.first_stored());
+        let column = table.new_column(name, column_type, Role::Tracked);
         if !history.is_empty() {
             crate::storage::add_to_storage(engine, table, &column)?;
         }

@@ -200,7 +200,8 @@ impl Suspect<'_> {
             }
         }
         if self.findings.assumed_point.contains(&column.id) {
-            let way_out = "say which mark is the decimal one: --decimal , or --decimal . (decimal = \",\")";
+            let way_out =
+                "say which mark is the decimal one: --decimal , (decimal = \",\") or --decimal . (decimal = \".\")";
             let damage =
                 Damage::new("separate thousands by a point", way_out, "{} IS NOT NULL", &format!("{AS_DOUBLE} / 1000"));
             kinds.push(Damage { new_value: AS_DOUBLE, spares_none: false, ..damage });

@@ -10,7 +10,9 @@ use annals_core::error::{OrFail, Result};
 use annals_core::input::{Batch, Description};
 use annals_core::source::run::Observing;
 use annals_core::value::{ColumnType, Conversion, Converted, Profile, to_text};
-use arrow::array::{Array, ArrayRef, BooleanArray, Int64Array, TimestampMicrosecondArray, UInt64Array, new_null_array};
+use arrow::array::{
+    Array, ArrayRef, BooleanArray, Int64Array, StringArray, TimestampMicrosecondArray, UInt64Array, new_null_array,
+};
 use arrow::compute::nullif;
 use itertools::Itertools;
 
@@ -118,8 +120,11 @@ impl Differ<'_> {
             return Ok(diff);
         }
         let key = self.binding.key.iter().map(|slot| values[*slot].clone()).collect_vec();
-        if key.iter().all(|column| column.null_count() > 0) {
-            for row in (0..rows).filter(|row| key.iter().all(|column| column.is_null(*row))) {
+        // A shard's name is never NULL, and makes no key by itself.
+        let own = self.binding.key.iter().filter(|slot| self.plan.shard.is_none() || **slot > 0);
+        let own = own.map(|slot| &values[*slot]).collect_vec();
+        if !own.is_empty() && own.iter().all(|column| column.null_count() > 0) {
+            for row in (0..rows).filter(|row| own.iter().all(|column| column.is_null(*row))) {
                 bad.entry(row).or_insert_with(|| BadRow::null_key(&self.table.settings.key));
             }
         }
@@ -167,6 +172,17 @@ impl Differ<'_> {
         }
         diff.rejected = self.reject(&batch, &values, bad, &screened.doubtful)?;
         Ok(diff)
+    }
+
+    /// The scope of a shard's snapshot, as its hash and its one value, unless it has a narrower one. Even a snapshot
+    /// without rows has it.
+    pub(super) fn scope_of_shard(&self) -> Option<(u64, ArrayRef)> {
+        let ([column], Some(shard)) = (&self.binding.columns(self.table, &self.binding.scope)[..], &self.plan.shard)
+        else {
+            return None;
+        };
+        let values: ArrayRef = Arc::new(StringArray::from(vec![shard.name.as_str()]));
+        Some((fingerprints(&[Cells::new(column, &values)], 1)[0], values))
     }
 
     /// Those of `rows` that may be a change. Marks each row's key, and counts the others.
@@ -232,8 +248,13 @@ impl Differ<'_> {
             } else if !converted.cast_failures.is_empty() {
                 let texts = to_text(array)?;
                 for row in converted.cast_failures {
-                    let why = if is_short(&batch.lines[row]) { BadRow::short } else { BadRow::cast_failure };
-                    bad.entry(row).or_insert_with(|| why(texts.value(row), column));
+                    let (why, text): (fn(_, _) -> _, _) = match is_short(&batch.lines[row]) {
+                        // It may be a hashed column's value, out of place.
+                        true if !self.plan.settings.hash.is_empty() => (BadRow::short, "..."),
+                        true => (BadRow::short, texts.value(row)),
+                        false => (BadRow::cast_failure, texts.value(row)),
+                    };
+                    bad.entry(row).or_insert_with(|| why(text, column));
                 }
             }
             shown.push(seen);

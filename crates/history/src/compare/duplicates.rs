@@ -2,20 +2,24 @@
 
 use annals_core::config::{OnBadRow, Plan};
 use annals_core::error::{Error, Result, counted};
-use annals_core::input::Description;
+use annals_core::input::Input;
 use annals_core::source::run::Observing;
 use itertools::Itertools;
 
+use super::Comparison;
 use super::suspicions::NO_PARTS;
 use crate::dialect::Dialect;
-use crate::engine::Engine;
+
 use crate::index::key_range::{KeyRange, count_and_range};
 use crate::table::relation::{INCOMING, QUARANTINED, REJECTED};
-use crate::table::{Column, Table};
+use crate::table::{Column, Role, Table};
 use crate::warehouse::Warehouse;
 
 /// The widest range of integer keys that is checked with a bit each: 32 MiB a thread.
 const MOST_BITS: u64 = 1 << 28;
+
+/// How many columns are tried as a further part of the key.
+const MOST_CANDIDATES: usize = 50;
 
 #[derive(Default)]
 pub(super) struct Resolved {
@@ -42,13 +46,8 @@ pub(super) fn any_stored(warehouse: &Warehouse, table: &Table) -> Result<bool> {
 
 /// Leaves one row a key in `incoming` or, in a delta, one a key and time.
 /// Under quarantine, rows that disagree go to `rejected`, and their keys to `quarantined`.
-pub(super) fn resolve(
-    engine: &dyn Engine,
-    table: &Table,
-    plan: &Plan,
-    input: &Description,
-    observing: Observing,
-) -> Result<Resolved> {
+pub(super) fn resolve(comparison: &Comparison, table: &Table, rows: &mut dyn Input) -> Result<Resolved> {
+    let (&Comparison { engine, plan, observing, .. }, input) = (comparison, &rows.description().clone());
     let dated = matches!(observing, Observing::Delta(_));
     let group = |dialect: Dialect| match observing {
         Observing::Delta(_) => format!("{}, i.observed_at", table.keys("i")),
@@ -84,7 +83,11 @@ pub(super) fn resolve(
                 count(*) FILTER (WHERE seq <> kept)
          FROM duplicates".into(), |row| row.try_into(),
     )?;
-    if rejected > 0 && plan.settings.on_bad_row != Some(OnBadRow::Quarantine) {
+    let declared = if rejected > 0 { rows.declared_key()? } else { vec![] };
+    // Such rows are no bad ones, and setting them aside would only hide that.
+    let has_outgrown_key =
+        declared.iter().any(|name| !plan.is_key(name) && !plan.lists(&table.settings.key, plan.stored_name(name)));
+    if rejected > 0 && (has_outgrown_key || plan.settings.on_bad_row != Some(OnBadRow::Quarantine)) {
         let sql = |dialect| {
             format!("SELECT {key}, least(kept_line, line), greatest(kept_line, line), (SELECT count(DISTINCT kept) FROM duplicates WHERE clashes)
              FROM duplicates d WHERE clashes ORDER BY line LIMIT 1", key = key(dialect)
@@ -95,17 +98,26 @@ pub(super) fn resolve(
         let when = if dated { " at one time" } else { "" };
         let pick = match latest {
             Some(column) => format!("they tie in {}, so latest_by cannot pick one; correct them", column.name),
-            None => "set latest_by = \"<column>\" (--latest-by) to pick one".into(),
+            None => format!(
+                "if they are different rows, {}. If they are versions of one, set latest_by = \"<column>\" (--latest-by) to pick one",
+                wider_key(comparison, table)?
+            ),
         };
         let (places, apart) = match input.parts() {
             [] => (format!("{}s {first} and {second}", input.unit()), String::new()),
             _ => (format!("{} and {}", input.place(first), input.place(second)), format!("{NO_PARTS}. Else ")),
         };
-        return Err(Error::refused(format!(
-            "key {key} occurs twice{when} in {} ({places}) with different values{more}",
-            input.label
-        ))
-        .with_hint(format!("{apart}{pick}, or use --on-bad-row quarantine")));
+        let cause = format!("key {key} occurs twice{when} in {} ({places}) with different values{more}", input.label);
+        if has_outgrown_key {
+            let way_out = match comparison.history.is_empty() {
+                true => format!("set key = {declared:?}"),
+                false => plan.hint_for_new_key(&declared) + &fillers(table, plan, &declared, comparison),
+            };
+            return Err(
+                Error::refused(format!("{cause}. The source's key is ({})", declared.join(", "))).with_hint(way_out)
+            );
+        }
+        return Err(Error::refused(cause).with_hint(format!("{apart}{pick}, or use --on-bad-row quarantine")));
     }
     if rejected > 0 {
         engine.insert(REJECTED, &|dialect| {
@@ -127,4 +139,27 @@ pub(super) fn resolve(
     }
     engine.delete(INCOMING, &|_| "seq IN (SELECT seq FROM duplicates WHERE contested OR seq <> kept)".into())?;
     Ok(Resolved { repeats, rejected, surplus })
+}
+
+/// The way to a key that tells the rows in `duplicates` apart. It names the first column in which every pair differs.
+fn wider_key(comparison: &Comparison, table: &Table) -> Result<String> {
+    let others = table.shown().filter(|column| column.role != Role::Key).take(MOST_CANDIDATES).collect_vec();
+    let differ = others.iter().map(|column| format!(", NOT bool_or(NOT {})", column.differs("d", "k"))).join("");
+    let sql = format!("SELECT 0{differ} FROM duplicates d JOIN incoming k ON k.seq = d.kept WHERE d.clashes");
+    let found: Vec<bool> =
+        comparison.engine.one(&|_| sql.clone(), |row| (1..=others.len()).map(|at| row.get(at)).collect())?;
+    let column = others.iter().zip(found).find(|(_, differs)| *differs).map_or("<column>", |(column, _)| &column.name);
+    if comparison.history.is_empty() {
+        return Ok(format!("add a column such as {column} to the key"));
+    }
+    let key = format!("{},{column}", table.settings.key.join(","));
+    let [name, key] = [&table.name, &key].map(|word| shlex::try_quote(word).unwrap_or_default());
+    Ok(format!("the key needs another column, as with `annals alter {name} --key {key}`"))
+}
+
+/// What the hint adds if a column of the new key has never been stored.
+fn fillers(table: &Table, plan: &Plan, declared: &[String], comparison: &Comparison) -> String {
+    let is_new = |name: &&str| table.column(name).is_none_or(|column| comparison.history.of(column).is_none());
+    let new = declared.iter().map(|name| plan.stored_name(name)).filter(is_new);
+    new.map(|name| format!(". Add `--fill {name}=VALUE`, with the {name} of the rows so far")).join("")
 }

@@ -125,7 +125,7 @@ impl Typing<'_> {
             }
         }
         remarks.extend(binding.row_numbers.iter().map(|name| {
-            format!("a column without a name only numbers the rows, so it is not stored. --rename {name}=NAME keeps it")
+            format!("a column without a name only numbers the rows, so it is not stored. rename = {{ {name} = \"NAME\" }} (--rename {name}=NAME) keeps it")
         }));
         remarks.into_iter().map(|remark| format!("{}: {remark}", self.input.label)).collect()
     }

@@ -5,8 +5,9 @@ use std::collections::HashSet;
 use annals_core::error::{OrFail, Result};
 use annals_core::input::{Batch, Malformed};
 use annals_core::value::ColumnType;
-use arrow::array::{ArrayRef, BooleanArray};
+use arrow::array::{ArrayRef, BooleanArray, new_null_array};
 use arrow::compute::nullif;
+use arrow::datatypes::DataType;
 use itertools::Itertools;
 
 use super::differ::Differ;
@@ -47,17 +48,47 @@ impl Differ<'_> {
     }
 
     fn forgotten_rows(&self, batch: &Batch) -> Result<Vec<usize>> {
-        let (mut key, mut cast_failures) = (Vec::new(), HashSet::new());
-        for (column, &slot) in self.table.key().iter().zip(&self.binding.key) {
+        let (mut unstored, mut rows) = ((0..batch.lines.len()).collect_vec(), Vec::new());
+        if !self.binding.key.is_empty() {
+            let (key, cast_failures) =
+                self.convert_some(batch, &self.binding.key.iter().copied().map(Some).collect_vec())?;
+            // A digest is slow to take, and a stored key needs none.
+            unstored = self.are_stored(&key)?.into_iter().positions(|is_stored| !is_stored).collect();
+            rows = self.forgotten_among(
+                &key,
+                &unstored.iter().copied().filter(|row| !cast_failures.contains(row)).collect_vec(),
+            )?;
+        }
+        for (names, digests) in &self.forgotten.by_columns {
+            let slot = |name: &String| {
+                let index = self.table.position_of(name);
+                self.binding.fields.iter().position(|field| index.is_some() && field.column == index)
+            };
+            let (values, _) = self.convert_some(batch, &names.iter().map(slot).collect_vec())?;
+            let picked: Vec<_> = values.iter().map(|column| pick(column, &unstored)).try_collect()?;
+            let found = self.forgotten.among_those(digests, &picked)?;
+            rows.extend(found.into_iter().zip(&unstored).filter(|(is, _)| *is).map(|(_, row)| *row));
+        }
+        Ok(rows.into_iter().sorted().dedup().collect())
+    }
+
+    /// Some fields in their stored types, and the rows in which one did not fit. A column that the input lacks is NULL.
+    fn convert_some(&self, batch: &Batch, slots: &[Option<usize>]) -> Result<(Vec<ArrayRef>, HashSet<usize>)> {
+        let (mut values, mut cast_failures) = (Vec::new(), HashSet::new());
+        for slot in slots {
+            let Some((slot, column)) =
+                slot.and_then(|slot| Some((slot, *self.binding.columns(self.table, &[slot]).first()?)))
+            else {
+                values.push(new_null_array(&DataType::Utf8, batch.lines.len()));
+                continue;
+            };
             let mut conversion = self.typing.conversion(slot, &self.binding.fields[slot], column.column_type);
             conversion.typed = batch.typed.get(slot);
             let converted = conversion.apply(&batch.columns[slot], &batch.lines)?;
-            key.push(converted.array);
+            values.push(converted.array);
             cast_failures.extend(converted.cast_failures);
         }
-        // A digest is slow to take, and a stored key needs none.
-        let unstored = self.are_stored(&key)?.into_iter().positions(|is_stored| !is_stored);
-        self.forgotten_among(&key, &unstored.filter(|row| !cast_failures.contains(row)).collect_vec())
+        Ok((values, cast_failures))
     }
 
     /// Those of `rows` at which the key's columns have a forgotten key.
@@ -76,6 +107,10 @@ impl Differ<'_> {
     }
 
     fn screen_malformed(&self, malformed: &mut Vec<Malformed>, screened: &mut Screened) -> Result<()> {
+        if !Owners::can_tell(self.table, self.forgotten) || self.plan.shard.is_some() {
+            screened.doubtful.extend(malformed.iter().map(|row| row.line));
+            return Ok(());
+        }
         let owners = Owners::new(self.table, self.forgotten, self.plan)?;
         let positions = self.binding.positions(self.binding.key.iter().copied());
         let layout = KeyPositions { positions, width: self.input.columns.len() };

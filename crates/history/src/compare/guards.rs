@@ -57,8 +57,14 @@ pub(crate) fn refuse_contradiction(engine: &dyn Engine, table: &Table, span: Spa
 }
 
 /// Refuses another database's rows, if most of them differ from the table's. `change` names both databases.
-pub(crate) fn refuse_other_source(engine: &dyn Engine, table: &Table, changes: &Changes, change: &str) -> Result<()> {
-    let live = engine.count(&|_| format!("SELECT count(*) FROM {}", table.open()))?;
+pub(crate) fn refuse_other_source(
+    engine: &dyn Engine,
+    table: &Table,
+    plan: &Plan,
+    changes: &Changes,
+    change: &str,
+) -> Result<()> {
+    let live = engine.count(&|_| format!("SELECT count(*) FROM {}", live_rows(table, plan)))?;
     let (changed, rows) = (changes.inserted + changes.updated + changes.deleted, live + changes.inserted);
     if live == 0 || changed <= FEW_KEYS || changed * 2 <= rows {
         return Ok(());
@@ -66,6 +72,11 @@ pub(crate) fn refuse_other_source(engine: &dyn Engine, table: &Table, changes: &
     Err(Error::refused(format!("{change}, which would change {} of {}", changed.min(rows), counted(rows, "row"))).with_hint(
         "give each database a warehouse or a table of its own. If the table has really moved, use `run --accept-source`",
     ))
+}
+
+/// Those of the shard that is read, from FROM on.
+fn live_rows(table: &Table, plan: &Plan) -> String {
+    format!("{} s WHERE {}", table.open(), table.in_shard(plan.shard.as_ref(), "s"))
 }
 
 /// Refuses a snapshot or key scan that looks cut short.
@@ -84,8 +95,9 @@ pub(crate) fn refuse_mass_delete(
     let sql = "SELECT count(*), count(*) FILTER (WHERE valid_from < new_at) FROM prior WHERE line IS NULL";
     let (absent, ended): (u64, u64) =
         if staged.rows > 0 { engine.one(&|_| sql.into(), |row| row.try_into())? } else { (0, 0) };
-    let has_rows =
-        || engine.warehouse().without_flushing(|| engine.exists(&|_| format!("SELECT 1 FROM {}", table.open())));
+    let has_rows = || {
+        engine.warehouse().without_flushing(|| engine.exists(&|_| format!("SELECT 1 FROM {}", live_rows(table, plan))))
+    };
     let cause = if staged.live == 0 && (absent > 0 || (observing.is_snapshot() && staged.read == 0 && has_rows()?)) {
         format!("{label} has no live rows, and the table is not empty")
     } else if ended > FEW_KEYS && ended * 100 > staged.covered * limit {
@@ -93,7 +105,7 @@ pub(crate) fn refuse_mass_delete(
     } else {
         return Ok(());
     };
-    let of_file = if staged.findings.is_some() {
+    let of_file = if staged.findings.is_some() && !plan.settings.is_keyless() {
         ". If the file has only the latest rows, use --delta (delta = true)"
     } else {
         ""

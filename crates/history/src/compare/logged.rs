@@ -132,10 +132,11 @@ impl Logged<'_> {
     /// Ends every key that is live before `line`, and returns how many there were.
     pub(super) fn truncate(&self, line: i64, at: Time, next_seq: u64) -> Result<u64> {
         let (keys, segments, at) = (self.table.keys("i"), self.table.segments(Some(at)), at.sql());
+        let in_shard = self.table.in_shard(self.plan.shard.as_ref(), "i");
         self.warehouse.count(&format!(
             "INSERT INTO incoming BY NAME
              SELECT {keys}, {at} AS observed_at, true AS gone, {line} AS line, {next_seq} - 1 + row_number() OVER () AS seq
-             FROM (SELECT {keys}, false AS gone, -1 AS line FROM {segments} i WHERE observed_at <= {at} AND {at} < valid_to
+             FROM (SELECT {keys}, false AS gone, -1 AS line FROM {segments} i WHERE observed_at <= {at} AND {at} < valid_to AND {in_shard}
                    UNION ALL SELECT {keys}, gone, line FROM incoming i WHERE line < {line}) i
              GROUP BY {keys} HAVING NOT arg_max(i.gone, i.line)"
         ))

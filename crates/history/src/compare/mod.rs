@@ -15,7 +15,9 @@ mod forgetting;
 pub(crate) mod guards;
 mod ignored;
 mod key_scan;
+mod keyless;
 mod logged;
+mod names;
 mod on_spark;
 pub mod owner;
 mod parallel;
@@ -142,7 +144,8 @@ impl Comparison<'_> {
             stage::stage_rejects(engine, &scan.rejected.rows)?;
             stage::stage_columns(engine, QUARANTINED, &table.key(), spared)?;
         }
-        let unkeyed = if observing.is_snapshot() && description.file.is_some() { scan.rejected.unkeyed } else { None };
+        let may_lack_keys = description.file.is_some() || table.settings.is_keyless();
+        let unkeyed = if observing.is_snapshot() && may_lack_keys { scan.rejected.unkeyed } else { None };
         if let Some(line) = unkeyed
             && !history.is_empty()
         {
@@ -170,11 +173,11 @@ impl Comparison<'_> {
         let may_repeat = keys.as_ref().is_none_or(|keys| keys.windows(2).any(|pair| pair[0] == pair[1]));
         let resolved = match scan.staged > 1 && may_repeat && input.links().is_none() {
             false => duplicates::Resolved::default(),
-            true => duplicates::resolve(engine, table, plan, &description, observing)?,
+            true => duplicates::resolve(self, table, input)?,
         };
         let rejected = scan.rejected.count + resolved.rejected;
         let repeats = scan.repeats + resolved.repeats;
-        let missed = key_scan.missed.saturating_sub(rejected + repeats);
+        let missed = key_scan.missed.saturating_sub(rejected + repeats + scan.forgotten);
         // A second look would only say again what was said when the rows were first read.
         if !observing.is_verification() {
             warnings.extend(remarks(&description, &scan, missed, repeats, rejected));

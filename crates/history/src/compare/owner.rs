@@ -22,7 +22,7 @@ const MOST_READINGS: usize = 10_000;
 const DELIMITERS: [&str; 4] = [",", ";", "\t", "|"];
 
 /// What stands in place of the reason why such a row is bad, since that quotes its values.
-pub const WITHHELD: &str = "the row is bad, and its text is withheld, since it may hold what was erased";
+pub const WITHHELD: &str = "the row is bad, and its text is withheld, since it may hold what was erased or hashed";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Owner {
@@ -79,9 +79,17 @@ impl<'a> Owners<'a> {
         Ok(Self { table, forgotten, parts, value_formats: value_formats.map(value_format).into(), zone: plan.zone })
     }
 
+    /// Whether the digests are all of the key as a source writes it. If not, any bad row may be a forgotten key's.
+    pub(super) fn can_tell(table: &Table, forgotten: &Forgotten) -> bool {
+        forgotten.by_columns.is_empty()
+            && !table.settings.is_keyless()
+            && table.key().iter().all(|column| !table.transforms.contains_key(&column.id))
+    }
+
     /// `record` is as `_annals.rejects` has it: an object, or a list if its fields are out of place.
     pub fn of_record(&self, record: &str, layout: Option<&KeyPositions>) -> Owner {
         match serde_json::from_str(record) {
+            _ if !Self::can_tell(self.table, self.forgotten) => Owner::Doubtful,
             Ok(Value::Object(named)) => self.of_named(&named),
             Ok(Value::Array(fields)) => self.of_fields(&fields.iter().map(text).collect_vec(), layout),
             _ => Owner::Doubtful,

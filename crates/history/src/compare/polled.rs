@@ -12,10 +12,10 @@ use crate::warehouse::Warehouse;
 
 /// `incoming` with `boundary`: the last time at which anything is known of the row's key, if that is not before it.
 /// As a constant, the time of its `earliest` row lets DuckDB pass over most of the table.
-fn bounded(table: &Table, earliest: Option<Time>) -> String {
+fn bounded(warehouse: &Warehouse, table: &Table, shard: Option<&str>, earliest: Option<Time>) -> String {
     let ([open, closed, notes], keys, recent) = (table.storage(), table.keys("b"), earliest.sql());
     format!(
-        "(SELECT i.*, greatest(b.boundary, {horizon}, (SELECT max(as_of) FROM _annals.runs WHERE {in_force} AND kind = 'snapshot')) AS boundary
+        "(SELECT i.*, greatest(b.boundary, {horizon}, (SELECT max(as_of) FROM _annals.runs WHERE {in_force} AND {of_shard} AND kind = 'snapshot')) AS boundary
           FROM incoming i
           LEFT JOIN (
               SELECT {keys}, max(observed_at) AS boundary
@@ -28,16 +28,24 @@ fn bounded(table: &Table, earliest: Option<Time>) -> String {
           ) b ON {same_key})",
         horizon = table.pruned_to.sql(),
         in_force = ledger::in_force(&table.name),
+        of_shard = ledger::of_shard(warehouse, shard),
         same_key = table.same_key("i", "b"))
 }
 
 /// Where a row's timestamp is too early, the poll dates it.
-pub(crate) fn date_rows(warehouse: &Warehouse, table: &Table, staged: &Staged, read_at: Time) -> Result<()> {
+pub(crate) fn date_rows(
+    warehouse: &Warehouse,
+    table: &Table,
+    shard: Option<&str>,
+    staged: &Staged,
+    read_at: Time,
+) -> Result<()> {
     let earliest = if staged.earliest.is_some() { staged.earliest } else { earliest(warehouse)? };
     if earliest > table.newest.max(table.pruned_to) {
         return Ok(());
     }
-    let too_early = format!("SELECT seq FROM {} WHERE observed_at <= boundary", bounded(table, earliest));
+    let too_early =
+        format!("SELECT seq FROM {} WHERE observed_at <= boundary", bounded(warehouse, table, shard, earliest));
     warehouse.execute(&format!("UPDATE incoming SET observed_at = {} WHERE seq IN ({too_early})", read_at.sql()))
 }
 
@@ -56,7 +64,7 @@ pub(crate) fn drop_overtaken_deletes(warehouse: &Warehouse, table: &Table, read_
 
 /// A log's entries keep their order: one that would tie or run backwards comes 1 µs after the one before.
 /// The rows that were read beside them, which have the poll's time, come last.
-pub(crate) fn date_entries(warehouse: &Warehouse, table: &Table, read_at: Time) -> Result<()> {
+pub(crate) fn date_entries(warehouse: &Warehouse, table: &Table, shard: Option<&str>, read_at: Time) -> Result<()> {
     warehouse.execute(&format!(
         "UPDATE incoming SET observed_at = make_timestamptz(micros)
          FROM (
@@ -66,6 +74,6 @@ pub(crate) fn date_entries(warehouse: &Warehouse, table: &Table, read_at: Time) 
          WHERE seq = dated AND epoch_us(observed_at) <> micros",
         keys = table.keys("i"),
         read_at = read_at.sql(),
-        bounded = bounded(table, earliest(warehouse)?)
+        bounded = bounded(warehouse, table, shard, earliest(warehouse)?)
     ))
 }

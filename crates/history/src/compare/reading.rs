@@ -38,6 +38,9 @@ impl Comparison<'_> {
         binding: &Binding,
         typing: &mut Typing,
     ) -> Result<InputRead> {
+        if table.settings.is_keyless() {
+            return self.read_keyless(table, input, binding, typing);
+        }
         let is_plain = self.observing.has_one_row_a_key();
         let mut done = None;
         if is_plain && self.history.is_empty() {
@@ -167,6 +170,14 @@ impl Comparison<'_> {
             Observing::Poll { .. } => (Beside::Cursors, &binding.cursors),
             _ => (Beside::Scope, &binding.scope),
         };
-        IndexLayout::choose(self.warehouse, table, at, hashed, &binding.columns(table, fields)).map(Some)
+        IndexLayout::choose(
+            self.warehouse,
+            table,
+            self.plan.shard.as_ref(),
+            at,
+            hashed,
+            &binding.columns(table, fields),
+        )
+        .map(Some)
     }
 }

@@ -133,7 +133,7 @@ impl Differ<'_> {
         let pairs: Vec<(ArrayRef, ArrayRef)> = self.binding.key.iter().map(pair).collect::<Result<_>>()?;
         // An empty key was read well, and is no stored row's.
         let is_garbled = |at: &usize| pairs.iter().any(|(before, after)| before.is_valid(*at) && after.is_null(*at));
-        let mut found = Vec::new();
+        let (mut found, hashes) = (Vec::new(), !self.plan.settings.hash.is_empty());
         for (at, (row, mut why)) in bad.into_iter().enumerate() {
             if !self.forgotten.is_empty() && is_garbled(&at) {
                 found.push((batch.lines[row], BadRow { reason: WITHHELD.into(), ..why }, None));
@@ -148,12 +148,19 @@ impl Differ<'_> {
             let fields = self.binding.fields.iter().enumerate();
             let record: Map<_, _> =
                 fields.map(|(slot, field)| (field.source.name.clone(), text(slot).into())).collect();
-            found.push((batch.lines[row], why, Some(Value::from(record))));
+            // A short row may have a hashed column's value in another's place.
+            let is_shown = !hashes || batch.padded.binary_search(&batch.lines[row]).is_err();
+            found.push((batch.lines[row], why, is_shown.then(|| Value::from(record))));
         }
         for Malformed { line, reason, hint, fields, .. } in &batch.malformed {
             // With its fields out of place, nobody can tell which of them must never be stored.
-            let is_shown = self.plan.settings.ignore.is_empty() && !doubtful.contains(line);
-            let reason = if doubtful.contains(line) { WITHHELD } else { reason }.into();
+            let is_shown = !self.plan.hides_values() && !doubtful.contains(line);
+            let reason = if doubtful.contains(line) || (hashes && reason.contains(['"', '`', '\''])) {
+                WITHHELD
+            } else {
+                reason
+            }
+            .into();
             found.push((*line, BadRow { reason, hint: (*hint).into() }, is_shown.then(|| Value::from(fields.clone()))));
         }
         if self.plan.settings.on_bad_row == Some(OnBadRow::Quarantine) {
@@ -161,9 +168,16 @@ impl Differ<'_> {
                 Reject::new(self.input, *line, &why.reason, record.as_ref().map(Value::to_string))
             };
             rejected.rows = found.iter().map(keep).collect();
+        }
+        if self.table.settings.is_keyless() {
+            let totals =
+                batch.malformed.iter().filter(|row| row.key == KeyOfRow::Absent).map(|row| row.line).collect_vec();
+            rejected.unkeyed = found.iter().map(|(line, ..)| *line).filter(|line| !totals.contains(line)).min();
+        } else if self.plan.settings.on_bad_row == Some(OnBadRow::Quarantine) {
             let garbled = (0..rows.len()).filter(is_garbled).map(|row| batch.lines[rows[row]]).min();
             let (keys, _) = readable_keys(pairs)?;
-            let has_erased = |row: &&Malformed| doubtful.contains(&row.line) || !self.table.left_out.erased.is_empty();
+            let has_erased =
+                |row: &&Malformed| hashes || doubtful.contains(&row.line) || !self.table.left_out.erased.is_empty();
             let (guarded, plain): (Vec<_>, Vec<_>) = batch.malformed.iter().partition(has_erased);
             let ((possible, unkeyed), (guarded, also_unkeyed)) =
                 (self.possible_keys(&plain)?, self.possible_keys(&guarded)?);

@@ -137,6 +137,10 @@ impl Scan {
         mut keep: impl FnMut(RecordBatch) -> Result<()>,
     ) -> Result<()> {
         self.shown = vec![Shown::default(); differ.binding.fields.len()];
+        if let Some((hash, values)) = differ.scope_of_shard() {
+            self.scope_hashes.insert(hash);
+            self.scopes.push(vec![values]);
+        }
         progress.reading(&differ.input.label, differ.input.weight);
         let absorb = |diff: BatchDiff| {
             self.shown.iter_mut().zip(diff.shown).for_each(|(all, shown)| all.merge(shown));

@@ -225,7 +225,7 @@ impl Suspect<'_> {
             r"{label}: \n, \t and \\ were stored as they stand. If they are escapes, undo this run and {way_out}"
         );
         let word = format!(
-            "{label}: the word NULL was stored as text. If it stands for NULL, undo this run and use --null NULL"
+            "{label}: the word NULL was stored as text. If it stands for NULL, undo this run and use --null NULL (null = [\"NULL\"])"
         );
         let warnings = [(is_open && has_escapes, escapes), (has_word && settings.null.is_none(), word)];
         Ok(warnings.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning).collect())

@@ -3,7 +3,9 @@
 use annals_core::config::{OnSchemaChange, Plan};
 use annals_core::error::{Error, Result};
 use annals_core::input::Description;
-use annals_core::value::{Ambiguity, ColumnType, Conversion, Evidence, MAX_DIGITS, Profile, ValueFormat};
+use annals_core::value::{
+    Ambiguity, ColumnType, Conversion, Evidence, MAX_DIGITS, Normalization, Profile, ValueFormat,
+};
 
 use super::binding::{Binding, Field};
 use super::differ::Shown;
@@ -58,12 +60,17 @@ impl<'a> Typing<'a> {
             evidence: Evidence::default(),
             remarks: vec![],
         };
+        let is_only_key = |slot| binding.key.len() == 1 + plan.shard.iter().len() && binding.key.contains(&slot);
         for (slot, field) in binding.fields.iter().enumerate() {
             typing.value_formats[slot].usual_nulls =
-                input.file.is_some() && field.source.untyped && plan.settings.null.is_none() && binding.key != [slot];
+                input.file.is_some() && field.source.untyped && plan.settings.null.is_none() && !is_only_key(slot);
             let Some(index) = field.column else { continue };
             let column = &table.columns[index];
-            let (name, stored, declared) = (column.name.clone(), column.column_type, field.source.column_type);
+            let (name, stored) = (column.name.clone(), column.column_type);
+            // A hashed column has been normalized already.
+            let normalization = if plan.hashes(&name) { Normalization::default() } else { plan.normalization(&name) };
+            typing.value_formats[slot].normalization = normalization;
+            let declared = normalization.with_room(field.source.column_type);
             typing.before[slot] = history.of(column).is_some_and(|past| past.has_values()).then_some(stored);
             let pinned = plan.pinned_type(&name);
             typing.fixed[slot] = pinned.is_some();
@@ -147,10 +154,10 @@ impl<'a> Typing<'a> {
             if let Some((line, text, kind)) = &profiles[slot].ambiguous {
                 let hint = match kind {
                     Ambiguity::Number if column.column_type.is_number() => {
-                        "say which mark is the decimal one: --decimal . or --decimal , (decimal = \",\")"
+                        "say which mark is the decimal one: --decimal . (decimal = \".\") or --decimal , (decimal = \",\")"
                     }
                     Ambiguity::Date if column.column_type.is_datetime() => {
-                        "say how dates are written, such as --date-format %d/%m/%Y or %m/%d/%y (date_format = \"...\")"
+                        "say how dates are written, such as %m/%d/%y or --date-format %d/%m/%Y (date_format = \"%d/%m/%Y\")"
                     }
                     _ => continue,
                 };

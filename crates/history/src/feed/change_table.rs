@@ -3,7 +3,7 @@
 
 use annals_core::config::{ChangeMode, Settings};
 use annals_core::error::Result;
-use annals_core::sql::Literal;
+use annals_core::sql::{Literal, ident};
 use annals_core::time;
 use annals_core::value::ColumnType;
 use annals_core::value::time::Time;
@@ -11,6 +11,7 @@ use itertools::Itertools;
 
 use crate::catalog::sink_offsets;
 use crate::engine::Engine;
+use crate::query::added;
 use crate::query::changes::changelog;
 use crate::table::relation::Relation;
 use crate::table::{Column, FOREVER, Role, Table};
@@ -76,6 +77,27 @@ pub(crate) fn remove(warehouse: &Warehouse, table: &mut Table) -> Result<()> {
         .iter()
         .try_for_each(|sink| sink_offsets::remove(warehouse, table, sink))?;
     warehouse.execute(&format!("DROP TABLE {changes}"))
+}
+
+/// The table's columns that a sink is sent. It needs the whole key, even a part that no view shows.
+fn sent(table: &Table) -> impl Iterator<Item = &Column> {
+    table.columns.iter().filter(|column| column.is_shown() || column.role == Role::Key)
+}
+
+/// The columns of a `Backlog`'s batch, from a change `v`.
+pub(super) fn sent_columns(table: &Table) -> String {
+    let own = sent(table).map(|column| format!("{} AS {}", column.of("v"), ident(&column.name))).join(", ");
+    format!("v.change AS {}, {own}, v.changed_at AS {}", added(table, "change"), added(table, "changed_at"))
+}
+
+/// Where such a batch has the key.
+pub(super) fn key_positions(table: &Table) -> Vec<usize> {
+    table.key().iter().filter_map(|part| Some(1 + sent(table).position(|column| column.id == part.id)?)).collect()
+}
+
+/// A condition on a change `v`.
+pub(super) fn is_unsent(sink: &str, offset: i64) -> String {
+    format!("v.sequence > {offset} AND coalesce(v.only_for = {}, true)", sink.sql())
 }
 
 /// Drops the changes that every sink has.

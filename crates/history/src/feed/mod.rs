@@ -2,10 +2,12 @@
 
 pub(crate) mod change_table;
 mod dataset;
+pub mod outbox;
 mod position;
 mod view;
 
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::rc::Rc;
 
@@ -13,24 +15,28 @@ use annals_core::config::{ChangeMode, EngineKind};
 use annals_core::error::{Error, Result};
 use annals_core::failpoint;
 use annals_core::sink::{Backlog, Dataset, Feed, View, ViewFiles, WarehouseState};
-use annals_core::sql::Literal;
+
 use arrow::array::RecordBatch;
 use itertools::Itertools;
 
 use self::dataset::StoredDataset;
+use self::outbox::Outbox;
 use self::position::Standing;
 use self::view::TableView;
+use crate::catalog::ledger::ERASES;
 use crate::catalog::sink_offsets::{self, Behind};
 use crate::published::views_file;
-use crate::query::added;
+
 use crate::table::Table;
 use crate::table::relation::Relation;
+use crate::views;
 use crate::warehouse::Warehouse;
 
 pub use position::mark_restored;
 
 pub struct WarehouseFeed<'a> {
     warehouse: &'a Warehouse,
+    outboxes: Vec<Outbox<'a>>,
     backlogs: Vec<Behind>,
     /// Whether the sink has the table of a name. `None` for the whole warehouse.
     chosen: Option<&'a dyn Fn(&str) -> bool>,
@@ -40,7 +46,7 @@ pub struct WarehouseFeed<'a> {
 impl<'a> WarehouseFeed<'a> {
     /// For a published folder.
     pub fn whole(warehouse: &'a Warehouse) -> Self {
-        Self { warehouse, backlogs: Vec::new(), chosen: None, standings: OnceCell::new() }
+        Self { warehouse, outboxes: Vec::new(), backlogs: Vec::new(), chosen: None, standings: OnceCell::new() }
     }
 
     /// For a lake, which has the tables whose names are `chosen`.
@@ -50,16 +56,33 @@ impl<'a> WarehouseFeed<'a> {
 
     /// The name and the feed of each sink that lacks some changes.
     pub fn of_sinks_behind(warehouse: &'a Warehouse) -> Result<Vec<(String, Self)>> {
-        let by_sink = sink_offsets::behind(warehouse)?.into_iter().chunk_by(|behind| behind.sink.clone());
-        Ok(by_sink
-            .into_iter()
-            .map(|(sink, backlogs)| (sink, Self { backlogs: backlogs.collect(), ..Self::whole(warehouse) }))
-            .collect())
+        let (mut by_sink, empty) = (BTreeMap::new(), || Self::whole(warehouse));
+        for outbox in Outbox::all(warehouse)? {
+            by_sink.entry(outbox.sink.clone()).or_insert_with(empty).outboxes.push(outbox);
+        }
+        for behind in sink_offsets::behind(warehouse)? {
+            by_sink.entry(behind.sink.clone()).or_insert_with(empty).backlogs.push(behind);
+        }
+        Ok(by_sink.into_iter().collect())
     }
 
     /// Whether any sink lacks some changes. Only a migration can tell that of format 1.
-    pub fn has_unsent(warehouse: &Warehouse) -> Result<bool> {
-        Ok(warehouse.format < 2 || !sink_offsets::behind(warehouse)?.is_empty())
+    pub fn has_unsent(warehouse: &'a Warehouse) -> Result<bool> {
+        Ok(warehouse.format < 2 || !Self::of_sinks_behind(warehouse)?.is_empty())
+    }
+
+    /// The views that `drop` and `alter` have taken away, but for those whose names one of the sink's tables has again.
+    pub fn dropped_views(&self) -> Result<Vec<String>> {
+        if self.warehouse.format < 2 {
+            return Ok(vec![]);
+        }
+        let mut dropped: Vec<String> =
+            self.warehouse.rows("SELECT DISTINCT view_name FROM _annals.dropped", |row| row.get(0))?;
+        if !dropped.is_empty() {
+            let present = self.standings()?.iter().flat_map(|standing| views::names(&standing.table)).collect_vec();
+            dropped.retain(|name| !present.contains(name));
+        }
+        Ok(dropped)
     }
 
     fn has(&self, table: &Table) -> bool {
@@ -94,23 +117,39 @@ impl<'a> WarehouseFeed<'a> {
 
 impl Feed for WarehouseFeed<'_> {
     fn offer_changes(&self, take: &mut dyn FnMut(&dyn Backlog) -> Result<i64>) -> Result<()> {
-        let unsent = |Behind { table, sink, .. }: &Behind, error: Error| {
+        let unsent = |table: &str, sink: &str, error: Error| {
             let way_out = format!(
                 "{}. The changes are kept, and the next run sends them",
                 error.hint().unwrap_or("remove the cause")
             );
             error.about(format!("the changes of {table} are stored and not sent to {sink}")).with_hint(way_out)
         };
+        // A table's later changes wait for its outbox.
+        let (mut outcome, mut waiting) = (Ok(()), Vec::new());
+        for outbox in &self.outboxes {
+            if !waiting.contains(&outbox.table())
+                && let Err(error) = take(outbox).and_then(|_| self.warehouse.transaction(|| outbox.remove()))
+            {
+                outcome = outcome.and(Err(unsent(outbox.table(), &outbox.sink, error)));
+                waiting.push(outbox.table());
+            }
+        }
+        let ready = self.backlogs.iter().filter(|behind| !waiting.contains(&&*behind.table));
         let outcomes =
-            self.backlogs.iter().map(|behind| self.offer(behind, take).map_err(|error| unsent(behind, error)));
-        outcomes.fold(Ok(()), Result::and)
+            ready.map(|behind| self.offer(behind, take).map_err(|error| unsent(&behind.table, &behind.sink, error)));
+        outcomes.fold(outcome, Result::and)
     }
 
     fn warehouse(&self) -> Result<WarehouseState<'_>> {
-        let sql = "SELECT (SELECT coalesce(max(run), 0) FROM _annals.runs),
-                          concat((SELECT epoch_us(max(finished_at)) FROM _annals.runs WHERE kind IN ('forget', 'prune', 'alter')),
-                                 (SELECT string_agg(concat(' ', table_id, '.', column_id), '' ORDER BY table_id, column_id)
-                                  FROM _annals.stored_columns WHERE role = 'ignored'))";
+        let hashed = "(SELECT string_agg(concat(' #', table_id, '.', hash(transforms)), '' ORDER BY table_id)
+                       FROM _annals.tables WHERE contains(transforms, 'hashing'))";
+        let sql = &format!(
+            "SELECT (SELECT coalesce(max(run), 0) FROM _annals.runs),
+                    concat((SELECT epoch_us(max(finished_at)) FROM _annals.runs WHERE {ERASES}),
+                           (SELECT string_agg(concat(' ', table_id, '.', column_id), '' ORDER BY table_id, column_id)
+                            FROM _annals.stored_columns WHERE role = 'ignored'), {})",
+            if self.warehouse.format < 2 { "''" } else { hashed }
+        );
         let (Warehouse { id, path, format, .. }, (last_run, withheld)) =
             (self.warehouse, self.warehouse.one(sql, |row| row.try_into())?);
         Ok(WarehouseState { id, path, format: *format, last_run, withheld, is_whole: self.chosen.is_none() })
@@ -161,8 +200,7 @@ impl Backlog for TableBacklog<'_> {
     }
 
     fn key(&self) -> Vec<usize> {
-        let position = |id| self.table.shown().position(|column| column.id == id);
-        self.table.key().iter().filter_map(|part| Some(1 + position(part.id)?)).collect()
+        change_table::key_positions(self.table)
     }
 
     fn end(&self) -> i64 {
@@ -172,13 +210,10 @@ impl Backlog for TableBacklog<'_> {
     fn read(&self, take: &mut dyn FnMut(&RecordBatch) -> Result<()>) -> Result<()> {
         let Self { warehouse, table, behind: Behind { sink, offset, .. } } = self;
         let sql = format!(
-            "SELECT v.change AS {}, {}, v.changed_at AS {} FROM {} v
-             WHERE v.sequence > {offset} AND coalesce(v.only_for = {}, true) ORDER BY v.sequence",
-            added(table, "change"),
-            table.all_named("v"),
-            added(table, "changed_at"),
+            "SELECT {} FROM {} v WHERE {} ORDER BY v.sequence",
+            change_table::sent_columns(table),
             Relation::Changes(table.id),
-            sink.sql()
+            change_table::is_unsent(sink, *offset)
         );
         warehouse.stream(&sql, |batch| take(&batch)).map(drop)
     }

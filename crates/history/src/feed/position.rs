@@ -8,6 +8,7 @@ use annals_core::sql::Literal;
 use annals_core::value::time::Time;
 use serde::{Deserialize, Serialize};
 
+use crate::catalog::ledger::ERASES;
 use crate::table::{Role, Table};
 use crate::warehouse::{Warehouse, time_at};
 
@@ -33,7 +34,7 @@ pub(super) struct Standing<'a> {
     position: Position,
     /// The position as sinks store it.
     pub(super) text: String,
-    /// Stands for all that has been erased from it, or ignored.
+    /// Stands for all that has been erased from it, ignored or hashed.
     pub(super) withheld: String,
 }
 
@@ -56,7 +57,7 @@ impl<'a> Standing<'a> {
     pub(super) fn of(warehouse: &'a Warehouse, table: Table) -> Result<Self> {
         let sql = format!(
             "SELECT coalesce(max(run), 0), epoch_us(arg_max(started_at, run)), epoch_us(arg_max(finished_at, run)),
-                    (SELECT count(*) FROM {}), concat(epoch_us(max(finished_at) FILTER (kind IN ('forget', 'prune', 'alter'))))
+                    (SELECT count(*) FROM {}), concat(epoch_us(max(finished_at) FILTER ({ERASES})))
              FROM _annals.runs WHERE table_name = {} AND status IN ('loaded', 'undone')",
             table.open(),
             table.name.sql()
@@ -66,8 +67,9 @@ impl<'a> Standing<'a> {
             let Table { newest, restatements, .. } = table;
             Ok((Position { run, started_at, finished_at, newest, restatements, live }, row.get(4)?))
         })?;
-        let ignored = table.columns.iter().filter(|column| column.role == Role::Ignored);
-        let withheld = ignored.fold(erased_at, |so_far, column| format!("{so_far} {}", column.id));
+        let hidden =
+            table.columns.iter().filter(|column| column.role == Role::Ignored || table.hashing(column).is_some());
+        let withheld = hidden.fold(erased_at, |so_far, column| format!("{so_far} {}", column.id));
         Ok(Self { warehouse, table, text: serde_json::json!(position).to_string(), position, withheld })
     }
 
@@ -82,12 +84,17 @@ impl<'a> Standing<'a> {
             return Ok(Since::Nothing);
         }
         let sql = format!(
-            "SELECT epoch_us(restored_at), (SELECT epoch_us(finished_at) FROM _annals.runs WHERE run = {} AND started_at = {})
-             FROM _annals.format",
+            "SELECT epoch_us(restored_at), epoch_us(finished_at), coalesce(status = 'dropped' OR table_name <> {}, false)
+             FROM _annals.format LEFT JOIN _annals.runs ON run = {} AND started_at = {}",
+            self.table.name.sql(),
             then.run,
             then.started_at.sql()
         );
-        let (restored_at, finished_at) = warehouse.one(&sql, |row| Ok((time_at(row, 0)?, time_at(row, 1)?)))?;
+        let (restored_at, finished_at, is_of_another_table) =
+            warehouse.one(&sql, |row| Ok((time_at(row, 0)?, time_at(row, 1)?, row.get(2)?)))?;
+        if is_of_another_table {
+            return Ok(Since::Restated);
+        }
         let is_restated = then.restatements != now.restatements;
         let is_in_past = (finished_at.is_some() || then.run == 0)
             && then.restatements <= now.restatements

@@ -64,7 +64,15 @@ impl ImportedHistory {
                 .with_hint(format!("name the columns that identify a row with --key, from: {}", columns.join(", ")))
         })?;
         let ignored = plan.settings.ignore.iter().filter_map(find).collect_vec();
-        columns.retain(|name| !ignored.contains(name));
+        let listed = plan.settings.columns.iter().filter_map(find).chain(key.clone()).collect_vec();
+        let hashed = plan.settings.hash.iter().filter_map(find).collect_vec();
+        if hashed.iter().any(|name| key.contains(name)) {
+            return Err(Error::usage(
+                "its key is under hash, and the faults of another tool's history are told by their keys",
+            )
+            .with_hint("import it without hash. Once that is set again, the next load hashes its past too"));
+        }
+        columns.retain(|name| !ignored.contains(name) && (plan.settings.columns.is_empty() || listed.contains(name)));
 
         let versions = Versions { engine: &engine, label: &label, key: &key, columns: &columns };
         versions.stage(&relation, &described, layout, plan.zone)?;
@@ -79,7 +87,10 @@ impl ImportedHistory {
         let path = spool.path.clone();
         engine.write_parquet(&format!("FROM {}", engine.lossless(&observations)?), &path)?;
 
-        let (observations, dropped) = (Parquet::open(spool, None)?, versions.dropped(layout)?);
+        let (observations, mut dropped) = (Parquet::open(spool, None)?, versions.dropped(layout)?);
+        if !hashed.is_empty() {
+            dropped.iter_mut().for_each(|dropped| dropped.record = None);
+        }
         let mut description = Description { label, file: None, ..observations.description().clone() };
         description.columns.truncate(columns.len());
         let (digest, rows) = (file::digest(&path)?, engine.count("SELECT count(*) FROM versions")?);

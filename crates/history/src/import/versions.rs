@@ -28,7 +28,7 @@ pub(super) struct Versions<'a> {
 pub struct Dropped {
     pub row: i64,
     pub reason: String,
-    pub record: String,
+    pub record: Option<String>,
 }
 
 impl Versions<'_> {

@@ -1,5 +1,6 @@
 //! Chooses the index's form and how many partitions it needs to fit in memory, and reads a partition from the warehouse.
 
+use annals_core::config::Shard;
 use annals_core::error::{OrFail, Result};
 use annals_core::sql::Literal;
 use annals_core::value::time::Time;
@@ -48,18 +49,25 @@ pub(crate) struct IndexLayout {
 }
 
 impl IndexLayout {
-    /// `at` is `None` for the present.
+    /// `at` is `None` for the present. It has only the keys of `shard`, if there is one.
     pub(crate) fn choose(
         warehouse: &Warehouse,
         table: &Table,
+        shard: Option<&Shard>,
         at: Option<Time>,
         beside: Beside,
         hashed: &[&Column],
     ) -> Result<Self> {
+        let in_shard = table.in_shard(shard, "s");
         let rows = match at {
+            None if shard.is_some() => format!("{} s WHERE {in_shard}", table.open()),
             None => format!("{} s", table.open()),
             Some(time) => {
-                format!("{} s WHERE observed_at <= {at} AND {at} < valid_to", table.segments(at), at = time.sql())
+                format!(
+                    "{} s WHERE observed_at <= {at} AND {at} < valid_to AND {in_shard}",
+                    table.segments(at),
+                    at = time.sql()
+                )
             }
         };
         let key = table.key();

@@ -24,10 +24,11 @@ pub(crate) fn store(
 ) -> Result<Option<OpenRun>> {
     let ChangeBatch { journal, source_columns: elsewhere, open_run, repeats } = *batch;
     attempt.passed_over = repeats;
-    let (span, newest) = (journal.span(), target.stored.as_ref().and_then(|table| table.newest));
+    let (span, newest) = (journal.span(), target.newest);
     let mut present = Vec::new();
     if let Some(table) = &target.stored {
-        let history = History::read(context.store, table, span.map(|(_, last)| last))?;
+        let history =
+            History::for_shard(context.store, table, span.map(|(_, last)| last), target.plan.settings.shard())?;
         present.extend(
             table.columns.iter().filter(|column| history.neighbour_had(column)).map(|column| column.name.clone()),
         );
@@ -36,11 +37,11 @@ pub(crate) fn store(
     let mut reading = journal.read(&attempt.report.input, &target.plan, &present);
     let columns: Vec<_> = reading.description().columns.iter().map(|column| column.name.clone()).collect();
     let joined = open_run.filter(|open_run| {
-        let is_last = target.stored.as_ref().is_some_and(|table| table.undoable_run == Some(open_run.run));
-        is_last
-            && open_run.began.elapsed() < LONGEST_RUN
-            && open_run.columns == columns
-            && span.is_none_or(|(first, _)| Some(first) > newest)
+        // A sink finds the rest of a run by the table's time, which another shard may have moved on.
+        let is_last = target.stored.as_ref().is_some_and(|table| {
+            table.undoable_run == Some(open_run.run) && span.is_none_or(|(first, _)| Some(first) > table.newest)
+        });
+        is_last && open_run.began.elapsed() < LONGEST_RUN && open_run.columns == columns
     });
     if let Some(open_run) = joined {
         (attempt.report.run, attempt.entry.continues) = (open_run.run, true);

@@ -6,7 +6,7 @@ use std::path::Path;
 use annals_core::error::Result;
 use annals_core::source::SourceTable;
 use annals_core::source::admission::SourceRecord;
-use annals_core::source::catalog::{Catalog, LoadedFile, LoadedFiles, StoredTable, TableState};
+use annals_core::source::catalog::{Catalog, LoadedFile, LoadedFiles, StoredTable, TableCheckpoint, TableState};
 use annals_core::source::checkpoint::Checkpoint;
 use annals_core::value::time::Time;
 
@@ -26,26 +26,26 @@ impl Catalog for Warehouse {
         Target::resolve(self, table).map(|target| target.state())
     }
 
-    fn checkpoint(&self, table: &str) -> Result<Option<Checkpoint>> {
-        checkpoints::read(self, table.trim())
+    fn checkpoint(&self, table: &SourceTable) -> Result<Option<Checkpoint>> {
+        checkpoints::read(self, table.name.trim(), table.settings.shard())
     }
 
-    fn checkpoints(&self) -> Result<HashMap<String, Checkpoint>> {
+    fn checkpoints(&self) -> Result<Vec<TableCheckpoint>> {
         checkpoints::of_every_table(self)
     }
 
-    fn sources(&self, table: &str) -> Result<Vec<SourceRecord>> {
-        sources::of_table(self, table.trim())
+    fn sources(&self, table: &SourceTable) -> Result<Vec<SourceRecord>> {
+        sources::of_table(self, table.name.trim(), table.settings.shard())
     }
 
-    fn loaded_files(&self, table: &str) -> Result<LoadedFiles> {
-        let stored = Table::find(self, table)?;
+    fn loaded_files(&self, table: &SourceTable) -> Result<LoadedFiles> {
+        let (stored, shard) = (Table::find(self, &table.name)?, table.settings.shard());
         let loaded = |Recorded { run, kind, as_of, file, .. }| Some(LoadedFile { run, kind, as_of, file: file? });
         Ok(LoadedFiles {
-            runs: ledger::files(self, table)?.into_iter().filter_map(loaded).collect(),
+            runs: ledger::files(self, &table.name, shard)?.into_iter().filter_map(loaded).collect(),
             has_marker: stored
                 .as_ref()
-                .map_or(Ok(false), |table| FileTraits::last(self, &table.name).map(|last| last.has_marker))?,
+                .map_or(Ok(false), |table| FileTraits::last(self, &table.name, shard).map(|last| last.has_marker))?,
             engine: stored.as_ref().map(Table::engine),
         })
     }

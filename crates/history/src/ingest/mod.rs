@@ -3,51 +3,31 @@
 
 pub mod attempt;
 mod change_batch;
+mod loading;
 mod lookups;
 pub mod prefetch;
+mod prepared;
 pub mod table_run;
 pub mod target;
 #[cfg(test)]
 mod tests;
 pub mod verify;
 
-use std::borrow::Cow;
-
-use annals_core::config::{EngineKind, Strategy, not_on_spark};
-use annals_core::error::{Error, Result, counted};
+use annals_core::config::{EngineKind, Plan, not_on_spark};
+use annals_core::error::Result;
 use annals_core::input::{Description, Input};
 use annals_core::report::RunReport;
-use annals_core::source::run::{Digest, Observing};
-use annals_core::sql::Literal;
-use annals_core::time;
-use chrono::TimeDelta;
+use annals_core::source::run::Observing;
 
 use self::attempt::{Attempt, RunContext};
-use self::target::{Target, with_imported_names};
+use self::loading::Loading;
+use self::prepared::Prepared;
+use self::target::{Target, add_imported_names, release_former_names};
+use crate::alter::policies;
 use crate::catalog::columns::History;
-use crate::catalog::forgotten::Forgotten;
-use crate::catalog::ledger;
-use crate::compare::classify::{self, Changes, Span};
-use crate::compare::suspicions::Suspect;
-use crate::compare::{Comparison, Staged, guards, polled, unkeyed};
 use crate::engine::Engine;
-use crate::engine::spark::SparkEngine;
 use crate::engine::spark::export::Export;
-use crate::feed::change_table::{self, Effect};
 use crate::table::Table;
-use crate::table::relation::{INCOMING, PRIOR, SCOPE};
-use crate::timeline::append::append;
-use crate::timeline::chain::chain;
-use crate::timeline::finish::finish;
-use crate::timeline::splice::{Edit, splice};
-use crate::timeline::{notes, overwrite};
-
-/// What comparing an input with history has found.
-struct Compared {
-    span: Span,
-    changes: Changes,
-    staged: Staged,
-}
 
 /// One input on its way into a table.
 #[derive(Clone, Copy)]
@@ -65,265 +45,49 @@ impl Ingest<'_> {
         let table = stored.clone().map_or_else(|| Table::fresh(store, &plan.table), Ok)?;
         attempt.report.table.clone_from(&table.name);
         attempt.report.as_of = Some(self.observing.time());
-        attempt.entry.scoped = !plan.settings.scope.is_empty();
+
         let kind = if Export::of(input).is_some() { EngineKind::Spark } else { EngineKind::Duckdb };
         if kind != EngineKind::Spark && [plan.engine(), table.engine()].contains(&EngineKind::Spark) {
             return Err(not_on_spark("any input but Parquet and CSV files"));
         }
-        store.on_engine(kind, &table, |engine, spark| self.run_on(engine, spark, table.clone(), input, attempt))
-    }
-
-    fn run_on(
-        &self,
-        engine: &dyn Engine,
-        spark: Option<&SparkEngine>,
-        mut table: Table,
-        input: &mut dyn Input,
-        attempt: &mut Attempt,
-    ) -> Result<()> {
-        let Self {
-            context: RunContext { progress, permits, .. },
-            target: Target { plan, stored, history },
-            observing,
-            elsewhere,
-        } = *self;
-        let warehouse = engine.warehouse();
-        let plan = &*if table.imported {
-            Cow::Owned(with_imported_names(plan, &table, input.description()))
-        } else {
-            Cow::Borrowed(plan)
-        };
-        let Attempt { entry, report, passed_over, compared, missed, source_change, .. } = attempt;
-        if table.newest.is_some() && table.strategy() == Strategy::Overwrite && !entry.continues {
-            overwrite::forget_past(engine, &table)?;
-        }
-
-        let mut history = history.clone().map_or_else(|| History::read(warehouse, &table, report.as_of), Ok)?;
-        let comparison = Comparison {
-            warehouse,
-            engine,
-            spark,
-            plan,
-            history: &history,
-            forgotten: &Forgotten::of(warehouse, &table)?,
-            observing,
-            run: report.run,
-            elsewhere,
-            progress,
-        };
-        let mut staged = tracing::info_span!("extract").in_scope(|| comparison.stage(&mut table, input))?;
-        if let Some((file, digest)) = entry.file.as_mut().zip(staged.digest.take()) {
-            file.digest = Digest::new(Box::new(|| digest));
-        }
-        annals_core::failpoint::at("staged");
-        match observing {
-            Observing::Poll { at, logged: true, .. } if staged.rows > 0 => {
-                polled::drop_overtaken_deletes(warehouse, &table, at)?;
-                polled::date_entries(warehouse, &table, at)?
-            }
-            Observing::Poll { at, .. } if staged.rows > 0 && table.newest.is_some() => {
-                polled::date_rows(warehouse, &table, &staged, at)?
-            }
-            _ => {}
-        }
-        *missed = staged.missed;
-        if observing.is_verification() {
-            (*compared, staged.read) = (staged.read, 0);
-            if staged.rejected > 0 {
-                staged.rejected -= notes::drop_known_rejects(warehouse, &table)?;
-            }
-            history.arrange(&mut table);
-            if staged.rows + staged.rejected == 0 && stored.as_ref() == Some(&table) {
-                return Ok(());
-            }
-        }
-        let span = classify::span(engine, &table, observing)?;
-        (report.as_of, report.read, report.rejected) = (Some(span.last), staged.read + *passed_over, staged.rejected);
-        staged.unchanged += *passed_over;
-        report.warnings = std::mem::take(&mut staged.warnings);
-        history.record(warehouse, &table, report.run, span.last, entry.continues, &staged.columns)?;
-        history.arrange(&mut table);
-
-        let says_nothing = staged.rows == 0 && !observing.is_snapshot();
-        if let Some(horizon) = table.pruned_to.filter(|horizon| span.first <= *horizon && !says_nothing) {
-            let Some(earlier) = self.loaded_before(&table, attempt, false)? else {
-                let (label, at, horizon) = (&attempt.report.input, time::display(span.first), time::display(horizon));
-                return Err(Error::refused(format!(
-                    "{label} reaches back to {at}, and history is pruned up to {horizon}"
-                ))
-                .with_hint("load only what is later than that, or load it into a table of another name"));
+        store.on_engine(kind, &table, |engine, spark| {
+            let (mut plan, mut table) = (plan.clone(), table.clone());
+            let history =
+                self.adopt_settings(engine, &mut plan, &mut table, input.description(), &mut attempt.report)?;
+            // Shards share no key, so each has an order of its own. `Loading::store` gives the table its own time back.
+            table.newest = self.target.newest;
+            let mut prepared;
+            let input = if Prepared::is_needed(&plan) {
+                prepared = Prepared::new(input, &mut plan, &table, self.observing.is_snapshot());
+                &mut prepared as &mut dyn Input
+            } else {
+                input
             };
-            attempt.skip_for(earlier);
-            return Ok(());
-        }
-        if !span.in_order && staged.rows > 0 {
-            unkeyed::spare_late_keys(engine, &table, span.first)?;
-        }
-        let changes = self.compare(engine, &table, span, &staged, source_change.as_deref(), report)?;
-        let input = input.description();
-        if let Some((findings, earlier)) = staged.findings.as_ref().zip(entry.traits.as_mut()) {
-            let suspect = Suspect {
-                warehouse,
-                table: &table,
-                plan,
-                input,
-                observing,
-                staged: &staged,
-                findings,
-                changes: &changes,
-                earlier,
-            };
-            if !permits.as_is {
-                report.warnings.extend(
-                    engine.exposing(&[INCOMING, PRIOR, SCOPE, table.open(), table.closed()], || suspect.judge())?,
-                );
-            }
-            findings.update(earlier, plan, input);
-        }
-        let is_accepted = permits.mass_delete || (permits.other_source && source_change.is_some());
-        if !is_accepted && table.newest.is_some() {
-            guards::refuse_mass_delete(engine, &table, plan, observing, &staged, &report.input)?;
-        }
-        if changes.differences == 0
-            && !span.in_order
-            && let Some(earlier) = self.loaded_before(&table, attempt, true)?
-        {
-            attempt.skip_for(earlier);
-            return Ok(());
-        }
-        annals_core::failpoint::at("compared");
-        attempt.outcome =
-            Some((self.store(engine, table, &Compared { span, changes, staged }, input, attempt)?, history));
-        Ok(())
+            attempt.entry.scoped = !plan.settings.scope.is_empty();
+            Loading { ingest: *self, engine, spark, plan: &plan }.run(table, history, input, attempt)
+        })
     }
 
-    /// Finds the changes, and refuses those that contradict history or come from another source.
-    fn compare(
+    /// Brings the plan up to the names that the input has, and the table's past up to the plan.
+    fn adopt_settings(
         &self,
         engine: &dyn Engine,
-        table: &Table,
-        span: Span,
-        staged: &Staged,
-        source_change: Option<&str>,
-        report: &mut RunReport,
-    ) -> Result<Changes> {
-        let (_span, Self { context: RunContext { permits, .. }, observing, .. }) =
-            (tracing::info_span!("compare").entered(), *self);
-        if staged.rejected > 0 {
-            notes::release_read_keys(engine, table, if staged.stored > 0 { table.open() } else { INCOMING })?;
-        }
-        let mut outdated = 0;
-        if table.strategy() == Strategy::Overwrite && !span.in_order {
-            outdated = overwrite::drop_outdated(engine, table, span)?;
-        }
-        if outdated > 0 {
-            report.warnings.push(format!(
-                "{}: left out {} older than what the table holds",
-                report.input,
-                counted(outdated, "row")
-            ));
-        }
-        let changes = classify::classify(engine, table, observing, span, staged)?;
-        (report.inserted, report.updated, report.deleted) =
-            (changes.inserted + staged.stored, changes.updated, changes.deleted);
-        report.unchanged = if observing.is_verification() { 0 } else { changes.unchanged + outdated };
-        if !span.in_order && !permits.replace && changes.differences > 0 {
-            guards::refuse_contradiction(engine, table, span, &report.input)?;
-        }
-        if let Some(change) = source_change {
-            if !permits.other_source {
-                guards::refuse_other_source(engine, table, &changes, change)?;
-            }
-            report.warnings.push(format!("{change}, so it was read whole"));
-        }
-        Ok(changes)
-    }
-
-    /// The run in force, if any, that has said all that this one would. `agrees` says that the input agrees with history.
-    fn loaded_before(
-        &self,
-        table: &Table,
-        Attempt { entry, report, .. }: &Attempt,
-        agrees: bool,
-    ) -> Result<Option<i64>> {
-        let same_file = format!(
-            "file_digest = {} AND scoped = {}",
-            entry.file.as_ref().map(|file| &*file.digest).sql(),
-            entry.scoped
-        );
-        let same = match self.observing {
-            Observing::Snapshot(_) => {
-                format!("kind = 'snapshot' AND ({same_file} OR ({agrees} AND NOT scoped AND rejected = 0))")
-            }
-            _ => format!("kind IN ('delta', 'log') AND {same_file}"),
-        };
-        let earlier = ledger::last(self.context.store, table, &format!("as_of = {} AND {same}", report.as_of.sql()))?;
-        Ok(earlier.map(|earlier| earlier.run))
-    }
-
-    fn store(
-        &self,
-        engine: &dyn Engine,
-        mut table: Table,
-        compared: &Compared,
+        plan: &mut Plan,
+        table: &mut Table,
         input: &Description,
-        attempt: &mut Attempt,
-    ) -> Result<Table> {
-        let Self { target: Target { stored, .. }, observing, .. } = *self;
-        let (_span, warehouse) = (tracing::info_span!("apply").entered(), engine.warehouse());
-        let Compared { span, ref changes, ref staged } = *compared;
-        let Attempt { entry, report, .. } = attempt;
-        let run = report.run;
-        report.warnings.extend(self.remarks(&table, span, entry.scoped, &report.input)?);
-        ledger::record(warehouse, entry, report)?;
-        annals_core::failpoint::at("recorded");
-        if entry.scoped {
-            notes::keep_scope(engine, &table, run, observing)?;
+        report: &mut RunReport,
+    ) -> Result<History> {
+        let Target { stored, history, .. } = self.target;
+        if table.imported {
+            add_imported_names(plan, table, input);
         }
-        if staged.rejected > 0 {
-            notes::keep_rejects(engine, &table, report, input, observing)?;
+        release_former_names(plan, table, input);
+        if table.newest.is_some() {
+            policies::apply(engine, table, plan, report)?;
         }
-        let mut effect = Effect::None;
-        if changes.differences > 0 || (staged.rows > 0 && matches!(observing, Observing::Delta(_))) {
-            match (span.in_order, changes.several_a_key) {
-                (true, false) => append(engine, &mut table, run, observing, staged, changes)?,
-                (true, true) if matches!(observing, Observing::Delta(_)) => chain(engine, &mut table, run, staged)?,
-                _ => {
-                    let spliced = splice(engine, &mut table, run, Edit::Add { snapshot: observing.is_snapshot() })?;
-                    effect = if spliced.has_changes() { Effect::Spliced } else { Effect::None };
-                }
-            }
-            if span.in_order {
-                effect = Effect::InOrder(table.newest.filter(|_| entry.continues));
-            }
-            // A repair may be dated in the past, and be part of a run that a sink has already.
-            if observing.is_verification() {
-                table.restatements += 1;
-            }
-            warehouse.plan_upkeep(staged.rows, || ledger::changing_runs(warehouse, &table))?;
+        match history {
+            Some(history) if stored.as_ref() == Some(table) => Ok(history.clone()),
+            _ => History::for_shard(engine.warehouse(), table, report.as_of, plan.settings.shard()),
         }
-        let effect = if staged.stored > 0 { Effect::InOrder(None) } else { effect };
-        change_table::record(warehouse, &mut table, stored.as_ref(), run, effect)?;
-        annals_core::failpoint::at("stored");
-        table.newest = table.newest.max(Some(span.last));
-        table.undoable_run = Some(run);
-        finish(engine, &mut table, stored.as_ref(), report).map(|()| table)
-    }
-
-    fn remarks(&self, table: &Table, span: Span, scoped: bool, label: &str) -> Result<Vec<String>> {
-        let mut remarks = Vec::new();
-        if span.last > time::now() + TimeDelta::days(1) {
-            remarks.push(format!(
-                "{label} is dated {}, in the future; `annals undo` takes it back",
-                time::display(span.last)
-            ));
-        }
-        if self.observing.is_snapshot() && !scoped && table.scope().next().is_some() {
-            let previous = ledger::last(self.context.store, table, "kind = 'snapshot'")?;
-            if previous.is_some_and(|previous| previous.scoped) {
-                remarks.push(format!("{label} was taken as complete, and the snapshot before it had a --scope"));
-            }
-        }
-        Ok(remarks)
     }
 }

@@ -12,7 +12,7 @@ use crate::catalog::{checkpoints, ledger, sources};
 use crate::table::Table;
 use crate::warehouse::Warehouse;
 
-/// By table. An entry serves once, since the table's run outdates it.
+/// By table, for those without shards. An entry serves once, since the table's run outdates it.
 #[derive(Default)]
 pub struct Prefetch(HashMap<String, Prefetched>);
 
@@ -25,7 +25,7 @@ pub struct Prefetched {
 
 impl Prefetch {
     pub fn read(warehouse: &Warehouse) -> Result<Self> {
-        let ((mut histories, mut checkpoints), (tables, mut sources)) = warehouse.side_by_side(
+        let ((mut histories, checkpoints), (tables, mut sources)) = warehouse.side_by_side(
             |second| Ok((History::of_every_table(second)?, checkpoints::of_every_table(second)?)),
             // The warehouse remembers the number, so the first run need not ask.
             || {
@@ -33,6 +33,8 @@ impl Prefetch {
                     .and_then(|_| Ok((Table::every(warehouse)?, sources::of_every_table(warehouse)?)))
             },
         )?;
+        let unsharded = checkpoints.into_iter().filter(|found| found.shard.is_none());
+        let mut checkpoints: HashMap<_, _> = unsharded.map(|found| (found.table, found.checkpoint)).collect();
         let entry = |table: Table| {
             let (history, checkpoint) =
                 (histories.remove(&table.id).unwrap_or_default(), checkpoints.remove(&table.name));

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
 
-use annals_core::config::{EngineKind, Format, Plan};
+use annals_core::config::{EngineKind, Format, Plan, same_name};
 use annals_core::error::{Error, Result};
 use annals_core::file::PartFile;
 use annals_core::input::Input;
@@ -26,6 +26,7 @@ use super::verify::Verification;
 use super::{Ingest, change_batch};
 use crate::catalog::file_traits::FileTraits;
 use crate::catalog::{audit, checkpoints, delivered, ledger, sources};
+use crate::table::Column;
 use crate::table::relation::INCOMING;
 
 pub struct TableRun<'a> {
@@ -55,6 +56,9 @@ impl<'a> TableRun<'a> {
         attempt: Attempt,
         prefetched: Option<Prefetched>,
     ) -> Self {
+        // What was read ahead is of whole tables.
+        let prefetched = if table.settings.shard().is_none() { prefetched } else { None };
+
         Self {
             context,
             table,
@@ -73,13 +77,13 @@ impl<'a> TableRun<'a> {
 
     /// Saves where the source stands, and which source that is.
     pub fn save_checkpoint(&self, checkpoint: &NextCheckpoint) -> Result<()> {
-        let (store, RunReport { table, run, .. }) = (self.context.store, &self.attempt.report);
+        let (store, RunReport { table, run, shard, .. }) = (self.context.store, &self.attempt.report);
         match checkpoint {
             NextCheckpoint::Unchanged => {}
-            NextCheckpoint::Save(checkpoint) => checkpoints::save(store, table, checkpoint)?,
-            NextCheckpoint::Clear => checkpoints::forget(store, table)?,
+            NextCheckpoint::Save(checkpoint) => checkpoints::save(store, table, shard.as_deref(), checkpoint)?,
+            NextCheckpoint::Clear => checkpoints::forget(store, table, shard.as_deref())?,
         }
-        self.admission.record(*run)?.map_or(Ok(()), |record| sources::save(store, table, &record))
+        self.admission.record(*run)?.map_or(Ok(()), |record| sources::save(store, table, shard.as_deref(), &record))
     }
 
     fn parts(&mut self) -> Result<(&mut Target, &mut Attempt)> {
@@ -115,14 +119,14 @@ impl Run for TableRun<'_> {
     fn checkpoint(&mut self) -> Result<Option<Checkpoint>> {
         match &self.prefetched {
             Some(prefetched) => Ok(prefetched.checkpoint.clone()),
-            None => self.catalog().checkpoint(&self.table.name),
+            None => self.catalog().checkpoint(self.table),
         }
     }
 
     fn sources(&mut self) -> Result<Vec<SourceRecord>> {
         match &self.prefetched {
             Some(prefetched) => Ok(prefetched.sources.clone()),
-            None => self.catalog().sources(&self.table.name),
+            None => self.catalog().sources(self.table),
         }
     }
 
@@ -151,9 +155,16 @@ impl Run for TableRun<'_> {
         }
         let mut earlier = FileTraits::default();
         if let Some(table) = stored.as_ref().filter(|table| table.newest.is_some()) {
-            earlier = FileTraits::last(store, &table.name)?;
-            plan.stored_columns =
-                table.columns.iter().map(|column| (column.name.clone(), column.column_type)).collect();
+            earlier = FileTraits::last(store, &table.name, plan.settings.shard())?;
+            let is_in_files = |column: &&Column| {
+                !column.is_private() && plan.shard.as_ref().is_none_or(|shard| !same_name(&shard.column, &column.name))
+            };
+            plan.stored_columns = table
+                .columns
+                .iter()
+                .filter(is_in_files)
+                .map(|column| (column.name.clone(), column.column_type))
+                .collect();
             // A table's section is the whole truth about how its files are read.
             if !is_configured {
                 plan.earlier_files = (earlier.shown, earlier.delimiter);
@@ -202,7 +213,7 @@ impl Run for TableRun<'_> {
     fn join(&mut self, earlier: Option<i64>) -> Result<()> {
         let RunContext { store, dry_run, .. } = self.context;
         self.stage = Stage::Joined;
-        let (Target { plan, stored, .. }, Attempt { entry, report, .. }) = self.parts()?;
+        let (Target { plan, stored, newest, .. }, Attempt { entry, report, .. }) = self.parts()?;
         report.table.clone_from(&plan.table);
         if let Some(run) =
             earlier.filter(|_| earlier == stored.as_ref().and_then(|table| table.undoable_run) && !dry_run)
@@ -210,7 +221,7 @@ impl Run for TableRun<'_> {
             report.run = run;
             return Ok(());
         }
-        report.as_of = stored.as_ref().and_then(|table| table.newest);
+        report.as_of = *newest;
         ledger::record(store, entry, report)
     }
 
@@ -243,9 +254,11 @@ impl Run for TableRun<'_> {
         if found.rejected > 0 {
             return Err(Error::refused("it has bad rows that the log has not shown"));
         }
-        let keys = match verification.target.stored.as_ref().filter(|table| table.newest != before) {
-            Some(table) => key_hashes(context.store, table, &INCOMING.to_string())?,
-            None => HashSet::new(),
+        let keys = match &*verification.target {
+            Target { stored: Some(table), newest, .. } if *newest != before => {
+                key_hashes(context.store, table, &INCOMING.to_string())?
+            }
+            _ => HashSet::new(),
         };
         Ok(Differences { verified: found.verified, keys, since: before.unwrap_or_default() + TICK })
     }

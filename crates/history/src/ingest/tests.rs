@@ -39,7 +39,7 @@ fn load(store: &Store, section: &str, at: i64, text: &str) -> Result<i64> {
     let table = SourceTable {
         name: "t".into(),
         settings: Settings { format: Some(Format::Csv), ..settings },
-        is_configured: false,
+        ..SourceTable::default()
     };
     let context = RunContext { store, progress: &Silent, permits: Permits::default(), dry_run: false };
     let file = Plain::spooled("t.csv", |spool| spool.write_all(text.as_bytes()).or_fail("spooling"))?;

@@ -6,7 +6,7 @@
 use annals_core::config::{Capture, Plan};
 use annals_core::error::{Result, counted};
 use annals_core::report::RunReport;
-use annals_core::source::checkpoint::parse_checkpoint;
+
 use annals_core::source::run::{Observing, RunKind};
 use annals_core::source::verification::{Bound, Extent, LEAST_ROWS, Slice, Verifiable, VerifyProgress, VerifyRequest};
 use serde::Deserialize;
@@ -61,12 +61,27 @@ impl Verification<'_> {
         let warehouse = self.context.store;
         let large = self.target.stored.as_ref().filter(|table| table.next_version_id as u64 > LEAST_ROWS);
         let Some(table) = large.filter(|_| self.request.need.extent == Extent::Slice) else { return Ok(None) };
-        let rows = warehouse.without_flushing(|| warehouse.count(&format!("SELECT count(*) FROM {}", table.open())))?;
+        let live = format!(
+            "SELECT count(*) FROM {} s WHERE {}",
+            table.open(),
+            table.in_shard(self.target.plan.shard.as_ref(), "s")
+        );
+        let rows = warehouse.without_flushing(|| warehouse.count(&live))?;
         let forgotten = Forgotten::of(warehouse, table)?;
         let owners = table.forgets.then(|| Owners::new(table, &forgotten, &self.target.plan)).transpose()?;
+        let in_table = |bound: &Bound| {
+            let mut key = bound.clone();
+            self.target
+                .plan
+                .shard
+                .iter()
+                .for_each(|shard| key.insert(shard.key_position.min(key.len()), shard.name.clone()));
+            key
+        };
         // Its last key is stored, so a slice that would end at a forgotten one goes on past that.
-        let ends_at_forgotten =
-            |slice: &Slice| owners.as_ref().is_some_and(|owners| owners.of_key(&slice.end) == Owner::Forgotten);
+        let ends_at_forgotten = |slice: &Slice| {
+            owners.as_ref().is_some_and(|owners| owners.of_key(&in_table(&slice.end)) == Owner::Forgotten)
+        };
         let lengths = (0..u64::BITS).map(|doubling| progress.rows_due(self.request.clocks, rows) + (1 << doubling) - 1);
         for length in lengths.take_while(|length| *length < rows) {
             match read.slice(&progress.bound, length)? {
@@ -140,13 +155,10 @@ fn usual_cause(plan: &Plan) -> String {
 /// Verification's bound is a key of the table. If it may be a key that is being forgotten, verification starts afresh, with
 /// every row.
 pub fn forget_bound(warehouse: &Warehouse, table: &str, owners: &Owners) -> Result<()> {
-    let Some(mut position) = parse_checkpoint::<serde_json::Value>(checkpoints::read(warehouse, table)?)? else {
-        return Ok(());
-    };
-    let bound = Bound::deserialize(&position.cursor["verification"]["bound"]).unwrap_or_default();
-    if bound.is_empty() || owners.of_key(&bound) == Owner::Other {
-        return Ok(());
-    }
-    position.cursor["verification"] = serde_json::json!({});
-    checkpoints::save(warehouse, table, &position.to_stored()?)
+    checkpoints::edit_cursors(warehouse, table, |cursor| {
+        let bound = Bound::deserialize(&cursor["verification"]["bound"]).unwrap_or_default();
+        if !bound.is_empty() && owners.of_key(&bound) != Owner::Other {
+            cursor["verification"] = serde_json::json!({});
+        }
+    })
 }

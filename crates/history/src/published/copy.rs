@@ -28,7 +28,17 @@ pub fn open(root: &Path, limits: Limits) -> Result<(Warehouse, Time)> {
             .execute(&format!("INSERT INTO _annals.{name} BY NAME FROM {}", read(true, name).ok_or_else(unusable)?))?;
     }
     // These are not published, and must not pass for empty.
-    for name in ["rejects", "positions", "sources", "forgotten", "delivered", "statements", "sink_offsets"] {
+    for name in [
+        "rejects",
+        "positions",
+        "sources",
+        "forgotten",
+        "delivered",
+        "statements",
+        "sink_offsets",
+        "dropped",
+        "outboxes",
+    ] {
         warehouse.execute(&format!("DROP TABLE _annals.{name}"))?;
     }
     for table in Table::every(&warehouse)? {

@@ -83,7 +83,7 @@ pub(crate) fn restored(name: &str, is_uuid: bool) -> String {
 /// A relation like that of `views::versions`.
 pub(crate) fn versions(table: &Table, read: Reader) -> Option<String> {
     let own = |column: &Column| match column.role {
-        Role::Ignored => null(column),
+        _ if !column.is_shown() => null(column),
         _ => format!("{} AS {}", restored(&column.name, column.column_type == ColumnType::Uuid), column.stored()),
     };
     let (time, validity) = ("CAST(NULL AS TIMESTAMPTZ)", "valid_from, valid_to, version_id");

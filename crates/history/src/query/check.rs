@@ -11,7 +11,7 @@ use crate::table::{Role, Table};
 use crate::views::steps;
 use crate::warehouse::Warehouse;
 
-const NO_DRIFT: &str = "an ordinary run sees every change at the source";
+const NO_DRIFT: &str = "the capture mode has missed no change";
 
 /// One invariant of one table.
 pub struct Finding {
@@ -24,9 +24,10 @@ pub struct Finding {
 impl Finding {
     /// `reports` are those of a dry run that has verified the whole table.
     pub fn of_drift(table: &str, reports: &[RunReport]) -> Self {
-        let missed = reports.iter().find(|report| report.table == table && report.unexplained_key.is_some());
-        let (violations, example) =
-            missed.map_or((0, None), |report| (report.repaired, report.unexplained_key.clone()));
+        let missed =
+            reports.iter().filter(|report| report.table == table && report.unexplained_key.is_some()).collect_vec();
+        let violations = missed.iter().map(|report| report.repaired).sum();
+        let example = missed.first().and_then(|report| report.unexplained_key.clone());
         Self { table: table.into(), invariant: NO_DRIFT, violations, example }
     }
 
@@ -59,11 +60,13 @@ pub fn check(warehouse: Warehouse, names: &[String], drift: Vec<Finding>) -> Res
         rows.format(" ")
     );
     let broken = findings.iter().filter_map(|Finding { table, invariant, violations, example }| {
-        Some(format!(
-            "{table}: \"{invariant}\" is broken {}, first at key {}",
-            counted(*violations, "time"),
-            example.as_ref()?
-        ))
+        let (rows, key) = (counted(*violations, "row"), example.as_ref()?);
+        Some(match *invariant {
+            NO_DRIFT => {
+                format!("{table}: the source differs in {rows} that the capture mode would not read, such as key {key}")
+            }
+            _ => format!("{table}: \"{invariant}\" is broken {}, first at key {key}", counted(*violations, "time")),
+        })
     });
     let hint = match damaged {
         true => {

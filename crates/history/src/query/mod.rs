@@ -4,6 +4,7 @@ pub mod changes;
 pub mod check;
 pub mod diff;
 pub mod overview;
+pub mod rejects;
 mod rows;
 pub mod status;
 pub mod versions;

@@ -8,7 +8,7 @@ use annals_core::value::ColumnType;
 use annals_core::value::time::Time;
 use itertools::Itertools;
 
-use super::status::standing;
+use super::status::{Configured, standing};
 use crate::catalog::ledger;
 use crate::table::{Column, Role, Table};
 use crate::warehouse::{Warehouse, time_at};
@@ -70,7 +70,7 @@ pub struct Change {
     pub values: Vec<(String, Option<String>, Option<String>)>,
 }
 
-pub fn overview(warehouse: &Warehouse, configured: &[&String]) -> Result<Vec<Overview>> {
+pub fn overview(warehouse: &Warehouse, configured: &[Configured]) -> Result<Vec<Overview>> {
     let sql = format!(
         "SELECT \"table\", strategy, rows, versions, epoch_us(as_of), epoch_us(loaded_at), last_status FROM ({})",
         standing(warehouse, configured)?
@@ -112,13 +112,9 @@ fn activity(warehouse: &Warehouse, table: &Table) -> Result<Activity> {
         ledger::in_force(&table.name)
     );
     let pairs = pairs(table, &format!("SELECT run FROM ({runs})"));
-    let rejects = format!(
-        "FROM _annals.rejects WHERE table_name = {} AND run IN (SELECT run FROM _annals.runs WHERE status = 'loaded')",
-        table.name.sql()
-    );
-    // A bad row from before a column was ignored has that column's value.
-    let texts = if table.shown().count() < table.columns.len() { "'withheld', NULL" } else { "reason, record" };
-    let listed = format!("SELECT input, line, {texts} {rejects} ORDER BY run DESC, line LIMIT {MOST_LISTED}");
+    let rejects = format!("FROM ({}) WHERE NOT resolved", super::rejects::of_table(warehouse, table)?);
+
+    let listed = format!("SELECT input, line, reason, record {rejects} ORDER BY run DESC, line LIMIT {MOST_LISTED}");
     Ok(Activity {
         runs: warehouse.rows(&runs, |row| {
             Ok(Counts {

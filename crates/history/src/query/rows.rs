@@ -1,11 +1,12 @@
 //! A result as text, with just enough of each column's type to write it well.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use annals_core::error::{Error, OrFail, Result};
 use annals_core::fs::atomic;
 use annals_core::row::{Heading, Row, headings, rows_as_text};
-use annals_core::sql::Literal;
+use annals_core::sql::{Literal, ident};
 use arrow::array::RecordBatch;
 use itertools::Itertools;
 
@@ -47,6 +48,21 @@ impl Rows {
     #[doc(hidden)]
     pub fn with_warnings(self, warnings: impl IntoIterator<Item = String>) -> Self {
         Self { warnings: warnings.into_iter().collect(), ..self }
+    }
+
+    /// The same, without the columns that are NULL in every row.
+    pub fn without_empty_columns(self) -> Result<Self> {
+        let mut filled = BTreeSet::new();
+        let headings = self.each(|row| {
+            filled.extend(row.cells.iter().positions(Option::is_some));
+            Ok(())
+        })?;
+        if filled.is_empty() || self.marked {
+            return Ok(self);
+        }
+        let sql =
+            format!("SELECT {} FROM ({})", filled.iter().map(|at| ident(&headings[*at].name)).join(", "), self.sql);
+        Ok(Self { sql, ..self })
     }
 
     /// What deserves a look, such as that they are from the published copy.

@@ -24,9 +24,9 @@ pub fn runs(warehouse: Warehouse, table: Option<&str>) -> Result<Rows> {
         Table::named(&warehouse, name)?;
     }
     let later = if warehouse.format < 2 {
-        "0::BIGINT AS verified, 0::BIGINT AS repaired, NULL::VARCHAR AS source"
+        "0::BIGINT AS verified, 0::BIGINT AS repaired, NULL::VARCHAR AS source, NULL::VARCHAR AS shard"
     } else {
-        "verified, repaired, source"
+        "verified, repaired, source, shard"
     };
     let sql = format!(
         "SELECT run, table_name AS \"table\", kind, status, input, as_of, started_at,
@@ -36,10 +36,18 @@ pub fn runs(warehouse: Warehouse, table: Option<&str>) -> Result<Rows> {
     Ok(Rows::new(warehouse, sql))
 }
 
-/// Where a table stands in its log or topic.
+/// A table that has a section.
+pub struct Configured {
+    pub name: String,
+    /// Empty unless it has a `source_column`.
+    pub shards: Vec<String>,
+}
+
+/// Where a table, or a shard of it, stands in its log or topic.
 #[derive(Default)]
 pub struct LogStanding {
     pub table: String,
+    pub shard: Option<String>,
     pub position: String,
     /// When nothing was last left to read.
     pub complete_at: Time,
@@ -49,52 +57,123 @@ pub struct LogStanding {
 
 impl LogStanding {
     fn row(&self) -> String {
-        let Self { table, position, complete_at, lag: Lag { bytes, messages, retained } } = self;
+        let Self { table, shard, position, complete_at, lag: Lag { bytes, messages, retained } } = self;
         let lag = if bytes.or(*messages) == Some(0) { 0 } else { (time::now() - complete_at).num_seconds().max(0) };
         let figures = [bytes, messages, retained].map(|figure| figure.map(u64::cast_signed).sql());
+        let position = shard.as_ref().map_or_else(|| position.clone(), |shard| format!("{shard}: {position}"));
         format!(", ({}, {}, {lag}, {})", table.sql(), position.sql(), figures.join(", "))
     }
 }
 
-/// One row for each of the tables, and an error if one was last loaded over `max_age` ago, or never.
+/// One row for each of the tables. No names means all. A table with shards has the figures of the one that is most behind.
 pub fn status(
     warehouse: Warehouse,
-    configured: &[&String],
+    configured: &[Configured],
     names: &[String],
     backlogs: &[LogStanding],
-    max_age: Option<TimeDelta>,
-) -> Result<(Rows, Option<Error>)> {
-    let is_named = sql::any(names.iter().map(|name| format!("lower(\"table\") = lower({})", name.trim().sql())));
+) -> Result<Rows> {
     let sql = format!(
         "SELECT s.*, b.* EXCLUDE (name) FROM ({}) s
-         LEFT JOIN (VALUES ('', '', 0::BIGINT, 0::BIGINT, 0::BIGINT, 0::BIGINT){}) b(name, position, lag_seconds, lag_bytes, lag_messages, retained_wal_bytes)
-                ON lower(b.name) = lower(s.\"table\")
+         LEFT JOIN (
+             SELECT name, string_agg(position, '; ' ORDER BY position) AS position, max(COLUMNS('^lag_|^retained_'))
+             FROM (VALUES ('', '', 0::BIGINT, 0::BIGINT, 0::BIGINT, 0::BIGINT){}) b(name, position, lag_seconds, lag_bytes, lag_messages, retained_wal_bytes)
+             GROUP BY name
+         ) b ON lower(b.name) = lower(s.\"table\")
          WHERE {} ORDER BY lower(s.\"table\")",
         standing(&warehouse, configured)?,
         backlogs.iter().map(LogStanding::row).format(""),
-        if names.is_empty() { "true" } else { &is_named }
+        is_named("s.\"table\"", names)
     );
-    let loads: Vec<(String, Option<Time>)> = warehouse
-        .rows(&format!("SELECT \"table\", epoch_us(loaded_at) FROM ({sql})"), |row| {
-            Ok((row.get(0)?, time_at(row, 1)?))
-        })?;
-    if let Some(unknown) = names.iter().find(|name| !loads.iter().any(|(table, _)| same_name(table, name))) {
-        Table::named(&warehouse, unknown)?;
+    if !names.is_empty() {
+        let listed: Vec<String> = warehouse.rows(&format!("SELECT \"table\" FROM ({sql})"), |row| row.get(0))?;
+        if let Some(unknown) = names.iter().find(|name| !listed.iter().any(|table| same_name(table, name))) {
+            Table::named(&warehouse, unknown)?;
+        }
     }
-    let stale = loads.iter().filter(|(_, at)| max_age.is_some_and(|age| at.is_none_or(|at| time::now() - at > age)));
-    let cause = stale.map(|(table, at)| match at {
-        Some(at) => format!("{table} was last loaded at {}", time::display(*at)),
-        None => format!("{table} has never been loaded"),
+    Ok(Rows::new(warehouse, sql))
+}
+
+/// An error if a table or a shard was last loaded over `max_age` ago, or never, or if its last run did not load.
+///
+/// `configured` is `None` without a config. With one, a table that `run` has read last and that has no section is no
+/// longer loaded, and counts only if it is named.
+pub fn alarm(
+    warehouse: &Warehouse,
+    configured: Option<&[Configured]>,
+    names: &[String],
+    max_age: TimeDelta,
+) -> Result<Option<Error>> {
+    let sql = format!(
+        "SELECT concat(name, ' (' || shard || ')'), epoch_us(loaded_at), stopped FROM ({}) WHERE {} AND {} ORDER BY folded, shard",
+        freshness(warehouse, configured.unwrap_or_default()),
+        is_named("name", names),
+        if configured.is_some() && names.is_empty() { "(is_configured OR NOT is_of_run)" } else { "true" }
+    );
+    let loads: Vec<(String, Option<Time>, Option<String>)> =
+        warehouse.rows(&sql, |row| Ok((row.get(0)?, time_at(row, 1)?, row.get(2)?)))?;
+    let (mut old, mut stopped) = (Vec::new(), Vec::new());
+    for (table, at, status) in loads {
+        match at {
+            Some(at) if time::now() - at > max_age => {
+                old.push(format!("{table} was last loaded at {}", time::display(at)))
+            }
+            Some(_) => {}
+            None => old.push(format!("{table} has never been loaded")),
+        }
+        let ended = |status: String| {
+            format!("the last run of {table} {}{status}", if status == "failed" { "has " } else { "was " })
+        };
+        stopped.extend(status.map(ended));
+    }
+    let old = (!old.is_empty()).then(|| format!("older than --max-age: {}", old.join("; ")));
+    let cause = old.into_iter().chain(stopped).join("; ");
+    Ok((!cause.is_empty()).then(|| Error::refused(cause).with_hint("`annals runs` shows what was refused or failed")))
+}
+
+fn is_named(column: &str, names: &[String]) -> String {
+    let each = names.iter().map(|name| format!("lower({column}) = lower({})", name.trim().sql()));
+    if names.is_empty() { "true".into() } else { sql::any(each) }
+}
+
+/// A query with one row for each table that is stored, configured or was tried, or for each of its shards. `stopped` is
+/// the status of its last attempt to load, unless that has loaded.
+fn freshness(warehouse: &Warehouse, configured: &[Configured]) -> String {
+    let (shard, source) = if warehouse.format < 2 { ("NULL::VARCHAR", "NULL::VARCHAR") } else { ("shard", "source") };
+    let sections = configured.iter().flat_map(|Configured { name, shards }| {
+        let shards = shards.iter().map(Some).pad_using(1, |_| None);
+        shards.map(|shard| format!(", ({}, {})", name.trim().sql(), shard.sql()))
     });
-    let error = Some(cause.format("; ").to_string()).filter(|cause| !cause.is_empty()).map(|cause| {
-        Error::refused(format!("older than --max-age: {cause}"))
-            .with_hint("`annals runs` shows what was refused or failed")
-    });
-    Ok((Rows::new(warehouse, sql), error))
+    format!(
+        "WITH ledger AS (
+             SELECT lower(table_name) AS folded, table_name, run, status, finished_at, {shard} AS shard, {OBSERVES} AS observes,
+                    {source} IS NOT NULL OR (file_name IS NULL AND status = 'loaded') AS is_of_run
+             FROM _annals.runs WHERE status <> 'dropped' AND kind <> 'drop'
+         ), sections AS (
+             SELECT lower(name) AS folded, * FROM (VALUES (NULL::VARCHAR, NULL::VARCHAR){sections}) s(name, shard) WHERE name IS NOT NULL
+         ), readings AS (
+             SELECT *, true AS is_configured FROM sections
+             UNION ALL
+             SELECT folded, min(table_name), unnest(coalesce(list(DISTINCT shard) FILTER (shard IS NOT NULL), [NULL])), false
+             FROM ledger ANTI JOIN sections USING (folded) GROUP BY folded
+         ), latest AS (
+             SELECT r.folded, name, r.shard, is_configured, max(run) AS last_run, arg_max(status, run) AS last_status,
+                    max(finished_at) FILTER (status = 'loaded' AND observes) AS last_loaded,
+                    arg_max(status, run) FILTER (observes) AS attempt, max(finished_at) FILTER (observes) AS attempted_at,
+                    coalesce(arg_max(is_of_run, run) FILTER (observes), false) AS is_of_run
+             FROM readings r LEFT JOIN ledger l ON l.folded = r.folded AND coalesce(l.shard = r.shard, r.shard IS NULL OR NOT observes)
+             GROUP BY r.folded, name, r.shard, is_configured
+         )
+         SELECT l.*, p.last_load, p.current_load, p.held_by,
+                greatest(last_loaded, if(p.origin LIKE '{LOG}%' OR p.origin = '{EVENTS}', p.current_load, NULL)) AS loaded_at,
+                if(attempt IN ('refused', 'failed') AND coalesce(attempted_at >= loaded_at, true), attempt, NULL) AS stopped
+         FROM latest l LEFT JOIN (SELECT *, {shard} AS own FROM _annals.positions) p
+              ON lower(p.table_name) = l.folded AND p.own IS NOT DISTINCT FROM l.shard",
+        sections = sections.format("")
+    )
 }
 
 /// A query with one row for each table that is stored, configured or was tried.
-pub(super) fn standing(warehouse: &Warehouse, configured: &[&String]) -> Result<String> {
+pub(super) fn standing(warehouse: &Warehouse, configured: &[Configured]) -> Result<String> {
     let mut sizes = vec!["SELECT CAST(NULL AS BIGINT) AS table_id, 0 AS rows, 0 AS versions".to_owned()];
     for table in Table::every(warehouse)? {
         let keeps_past = table.strategy() != Strategy::Overwrite;
@@ -106,23 +185,17 @@ pub(super) fn standing(warehouse: &Warehouse, configured: &[&String]) -> Result<
         ));
     }
     Ok(format!(
-        "WITH names AS (
-             SELECT lower(table_name) AS folded, min(table_name) AS name
-             FROM (SELECT table_name FROM _annals.runs UNION SELECT unnest(CAST([{configured}] AS VARCHAR[]))) GROUP BY folded
-         ), latest AS (
-             SELECT lower(table_name) AS folded, max(run) AS last_run, arg_max(status, run) AS last_status,
-                    max(finished_at) FILTER (status = 'loaded' AND {OBSERVES}) AS loaded_at
-             FROM _annals.runs GROUP BY folded
-         )
-         SELECT coalesce(t.table_name, n.name) AS \"table\", t.strategy, s.rows, s.versions, t.newest AS as_of,
-                greatest(l.loaded_at, if(p.origin LIKE '{LOG}%' OR p.origin = '{EVENTS}', p.current_load, NULL)) AS loaded_at, l.last_run, coalesce(l.last_status, 'never run') AS last_status, p.last_load, p.current_load, p.held_by
-         FROM names n
-         LEFT JOIN _annals.tables t ON lower(t.table_name) = n.folded
+        "SELECT coalesce(t.table_name, f.name) AS \"table\", t.strategy, s.rows, s.versions, t.newest AS as_of, f.* EXCLUDE (folded, name)
+         FROM (
+             SELECT folded, min(name) AS name, if(count(loaded_at) = count(*), min(loaded_at), NULL) AS loaded_at, max(last_run) AS last_run,
+                    coalesce(max(stopped) FILTER (shard IS NOT NULL), arg_max(last_status, last_run), 'never run') AS last_status,
+                    min(last_load) AS last_load, min(current_load) AS current_load, arg_min(held_by, last_load) AS held_by
+             FROM ({freshness}) GROUP BY folded
+         ) f
+         LEFT JOIN _annals.tables t ON lower(t.table_name) = f.folded
          LEFT JOIN ({sizes}) s ON s.table_id = t.table_id
-         LEFT JOIN latest l ON l.folded = n.folded
-         LEFT JOIN _annals.positions p ON lower(p.table_name) = n.folded
-         ORDER BY n.folded",
-        configured = configured.iter().map(|name| name.trim().sql()).format(", "),
+         ORDER BY f.folded",
+        freshness = freshness(warehouse, configured),
         sizes = sizes.join(" UNION ALL ")
-))
+    ))
 }

@@ -28,7 +28,7 @@ pub fn show(warehouse: Warehouse, name: &str, as_of: Option<Time>, condition: Op
         table.all_named("v"),
         ident(&table.name),
         condition.unwrap_or("true"),
-        table.key().iter().map(|column| ident(&column.name)).join(", ")
+        table.visible_key().iter().map(|name| ident(name)).join(", ")
     );
     Ok(match condition {
         Some(_) => Rows::by_user(warehouse, sql, WHERE_HINT),

@@ -10,12 +10,19 @@ use itertools::Itertools;
 use crate::engine::{Alteration, Engine};
 use crate::table::{Column, Table};
 
+const FINGERPRINT: ColumnType = ColumnType::Integer { bits: 64, signed: false };
+
 /// Makes the table's three relations, with the columns that it has.
 pub fn create_storage(engine: &dyn Engine, table: &Table) -> Result<()> {
     let (time, number) = (ColumnType::TimestampTz, ColumnType::BIGINT);
-    let hash = ColumnType::Integer { bits: 64, signed: false };
-    let segment =
-        [("observed_at", time), ("valid_from", time), ("version_id", number), ("run", number), ("fingerprint", hash)];
+
+    let segment = [
+        ("observed_at", time),
+        ("valid_from", time),
+        ("version_id", number),
+        ("run", number),
+        ("fingerprint", FINGERPRINT),
+    ];
     let end = [("valid_to", time), ("end_run", number), ("superseded", ColumnType::Boolean)];
     let note = [("kind", ColumnType::Text), ("observed_at", time), ("run", number)];
     for (relation, own) in table.storage().into_iter().zip([&segment[..], &[&segment[..], &end].concat(), &note]) {
@@ -32,9 +39,26 @@ pub fn add_to_storage(engine: &dyn Engine, table: &Table, column: &Column) -> Re
 /// Takes a column and all its values out of the table.
 pub fn drop_column(engine: &dyn Engine, table: &mut Table, index: usize) -> Result<()> {
     let column = table.columns.remove(index);
-    alter(engine, table, Alteration::Drop(&column.stored()))
+    table.transforms.remove(&column.id);
+    alter(engine, table, Alteration::Drop(&column.stored()))?;
+    drop_values_as_read(engine, table, &column)
 }
 
-fn alter(engine: &dyn Engine, table: &Table, alteration: Alteration) -> Result<()> {
+/// Drops what `normalize` has kept of a column.
+pub(crate) fn drop_values_as_read(engine: &dyn Engine, table: &mut Table, column: &Column) -> Result<()> {
+    table.position_of(&column.name_as_read()).map_or(Ok(()), |index| drop_column(engine, table, index))
+}
+
+/// Has the next snapshot compare every row by value. Spark has no fingerprints.
+pub(crate) fn clear_fingerprints(engine: &dyn Engine, table: &Table) -> Result<()> {
+    let cleared = Alteration::Retype("fingerprint", FINGERPRINT, &|_| "NULL".into());
+    if engine.is_spark() {
+        Ok(())
+    } else {
+        [table.open(), table.closed()].into_iter().try_for_each(|it| engine.alter(it, cleared))
+    }
+}
+
+pub(crate) fn alter(engine: &dyn Engine, table: &Table, alteration: Alteration) -> Result<()> {
     table.relations().try_for_each(|relation| engine.alter(relation, alteration))
 }

@@ -63,7 +63,10 @@ pub(crate) fn shrink(history: &History, engine: &dyn Engine, table: &mut Table, 
     if history.is_empty() {
         return Ok(());
     }
-    for index in (0..table.columns.len()).rev() {
+    for name in
+        table.columns.iter().filter(|column| !column.is_private()).map(|column| column.name.clone()).collect_vec()
+    {
+        let Some(index) = table.position_of(&name) else { continue };
         let column = &table.columns[index];
         let Some(needs) = history.of(column) else {
             drop_column(engine, table, index)?;

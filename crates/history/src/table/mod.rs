@@ -1,11 +1,13 @@
 //! A stored table, and the pieces of SQL that follow from its columns.
 
 pub(crate) mod relation;
+pub mod transform;
 pub(crate) mod typed_key;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
-use annals_core::config::{EngineKind, Settings, Strategy, same_name};
+use annals_core::config::{EngineKind, Plan, Settings, Shard, Strategy, same_name};
+use annals_core::error::Result;
 use annals_core::sql::{self, Literal, ident};
 use annals_core::value::ColumnType;
 use annals_core::value::time::Time;
@@ -13,10 +15,16 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use self::relation::Relation;
+use self::transform::{Hashing, Transform};
 use crate::dialect::{DUCKDB, Dialect};
 
 /// The end of an open segment, in DuckDB's own queries that treat open and closed ones alike.
 pub const FOREVER: &str = DUCKDB.forever;
+
+/// How the names of annals' own columns start. No source's may.
+pub const PRIVATE: &str = "_annals_";
+/// The column that numbers the equal rows of a table without a key, from 1. With all the others, it is their key.
+pub const COPY: &str = "_annals_copy";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -49,6 +57,15 @@ pub struct LeftOut {
     pub dropped_by_source: Vec<String>,
 }
 
+/// The names that `alter` has taken from a table and from its columns.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FormerNames {
+    pub table: Vec<String>,
+    /// Each with the present name, under which an input's column of that name is still stored.
+    pub columns: BTreeMap<String, String>,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Column {
     pub id: i64,
@@ -60,6 +77,20 @@ pub struct Column {
 }
 
 impl Column {
+    /// Whether it is annals' own, and no source's.
+    pub fn is_private(&self) -> bool {
+        self.name.starts_with(PRIVATE)
+    }
+
+    pub fn is_shown(&self) -> bool {
+        self.role != Role::Ignored && !self.is_private()
+    }
+
+    /// The name of the private column that keeps those of its values which `normalize` has changed in the past.
+    pub fn name_as_read(&self) -> String {
+        format!("{PRIVATE}as_read_{}", self.id)
+    }
+
     /// The column in storage. Users' names appear only in views, so none can clash with the catalog.
     pub fn stored(&self) -> String {
         format!("c{}", self.id)
@@ -111,6 +142,9 @@ pub struct Table {
     pub last_change: Option<i64>,
     /// Grows whenever its views may have changed by more than new segments and the end of open ones.
     pub restatements: i64,
+    pub former_names: FormerNames,
+    /// By column id, for the columns that have one.
+    pub transforms: BTreeMap<i64, Transform>,
 }
 
 impl Table {
@@ -126,6 +160,58 @@ impl Table {
         self.columns.iter().find(|column| same_name(&column.name, name))
     }
 
+    pub fn position_of(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| same_name(&column.name, name))
+    }
+
+    /// A column that it does not have yet.
+    pub fn new_column(&self, name: &str, column_type: ColumnType, role: Role) -> Column {
+        let id = self.columns.iter().map(|column| column.id).max().unwrap_or(0) + 1;
+        Column { id, name: name.into(), column_type, role, in_scope: false, filled_at: None }
+    }
+
+    pub fn hashing(&self, column: &Column) -> Option<&Hashing> {
+        self.transforms.get(&column.id)?.hashing.as_ref()
+    }
+
+    /// How its inputs are read, as far as that is known without one. `section` is its own in the config.
+    pub fn plan(&self, section: Option<Settings>) -> Result<Plan> {
+        let key = if self.settings.is_keyless() { vec![] } else { self.settings.key.clone() };
+        Plan::new(
+            &self.name,
+            self.with_former_names(section.unwrap_or_else(|| Settings { key, ..self.settings.clone() })),
+        )
+    }
+
+    /// Settings in which `rename` also has what `alter --rename-column` has done.
+    pub fn with_former_names(&self, mut settings: Settings) -> Settings {
+        for (former, present) in &self.former_names.columns {
+            let is_outdated = |stored: &&mut String| same_name(stored, former) && self.column(former).is_none();
+            settings.rename.values_mut().filter(is_outdated).for_each(|stored| stored.clone_from(present));
+            if !settings.rename.keys().any(|source| same_name(source, former)) {
+                settings.rename.insert(former.clone(), present.clone());
+            }
+        }
+        settings
+    }
+
+    /// The same table, as if these columns were its key.
+    pub fn keyed_by(&self, key: &[String]) -> Self {
+        Self { settings: Settings { key: key.into(), ..self.settings.clone() }, ..self.clone() }
+    }
+
+    /// The names of the columns by which users know a row. Equal rows of a table without a key are all one to them.
+    pub fn visible_key(&self) -> Vec<String> {
+        self.key().into_iter().filter(|column| !column.is_private()).map(|column| column.name.clone()).collect()
+    }
+
+    /// A condition: the row `alias` is of the shard, if there is one.
+    pub fn in_shard(&self, shard: Option<&Shard>, alias: &str) -> String {
+        let condition =
+            |shard: &Shard| Some(format!("{} = {}", self.column(&shard.column)?.of(alias), shard.name.sql()));
+        shard.and_then(condition).unwrap_or_else(|| "true".into())
+    }
+
     /// In the order in which the key was given.
     pub fn key(&self) -> Vec<&Column> {
         self.settings.key.iter().filter_map(|name| self.column(name)).collect()
@@ -133,7 +219,12 @@ impl Table {
 
     /// The columns that users see.
     pub fn shown(&self) -> impl Iterator<Item = &Column> {
-        self.columns.iter().filter(|column| column.role != Role::Ignored)
+        self.columns.iter().filter(|column| column.is_shown())
+    }
+
+    /// The columns of the source that are stored, and that nothing shows.
+    pub fn ignored(&self) -> impl Iterator<Item = &Column> {
+        self.columns.iter().filter(|column| column.role == Role::Ignored && !column.is_private())
     }
 
     /// Whether its timeline has values that were replaced in place, which no view shows.
@@ -143,12 +234,13 @@ impl Table {
         self.strategy() == Strategy::Overwrite || self.columns.iter().any(is_in_place)
     }
 
-    /// Whether something has been erased from it, or is ignored, that a copy of it may still have.
+    /// Whether something has been erased from it, or is ignored or hashed, that a copy of it may still have.
     pub fn withholds(&self) -> bool {
         self.forgets
             || self.pruned_to.is_some()
             || !self.left_out.erased.is_empty()
-            || self.shown().count() < self.columns.len()
+            || self.ignored().next().is_some()
+            || self.columns.iter().any(|column| self.hashing(column).is_some())
     }
 
     pub fn scope(&self) -> impl Iterator<Item = &Column> {
@@ -256,7 +348,7 @@ impl Table {
             let value = dialect.canonical_text(&column.of(alias), column.column_type);
             format!("{} || '=' || coalesce({value}, '')", dialect.text(&column.name))
         };
-        self.key().iter().map(part).join(" || ', ' || ")
+        self.key().iter().filter(|column| !column.is_private()).map(part).join(" || ', ' || ")
     }
 
     /// In part of a compound key, NULL is a value.

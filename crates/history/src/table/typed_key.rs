@@ -11,13 +11,19 @@ pub(crate) struct TypedKey<'a>(Vec<(&'a Column, &'a String)>);
 
 impl<'a> TypedKey<'a> {
     pub(crate) fn new(table: &'a Table, values: &'a [String]) -> Result<Self> {
-        let key = table.key();
+        let key = table.key().into_iter().filter(|column| !column.is_private()).collect_vec();
         if values.len() != key.len() {
-            return Err(Error::usage(format!("{}: the key is {}", table.name, table.settings.key.join(", ")))
-                .with_hint(format!(
-                    "give {}, in that order; \"\" stands for NULL",
-                    counted(key.len() as u64, "value")
-                )));
+            let (names, given) = (table.visible_key(), counted(values.len() as u64, "value"));
+            let hint = match &names[..] {
+                [only] => format!("give only the {only}, in quotes if it has spaces"),
+                _ => format!("give a value for each, as in: {}. \"\" stands for NULL", names.join(" ").to_uppercase()),
+            };
+            return Err(Error::usage(format!(
+                "{}: its key is {}, and the command gives {given}",
+                table.name,
+                names.join(", ")
+            ))
+            .with_hint(hint));
         }
         Ok(Self(key.into_iter().zip(values).collect()))
     }

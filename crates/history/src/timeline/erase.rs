@@ -5,7 +5,7 @@ use annals_core::sql::Literal;
 use annals_core::value::time::Time;
 
 use super::notes::is_in_scope_of;
-use crate::catalog::ledger;
+use crate::catalog::{audit, ledger};
 use crate::engine::{Engine, Sql};
 use crate::table::Table;
 use crate::warehouse::Warehouse;
@@ -34,10 +34,15 @@ pub fn erase_keys(warehouse: &Warehouse, table: &Table) -> Result<u64> {
 pub fn erase_column(warehouse: &Warehouse, table: &mut Table, index: usize) -> Result<()> {
     let id = table.columns[index].id;
     crate::storage::drop_column(warehouse, table, index)?;
-    for segments in [table.open(), table.closed()] {
-        warehouse.execute(&format!("ALTER TABLE {segments} ALTER fingerprint TYPE UBIGINT USING NULL"))?;
-    }
+    crate::storage::clear_fingerprints(warehouse, table)?;
     warehouse.execute(&format!("DELETE FROM _annals.run_columns WHERE table_id = {} AND column_id = {id}", table.id))
+}
+
+/// Erases the texts that may quote any of the table's values, and has the file purged. `from` is its name in the source.
+pub fn erase_traces(warehouse: &Warehouse, table: &str, from: &str, run: i64) -> Result<()> {
+    audit::withhold(warehouse, table, from.rsplit('.').next().unwrap_or(from))?;
+    ledger::erase_errors(warehouse, table, run)?;
+    warehouse.require_purge()
 }
 
 /// Drops the versions that had ended by `horizon`, and returns how many.
@@ -61,7 +66,7 @@ pub fn erase_past(engine: &dyn Engine, table: &Table, horizon: Time) -> Result<u
 }
 
 /// `segments` is a query from its FROM clause on.
-fn drop_versions(engine: &dyn Engine, table: &Table, segments: Sql) -> Result<u64> {
+pub(crate) fn drop_versions(engine: &dyn Engine, table: &Table, segments: Sql) -> Result<u64> {
     let dropped =
         engine.create_as("dropped", &|dialect| format!("SELECT DISTINCT version_id FROM {}", segments(dialect)))?;
     let is_dropped = format!("IN (SELECT version_id FROM {dropped})");

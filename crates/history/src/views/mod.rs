@@ -44,7 +44,7 @@ impl View {
     fn select(&self, dialect: Dialect) -> Result<String> {
         if let Some((name, _)) = self.columns.iter().duplicates_by(|(name, _)| name.to_lowercase()).next() {
             return Err(Error::usage(format!("the column {name} clashes with one that annals adds")).with_hint(format!(
-                "store it under another name, with rename = {{ {name:?} = \"source_{name}\" }} or --rename {name}=source_{name}"
+                "store it under another name, with rename = {{ {name:?} = \"source_{name}\" }} (--rename {name}=source_{name})"
             )));
         }
         let columns = self.columns.iter().map(|(name, value)| format!("{value} AS {}", dialect.ident(name)));
@@ -145,17 +145,24 @@ pub(crate) fn refresh(warehouse: &Warehouse, table: &mut Table, before: Option<&
     if table.views_digest.as_ref() == Some(&digest) {
         return Ok(warnings);
     }
-    if let Some(before) = before {
-        for suffix in suffixes(before.strategy()) {
-            warehouse.execute(&format!("DROP VIEW IF EXISTS {}", name(suffix)))?;
-        }
-        if before.strategy() != Strategy::Overwrite {
-            warehouse.execute(&format!("DROP MACRO TABLE IF EXISTS {}", name("_as_of")))?;
-        }
-    }
+    before.map_or(Ok(()), |before| drop_all(warehouse, before))?;
     warehouse.execute(&statements.join("; ")).map_err(name_taken)?;
     table.views_digest = Some(digest);
     Ok(warnings)
+}
+
+/// The names of the table's views.
+pub(crate) fn names(table: &Table) -> impl Iterator<Item = String> {
+    suffixes(table.strategy()).iter().map(|suffix| format!("{}{suffix}", table.name))
+}
+
+/// Drops them, and its macro.
+pub(crate) fn drop_all(warehouse: &Warehouse, table: &Table) -> Result<()> {
+    names(table).try_for_each(|name| warehouse.execute(&format!("DROP VIEW IF EXISTS main.{}", ident(&name))))?;
+    if table.strategy() == Strategy::Overwrite {
+        return Ok(());
+    }
+    warehouse.execute(&format!("DROP MACRO TABLE IF EXISTS main.{}", ident(&format!("{}_as_of", table.name))))
 }
 
 /// The macro's argument. Before the horizon it is an error, since the answer would lack rows.
@@ -170,7 +177,7 @@ fn name_taken(error: Error) -> Error {
     let message = error.to_string();
     match message.split_once("with name ").and_then(|(_, rest)| rest.rsplit_once(" already exists")) {
         Some((name, _)) => Error::usage(format!("it needs the name {name}, which something else in the warehouse has"))
-            .with_hint("load into a table of another name"),
+            .with_hint("give the table another name"),
         None => error,
     }
 }

@@ -94,6 +94,20 @@ impl Catalog {
         }
     }
 
+    /// The folder of a table that it has.
+    pub(crate) fn folder_of(&self, table: &str) -> Result<Option<Storage>> {
+        let metadata = self.load(table)?.unwrap_or_default();
+        metadata["location"].as_str().map(|location| self.storage_at(location)).transpose()
+    }
+
+    /// Its files stay. One that is gone already is no fault.
+    pub(crate) fn drop_table(&self, table: &str) -> Result<()> {
+        match self.call(Method::DELETE, &self.table_url(table)?, None)? {
+            Answer { status: StatusCode::NOT_FOUND, .. } => Ok(()),
+            answer => self.require_success(answer).map(drop),
+        }
+    }
+
     /// Makes the namespace too, if it is missing. Returns the table's metadata.
     pub(super) fn create(&self, table: &str, request: Value) -> Result<Value> {
         if self.call(Method::GET, &self.namespace_url()?, None)?.status == StatusCode::NOT_FOUND {

@@ -24,6 +24,8 @@ use super::files::log::{Head, Pending, TableLog};
 use super::files::state::{DataFile, FORMAT, Marks, State};
 use crate::storage::tag::Tag;
 
+pub(super) const STATE_ENDING: &str = "-state.parquet";
+
 /// How often to start again after another writer has come first.
 const RETRIES: u8 = 4;
 
@@ -104,7 +106,7 @@ impl LakeTable<'_> {
                 Tag::within(path).is_some_and(|tag| tag.version() <= head.version && !used.contains(&tag))
             };
             let mut spent = log.maintain(&state, &head)?;
-            failpoint::at("lake-maintained");
+
             spent.extend(head.listing.iter().map(String::as_str).filter(is_spent));
             storage.delete(&spent)?;
         }
@@ -233,5 +235,5 @@ impl LakeTable<'_> {
 }
 
 fn state_path(log: &dyn TableLog, tag: Tag) -> String {
-    format!("{}/{tag}-state.parquet", log.private_folder())
+    format!("{}/{tag}{STATE_ENDING}", log.private_folder())
 }

@@ -49,8 +49,8 @@ impl TableMap {
         let fate = |name: &String| match plan.stored_name(name) {
             _ if name.starts_with("!hidden!") || name.starts_with("DB_ROW_HASH_") => Fate::Hidden,
             _ if wanted.only_declared && !wanted.declared.contains_key(name) => Fate::Hidden,
-            stored if plan.lists(&plan.settings.ignore, stored) => Fate::Ignored,
             stored if plan.lists(key, stored) => Fate::Key,
+            _ if plan.ignores(name) => Fate::Ignored,
             _ => Fate::Kept,
         };
         let fates = names.iter().map(|name| (name.clone(), fate(name))).collect_vec();

@@ -110,7 +110,7 @@ impl Record {
             // The first piece of a large value names its column, as `select "NOTES" into`.
             9 | 68 | 91 => {
                 let column = self.text.split('"').nth(1).unwrap_or_default();
-                if rows.plan.lists(&rows.plan.settings.ignore, rows.plan.stored_name(column)) {
+                if rows.plan.ignores(column) {
                     return None;
                 }
                 Change::bad(

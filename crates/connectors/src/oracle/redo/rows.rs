@@ -26,7 +26,7 @@ impl<'a> RedoDecoder<'a> {
     /// `columns` are those that the table is known to have. Any other is added when it is met.
     pub(crate) fn new(plan: &'a Plan, mut columns: Vec<SourceColumn>) -> Self {
         // No statement need name an ignored column, and a setting that names none of the input's is refused.
-        columns.retain(|column| !plan.lists(&plan.settings.ignore, plan.stored_name(&column.name)));
+        columns.retain(|column| !plan.ignores(&column.name));
         columns.splice(..0, plan.settings.ignore.iter().map(|name| untyped(name)));
         let shape = Arc::new(Shape { columns, primary_key: plan.settings.key.clone() });
         Self { plan, shape, places: HashMap::new(), holders: HashMap::new() }
@@ -39,7 +39,7 @@ impl<'a> RedoDecoder<'a> {
     fn log_position(&mut self, name: &str, value: &Value) -> Option<usize> {
         let (plan, shape) = (self.plan, &mut self.shape);
         let log_position = *self.places.entry(name.into()).or_insert_with(|| {
-            let stored = Some(plan.stored_name(name)).filter(|stored| !plan.lists(&plan.settings.ignore, stored))?;
+            let stored = (!plan.ignores(name)).then(|| plan.stored_name(name))?;
             let known = shape.columns.iter().position(|column| same_name(plan.stored_name(&column.name), stored));
             Some(known.unwrap_or_else(|| {
                 Arc::make_mut(shape).columns.push(untyped(name));

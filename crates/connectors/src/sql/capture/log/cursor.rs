@@ -10,6 +10,7 @@ use annals_core::source::checkpoint::LOG;
 use annals_core::source::verification::VerifyProgress;
 use annals_core::value::time::Time;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::sql::continuity::Continuity;
 use crate::sql::log::{Commit, Visible, Watched};
@@ -39,6 +40,8 @@ pub(crate) struct LogCursor {
     pub(super) verification: VerifyProgress,
     /// It comes from a backup. If the log no longer reaches back to it, a snapshot takes its place unasked.
     pub(super) is_restored: bool,
+    /// At the last snapshot, the source kept the table's key unique.
+    pub(super) had_unique_key: bool,
 }
 
 impl Default for LogCursor {
@@ -57,6 +60,7 @@ impl Default for LogCursor {
             continuity,
             verification,
             is_restored: false,
+            had_unique_key: false,
         }
     }
 }
@@ -88,14 +92,22 @@ impl LogCursor {
 
 /// Which table of which source. A position says nothing of any other.
 pub(super) fn origin(Settings { source, from, .. }: &Settings) -> String {
-    format!("{LOG}{:016x}", text_digest(&serde_json::json!([source, from]).to_string()))
+    format!("{LOG}{:016x}", text_digest(&json!([source, from]).to_string()))
+}
+
+/// The same as it was before `from` was set, which a table that has been renamed needs.
+pub(super) fn origin_by_own_name(settings: &Settings) -> String {
+    origin(&Settings { source: settings.source.clone(), ..Settings::default() })
 }
 
 /// All that decides which values a snapshot gives.
 pub(super) fn definition(Watched { definition, plan: Plan { settings, .. }, .. }: &Watched) -> String {
-    let Settings { ignore, deleted, types, rename, timezone, .. } = settings;
-    format!(
-        "{:016x}",
-        text_digest(&serde_json::json!([definition, ignore, deleted, types, rename, timezone]).to_string())
-    )
+    let Settings { ignore, deleted, types, rename, timezone, columns, hash, normalize, .. } = settings;
+    let mut parts =
+        vec![json!(definition), json!(ignore), json!(deleted), json!(types), json!(rename), json!(timezone)];
+    // Stored digests lack this part.
+    if columns.len() + hash.len() + normalize.len() > 0 {
+        parts.push(json!([columns, hash, normalize]));
+    }
+    format!("{:016x}", text_digest(&json!(parts).to_string()))
 }

@@ -11,14 +11,14 @@ use annals_core::error::{Cause, Error, ErrorKind, Result};
 use annals_core::input::log_position::LogPosition;
 use annals_core::report::RunReport;
 use annals_core::source::ReadOptions;
-use annals_core::source::catalog::Catalog;
+use annals_core::source::catalog::{Catalog, TableCheckpoint};
 use annals_core::source::checkpoint::Checkpoint;
 use annals_core::source::loader::{Extraction, Failure, Loader};
 use annals_core::source::run::RunKind;
 use annals_core::value::time::{TICK, Time};
 use itertools::Itertools;
 
-use super::cursor::{LogCursor, origin};
+use super::cursor::{LogCursor, origin, origin_by_own_name};
 use super::table::{ReplicatedTable, Stored};
 use crate::sql::log::{Commit, Horizon, Log, Watched, lost};
 use crate::sql::read_ahead::read_ahead;
@@ -253,9 +253,10 @@ impl<'a> Cycle<'a> {
 /// The earliest position that any table needs, those that this run leaves out too.
 fn earliest_needed(catalog: &dyn Catalog, server: &Server, log: &str) -> Result<Option<LogPosition>> {
     let mut needed = Vec::new();
-    for (name, checkpoint) in catalog.checkpoints()? {
+    for TableCheckpoint { table: name, checkpoint, .. } in catalog.checkpoints()? {
         let mut configured = server.logged_tables.iter().filter(|(logged, _)| same_name(logged, &name));
-        if configured.any(|(_, settings)| origin(settings) == checkpoint.origin) {
+        if configured.any(|(_, settings)| [origin(settings), origin_by_own_name(settings)].contains(&checkpoint.origin))
+        {
             let LogCursor { log: own, log_position, .. } = checkpoint.parsed()?.cursor;
             needed.extend((own == log).then_some(log_position));
         }

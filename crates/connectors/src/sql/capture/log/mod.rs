@@ -95,9 +95,10 @@ impl Replicator {
         let plans = self.each(loader, |table| {
             let plan = loader.look_up(|catalog| {
                 let plan = table.load(catalog)?;
-                let schema = &catalog::find(&listed, table.table.settings.name_in_source(&plan.table))?.schema;
+                let schema = &catalog::find_among(&listed, table.table.name_in_source(), &table.server.tables)?.schema;
                 let identity = incarnation.identity.of_table(Some(schema), None);
-                table.admission = Admission::of(&catalog.sources(&plan.table)?, identity, table.options.accept_source)?;
+                table.admission =
+                    Admission::of(&catalog.sources(&table.table)?, identity, table.options.accept_source)?;
                 Ok(plan)
             })?;
             table.checkpoint.take_if(|_| table.admission.change.is_some());
@@ -143,6 +144,7 @@ impl Replicator {
             let plan = plans.next().ok_or_else(|| Error::failed("a table has no plan"))?;
             let found = catalog::find(&listed, table.table.settings.name_in_source(&plan.table))?;
             let watched = log.watch(catalog::loggable(found)?, plan)?;
+            table.refuse_lost_key(log.database(), &watched)?;
             let dropped = |first: &LogPosition| {
                 table.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.cursor.log_position < *first)
             };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use annals_core::change::journal::Journal;
-use annals_core::config::Plan;
+use annals_core::config::{Plan, same_name};
 use annals_core::error::{Error, Result};
 use annals_core::input::log_position::LogPosition;
 use annals_core::report::RunReport;
@@ -18,7 +18,7 @@ use annals_core::source::{ReadMode, ReadOptions, SourceTable};
 use annals_core::value::time::TICK;
 use sqlparser::dialect::MySqlDialect;
 
-use super::cursor::{LogCursor, definition, origin};
+use super::cursor::{LogCursor, definition, origin, origin_by_own_name};
 use super::verify::Trial;
 use crate::listed::Listed;
 use crate::sql::audit::Trail;
@@ -26,6 +26,7 @@ use crate::sql::continuity::Continuity;
 use crate::sql::log::{Horizon, Log, Watched};
 use crate::sql::server::Server;
 use crate::sql::table_read::TableRead;
+use crate::sql::{Database, catalog};
 use crate::statements::Logged;
 
 /// While following, a table that keeps calling for snapshots rests so many times as long as the last one took.
@@ -104,9 +105,14 @@ impl ReplicatedTable {
     /// Starts again from what the warehouse has. Returns the table's plan.
     pub(super) fn load(&mut self, catalog: &dyn Catalog) -> Result<Plan> {
         let TableState { plan, stored } = catalog.table(&self.table)?;
-        (self.saved, self.journal) = (parse_checkpoint(catalog.checkpoint(&plan.table)?)?, Journal::default());
+        (self.saved, self.journal) = (parse_checkpoint(catalog.checkpoint(&self.table)?)?, Journal::default());
         (self.statements, self.is_new) = (vec![], stored.as_ref().is_none_or(|table| table.newest.is_none()));
-        self.checkpoint = self.saved.clone().filter(|saved| saved.origin == origin(&self.table.settings));
+        let mut former_names = stored.iter().flat_map(|table| &table.former_names);
+        let was_named_so = former_names.any(|name| same_name(name, self.table.name_in_source()));
+        let (own, earlier) = (origin(&self.table.settings), origin_by_own_name(&self.table.settings));
+        let usable =
+            self.saved.clone().filter(|saved| saved.origin == own || (was_named_so && saved.origin == earlier));
+        self.checkpoint = usable.map(|saved| Checkpoint { origin: own, ..saved });
         if let Some((checkpoint, newest)) = self.checkpoint.as_mut().zip(stored.and_then(|table| table.newest)) {
             checkpoint.last_load = checkpoint.last_load.max(newest);
         }
@@ -122,6 +128,21 @@ impl ReplicatedTable {
     pub(super) fn skip_log(&mut self, why: &Error) {
         self.warnings.push(format!("{why}. It was read whole, and its states since the last run are lost"));
         (self.checkpoint, self.journal, self.statements) = Default::default();
+    }
+
+    /// Refuses to play the log under a key that the source has given up, since one row would take another's place.
+    pub(super) fn refuse_lost_key(&self, database: &mut dyn Database, watched: &Watched) -> Result<()> {
+        let had_unique_key = self.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.cursor.had_unique_key);
+        if !had_unique_key || !watched.has_unenforced_key || self.full {
+            return Ok(());
+        }
+        let Some(key) = catalog::best_key(database, &watched.table)? else { return Ok(()) };
+        let (own, way_out) = (watched.plan.settings.key.join(", "), watched.plan.hint_for_new_key(&key.columns));
+        Err(Error::refused(format!(
+            "its key in the source is now ({}), and history goes by ({own})",
+            key.columns.join(", ")
+        ))
+        .with_hint(format!("{way_out}. If ({own}) is still unique, `annals run --full` keeps it")))
     }
 
     /// Why the table must be read whole: empty if that needs no warning.
@@ -219,6 +240,7 @@ impl ReplicatedTable {
             continuity: Some(self.continuity.clone()),
             verification: VerifyProgress::complete(Clocks::at(horizon.clock)),
             is_restored: false,
+            had_unique_key: !watched.has_unenforced_key,
         };
         let checkpoint =
             Checkpoint { last_load: at, current_load: at, held_by: None, origin: origin(&self.table.settings), cursor };

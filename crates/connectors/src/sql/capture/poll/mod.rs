@@ -25,6 +25,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use self::consumed::Consumed;
 use self::cursor::Cursor;
 use crate::listed::Listed;
+use crate::sql::catalog;
 use crate::sql::connection::{Connection, SharedConnection};
 use crate::sql::continuity::{Continuity, Lapse};
 use crate::sql::history_log::HistoryLog;
@@ -105,6 +106,9 @@ impl PolledTable {
     fn extract(&self, run: &mut dyn Run, table: &TableState, connection: &mut Connection) -> Result<Extracted> {
         let (plan, previous) = (&table.plan, parse_checkpoint(run.checkpoint()?)?);
         let had_checkpoint = previous.is_some();
+        if plan.settings.query.is_none() {
+            catalog::find_among(&connection.tables, self.table.name_in_source(), &self.server.tables)?;
+        }
         let (mut poll, statements) = Poll::begin(run, connection, self, plan, previous)?;
         let Connection { database, tables, zone, incarnation, .. } = connection;
         let mut read = TableRead::begin(&mut **database, tables, plan)?;
@@ -280,7 +284,7 @@ impl<'a> Poll<'a> {
     /// How much must be compared, now that the window has been stored.
     fn need(&self, selection: &Selection, missed: u64) -> Option<Need> {
         let (plan, is_routine) = (self.plan, self.options.mode != ReadMode::OnlyWhatIsNew);
-        let is_ignored = |cursor: &String| plan.lists(&plan.settings.ignore, plan.stored_name(cursor));
+        let is_ignored = |cursor: &String| plan.ignores(cursor);
         let has_scanned_cursors = selection.finds_deletes && !plan.cursors().any(is_ignored);
         let blind_spot = self.blind_spot.clone().or(self.late_rows.filter(|_| !has_scanned_cursors).map(Into::into));
         let cause = self.verify_reason.clone().or(blind_spot.filter(|_| is_routine));
