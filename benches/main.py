@@ -7,6 +7,7 @@ import erasing
 import lake
 import logs
 import nights
+import sinks
 import snapshots
 
 BENCHMARKS = {
@@ -18,6 +19,7 @@ BENCHMARKS = {
         snapshots.large,
         snapshots.engines,
         lake.lake,
+        sinks.sink,
         databases.delta,
         databases.postgres,
         databases.mysql,

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use annals_connectors::lake::Delivery;
+use annals_connectors::delivery::Delivery;
 use annals_connectors::published::{ParquetCopy, Published, known};
 use annals_connectors::registry;
 use annals_core::error::{Error, Result};
@@ -150,6 +150,8 @@ impl Annals {
                 Ok(mut sink) => sink.deliver(&feed),
                 Err(error) => feed.offer_changes(&mut |_| Err(error.clone())),
             };
-        WarehouseFeed::of_sinks_behind(warehouse)?.into_iter().map(deliver).fold(Ok(()), Result::and)
+        // A sink that was a topic under the same name may still have an offset.
+        let behind = WarehouseFeed::of_sinks_behind(warehouse)?.into_iter();
+        behind.filter(|(name, _)| self.config.lakes().all(|lake| lake != name)).map(deliver).fold(Ok(()), Result::and)
     }
 }

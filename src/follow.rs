@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use annals_connectors::lake::Delivery;
+use annals_connectors::delivery::Delivery;
 use annals_core::error::{Error, Result};
 use annals_core::progress::{Progress, Uncancelled};
 use annals_core::report::{RunReport, Status};

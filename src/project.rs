@@ -179,7 +179,7 @@ impl Annals {
         let is_unknown_to =
             |lake: &&str| given.sinks().iter().any(|sink| sink == lake) && !self.config.sends(name, lake);
         if let Some(lake) = self.config.lakes().find(is_unknown_to) {
-            return Err(Error::usage(format!("the sink {lake} is a lake, whose tables only the config can name"))
+            return Err(Error::usage(format!("only the config can name the tables of the sink {lake}"))
                 .with_hint(format!("add {name:?} to its tables")));
         }
         settings.sink = self.config.change_sinks(name, settings.sinks());

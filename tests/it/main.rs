@@ -33,6 +33,7 @@ mod recovery;
 mod report;
 mod scenarios;
 mod server;
+mod sinks;
 mod sources;
 mod spark;
 mod statements;

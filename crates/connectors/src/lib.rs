@@ -4,6 +4,7 @@
 
 mod change_export;
 pub mod connector;
+pub mod delivery;
 pub mod events;
 pub mod files;
 mod kafka;

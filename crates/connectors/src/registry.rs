@@ -1,6 +1,7 @@
-//! Finds the connector for a url. It is the only place that knows the schemes, but for those of buckets.
+//! Finds the connector for a url. It is the only place that knows the schemes, but for those of buckets and of the
+//! kinds of sink.
 
-use annals_core::config::{Config, FORMAT_HINT, LakeFormat, SourceConfig, expand, expand_url};
+use annals_core::config::{Config, FORMAT_HINT, LakeFormat, SinkKind, SourceConfig, expand, expand_url};
 use annals_core::error::{Error, Result};
 use annals_core::fs::location;
 use annals_core::sink::Sink;
@@ -8,11 +9,13 @@ use annals_core::source::checkpoint::{Checkpoint, EVENTS, LOG};
 use itertools::Itertools;
 
 use crate::connector::Connector;
+use crate::delivery::Delivery;
 use crate::files::folder::SourceFolder;
 use crate::kafka::broker::Broker;
-use crate::lake::{Delivery, Lake};
+use crate::lake::Lake;
+use crate::postgres::sink::PostgresSink;
 use crate::published::ParquetCopy;
-use crate::section::Section;
+use crate::section::{Section, SinkSection};
 use crate::sequencing::Stream;
 use crate::sql::capture::log::cursor::LogCursor;
 use crate::storage::StorageOptions;
@@ -42,22 +45,28 @@ pub fn connector(config: &Config, name: &str, settings: &SourceConfig) -> Result
     })
 }
 
-/// `delivery` is for a lake.
+/// `delivery` is for a sink that keeps copies of views.
 pub fn sink(config: &Config, name: &str, delivery: Delivery) -> Result<Box<dyn Sink>> {
     let settings = config.sink(name)?;
-    let address = expand(settings.url.as_ref().or(settings.path.as_ref()).map_or("", |it| it.trim()))?;
+    let given = settings.url.as_ref().or(settings.path.as_ref()).map_or("", |it| it.trim());
+    let address = if settings.kind() == SinkKind::Lake { expand(given)? } else { expand_url(given)? };
+    let section = &SinkSection { name, url: &address, settings };
     let (folder, options) = (
         location::within(&config.folder, &address),
         StorageOptions::new(&settings.options, Some(settings.timeout.as_deref().unwrap_or(LAKE_TIMEOUT)), None),
     );
-    let (is_url, is_kafka) = (location::url(&folder).is_some(), scheme(&address) == "kafka");
-    Ok(match settings.format {
-        None if is_kafka => Box::new(Broker::of_sink(name, &address, settings)?),
-        Some(LakeFormat::Parquet) if is_url || settings.url.is_none() => Box::new(ParquetCopy::new(folder, options)),
-        Some(_) if is_url || settings.url.is_none() => Box::new(Lake::open(&folder, options, settings, delivery)?),
+    let is_folder = location::url(&folder).is_some() || settings.url.is_none();
+    Ok(match settings.kind() {
+        SinkKind::Postgres => Box::new(PostgresSink::new(section, delivery)?),
+        SinkKind::Topics if scheme(&address) == "kafka" => Box::new(Broker::of_sink(section)?),
+        SinkKind::Lake if is_folder && settings.format == Some(LakeFormat::Parquet) => {
+            Box::new(ParquetCopy::new(folder, options))
+        }
+        SinkKind::Lake if is_folder => Box::new(Lake::open(&folder, options, settings, delivery)?),
         _ => {
             return Err(Error::usage(format!("the url of sink {name:?} is not one that annals writes to")).with_hint(format!(
-                "write it as kafka://host:9092,other:9092. For a lake, write s3://bucket/history or set path, and {FORMAT_HINT}"
+                "start it with postgres://, elasticsearch://, opensearch:// or kafka://, and set no format. For a lake, \
+                 write s3://bucket/history or set path, and {FORMAT_HINT}"
             )));
         }
     })

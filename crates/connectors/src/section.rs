@@ -1,9 +1,14 @@
-//! A source's section of the config, as its connector is given it.
+//! A source's or a sink's section of the config, as its connector is given it.
 
 use std::time::Duration;
 
-use annals_core::config::{Config, SourceConfig, timeout};
+use annals_core::config::{Config, SinkConfig, SourceConfig, timeout};
 use annals_core::error::Result;
+
+/// How often to try again after a fault that may pass, unless a source says otherwise.
+pub(crate) const RETRIES: u8 = 3;
+/// How long a sink may take to accept a connection.
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Section<'a> {
     pub name: &'a str,
@@ -26,6 +31,19 @@ impl Section<'_> {
     }
 
     pub fn retries(&self) -> u8 {
-        self.settings.retries.unwrap_or(3)
+        self.settings.retries.unwrap_or(RETRIES)
+    }
+}
+
+pub(crate) struct SinkSection<'a> {
+    pub name: &'a str,
+    /// With its variables expanded.
+    pub url: &'a str,
+    pub settings: &'a SinkConfig,
+}
+
+impl SinkSection<'_> {
+    pub(crate) fn timeout(&self, default: &str) -> Result<Duration> {
+        timeout("timeout", self.settings.timeout.as_deref(), default)
     }
 }

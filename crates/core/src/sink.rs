@@ -12,6 +12,7 @@ use arrow::array::RecordBatch;
 use crate::config::ChangeMode;
 use crate::error::Result;
 use crate::value::ColumnType;
+use crate::value::time::Time;
 
 /// A destination. It never touches the warehouse.
 ///
@@ -34,9 +35,14 @@ pub trait Feed {
 
     fn warehouse(&self) -> Result<WarehouseState<'_>>;
 
-    /// The views of the sink's tables. It also has those of other tables from which something was erased, since the
-    /// sink may have had them once.
-    fn views(&self) -> Result<Vec<Box<dyn View + '_>>>;
+    /// The sink's tables. It also has other tables from which something was erased, since the sink may have had them
+    /// once.
+    fn tables(&self) -> Result<Vec<TableViews<'_>>>;
+
+    /// The published views of those.
+    fn views(&self) -> Result<Vec<Box<dyn View + '_>>> {
+        Ok(self.tables()?.into_iter().flat_map(|table| table.published).collect())
+    }
 
     fn datasets(&self) -> Result<Vec<Box<dyn Dataset + '_>>>;
 
@@ -74,6 +80,47 @@ pub struct WarehouseState<'a> {
     pub is_whole: bool,
 }
 
+/// A table, by the views of it that a sink can copy. They are all at one position.
+pub struct TableViews<'a> {
+    pub name: String,
+    /// The names of its key's columns.
+    pub key: Vec<String>,
+    pub live_keys: u64,
+    /// No question about an earlier time can be answered.
+    pub pruned_to: Option<Time>,
+    /// Those of its strategy.
+    pub published: Vec<Box<dyn View + 'a>>,
+    /// `T_current`, which has just the source's columns.
+    pub current: Box<dyn View + 'a>,
+    /// Its versions, if it has a past and no published view has them. Analysts know no such view.
+    pub private_versions: Option<Box<dyn View + 'a>>,
+}
+
+/// What one row of a view stands for.
+#[derive(Clone, PartialEq)]
+pub enum Grain {
+    /// A live key, with its present values.
+    CurrentRow,
+    /// A key, with other values than those.
+    Key,
+    Version(Validity),
+    /// Something that happened to a key, at the time in the named column. Only such rows share their ids.
+    Change {
+        changed_at: String,
+    },
+}
+
+/// The names of the columns that a view of versions adds to the source's.
+#[derive(Clone, PartialEq)]
+pub struct Validity {
+    pub from: String,
+    pub to: String,
+    /// It has the row's id.
+    pub version_id: String,
+    /// What `to` has while a version is open, if that is not NULL.
+    pub open_end: Option<Time>,
+}
+
 /// A view that analysts read, for a sink that keeps a copy of it row by row.
 ///
 /// Each row has an id, which is no column. Several rows may share one, and they then come and go together.
@@ -84,6 +131,11 @@ pub trait View {
     fn is_wanted(&self) -> bool;
 
     fn columns(&self) -> Result<Vec<(String, ColumnType)>>;
+
+    fn grain(&self) -> Grain;
+
+    /// Whether a column of the type `TimestampNs` has a value that microseconds cannot hold.
+    fn has_nanoseconds(&self, column: &str) -> Result<bool>;
 
     /// How far its table has come. The sink commits it with the rows.
     fn position(&self) -> &str;

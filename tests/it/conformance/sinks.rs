@@ -1,9 +1,13 @@
 //! The contract of `Sink`: after any outage, kill or repeat, the next command leaves it with the table's current rows.
 
+use std::cell::RefCell;
 use std::fs;
 
+use crate::database::Kind;
 use crate::lake::{FORMATS, Readers, local_sink};
 use crate::project::{Outcome, Project};
+use crate::server::Server;
+use crate::sinks::postgres;
 
 const TABLE: &str = "[tables.t]\nkey = ['id']\n";
 
@@ -131,6 +135,31 @@ fn delta_and_iceberg() {
 #[test]
 fn the_published_folder() {
     conforms(&Folder);
+}
+
+/// A server of its own, which is stopped for an outage.
+struct Postgres(RefCell<Server>);
+
+impl Destination for Postgres {
+    const MIDWAY: &str = "postgres-written";
+
+    fn config(&self) -> String {
+        format!("{TABLE}{}", postgres::section(&self.0.borrow().url()))
+    }
+
+    fn rows(&self, _: &Project) -> String {
+        self.0.borrow().session().select("SELECT string_agg(id || v, ' ' ORDER BY id) FROM history.t_current")
+    }
+
+    fn set_down(&self, _: &Project, is_down: bool) {
+        if is_down { self.0.borrow_mut().stop() } else { self.0.borrow_mut().start() }
+    }
+}
+
+#[test]
+fn a_postgres_database() {
+    let Some(server) = Server::started(Kind::Postgres, "") else { return };
+    conforms(&Postgres(server.into()));
 }
 
 #[cfg(feature = "kafka")]

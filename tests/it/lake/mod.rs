@@ -4,7 +4,7 @@ mod buckets;
 mod faults;
 mod following;
 mod relay;
-mod schedules;
+pub(crate) mod schedules;
 mod tables;
 
 use std::cell::RefCell;

@@ -10,17 +10,17 @@ use itertools::Itertools;
 use super::{Bucket, FORMATS, Readers, assert_up_to_date, catalog_url, has_trace, local_sink};
 use crate::project::{Project, setting, skips_long_tests};
 
-const TABLES: &str = "
+pub(crate) const TABLES: &str = "
     [tables.versions]\nkey = ['id']\non_new_column = 'fill'
     [tables.latest]\nkey = ['id']\nstrategy = 'overwrite'
     [tables.wide]\nkey = ['id']\nstrategy = 'new-column'\nlayout = 'append'\nmax_values = 3
     [tables.log]\nkey = ['id']\nstrategy = 'change-table'\noverwrite = ['seen']
     [tables.split]\nkey = ['id']\nstrategy = 'history-table'\npunch_through = ['seen']
 ";
-const NAMES: [&str; 5] = ["versions", "latest", "wide", "log", "split"];
-const VIEWS: [&str; 7] = ["versions", "latest", "wide", "log", "log_changes", "split", "split_history"];
+pub(crate) const NAMES: [&str; 5] = ["versions", "latest", "wide", "log", "split"];
+pub(crate) const VIEWS: [&str; 7] = ["versions", "latest", "wide", "log", "log_changes", "split", "split_history"];
 
-struct Schedule<'a> {
+pub(crate) struct Schedule<'a> {
     project: &'a Project,
     rng: Rng,
     /// Each key's number of changes.
@@ -29,11 +29,11 @@ struct Schedule<'a> {
     day: u32,
     added_columns: usize,
     has_fractions: bool,
-    forgotten: Vec<u32>,
+    pub(crate) forgotten: Vec<u32>,
 }
 
 impl<'a> Schedule<'a> {
-    fn new(project: &'a Project) -> Self {
+    pub(crate) fn new(project: &'a Project) -> Self {
         let (rng, rows) = (Rng::with_seed(setting("LAKE_SEED", 1)), (1..=60).map(|id| (id, 0)).collect());
         Self { project, rng, rows, day: 0, added_columns: 0, has_fractions: false, forgotten: vec![] }
     }
@@ -72,7 +72,7 @@ impl<'a> Schedule<'a> {
     }
 
     /// The first steps are one of each kind.
-    fn step(&mut self, number: u64) {
+    pub(crate) fn step(&mut self, number: u64) {
         let kind = if number < 11 { number } else { self.rng.u64(..16) };
         self.added_columns += usize::from(kind == 3);
         self.has_fractions |= kind == 6;

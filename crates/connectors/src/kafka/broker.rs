@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use annals_core::config::{SinkConfig, expand, timeout};
+use annals_core::config::expand;
 use annals_core::error::{Error, Result};
 
-use crate::section::Section;
+use crate::section::{Section, SinkSection};
 
 /// Not `Debug`, because an option may be a password.
 #[cfg_attr(not(feature = "kafka"), allow(dead_code, reason = "only the Kafka clients read it"))]
@@ -24,8 +24,8 @@ impl Broker {
         Ok(Self { retries: section.retries(), ..broker })
     }
 
-    pub(crate) fn of_sink(name: &str, url: &str, settings: &SinkConfig) -> Result<Self> {
-        Self::new(name, url, &settings.options, timeout("timeout", settings.timeout.as_deref(), "30s")?)
+    pub(crate) fn of_sink(section: &SinkSection) -> Result<Self> {
+        Self::new(section.name, section.url, &section.settings.options, section.timeout("30s")?)
     }
 
     pub(crate) fn label(&self) -> String {

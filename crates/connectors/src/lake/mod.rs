@@ -22,19 +22,11 @@ use self::files::log::TableLog;
 use self::files::state::State;
 use self::iceberg::{Catalog, Iceberg};
 use self::table::{LakeTable, Rules, STATE_ENDING};
+use crate::delivery::Delivery;
 use crate::storage::tag::Tag;
 use crate::storage::{Storage, StorageOptions};
 
 const DEFAULT_KEEP: &str = "7d";
-
-/// How far a delivery goes.
-#[derive(Clone, Copy, Default)]
-pub struct Delivery {
-    /// It compares every row, though the warehouse can tell which have changed.
-    pub compares: bool,
-    /// It takes over a table that another warehouse, or another copy of this one, has written last.
-    pub replaces: bool,
-}
 
 pub(crate) struct Lake {
     storage: Storage,
@@ -55,8 +47,7 @@ impl Lake {
         let rules = Rules {
             marks: settings.deletes.unwrap_or_default() == LakeDeletes::Mark,
             keep: duration("keep", settings.keep.as_deref().unwrap_or(DEFAULT_KEEP))?,
-            compares: delivery.compares,
-            replaces: delivery.replaces,
+            delivery,
         };
         Ok(Self { storage, is_delta: settings.format == Some(LakeFormat::Delta), catalog, rules })
     }

@@ -13,7 +13,9 @@ use crate::sql::Select;
 use crate::sql::decode::{self, Raw};
 
 /// Postgres counts from 2000.
-const EPOCH_DAYS: i32 = 10_957;
+pub(super) const EPOCH_DAYS: i32 = 10_957;
+/// The sign of such a numeric.
+pub(super) const NEGATIVE: u16 = 0x4000;
 /// The signature and the flags. The length of an extension follows.
 const HEADER: usize = 15;
 
@@ -23,10 +25,14 @@ pub(super) fn decode(select: &Select, first_line: i64, bytes: &[u8], with_header
     decode::batch(select, first_line, &columns, column)
 }
 
+pub(super) fn after_header(mut bytes: &[u8]) -> Option<&[u8]> {
+    bytes.split_off(..HEADER)?;
+    field(&mut bytes).map(|_| bytes)
+}
+
 pub(super) fn split(mut bytes: &[u8], width: usize, with_header: bool) -> Option<Vec<Vec<Option<&[u8]>>>> {
     if with_header {
-        bytes.split_off(..HEADER)?;
-        field(&mut bytes)?;
+        bytes = after_header(bytes)?;
     }
     let mut columns: Vec<_> = (0..width).map(|_| Vec::with_capacity(BATCH_ROWS)).collect();
     while !bytes.is_empty() {
@@ -41,7 +47,7 @@ pub(super) fn split(mut bytes: &[u8], width: usize, with_header: bool) -> Option
     Some(columns)
 }
 
-fn field<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+pub(super) fn field<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     match usize::try_from(i32::from_be_bytes(bytes.split_off(..4)?.try_into().ok()?)) {
         Ok(length) => bytes.split_off(..length).map(Some),
         Err(_) => Some(None),
@@ -93,7 +99,7 @@ fn numeric(bytes: &[u8], scale: u8) -> Option<i128> {
     }
     match u16::from_be_bytes(*sign) {
         0 => Some(value),
-        0x4000 => Some(-value),
+        NEGATIVE => Some(-value),
         _ => None,
     }
 }

@@ -13,6 +13,7 @@ mod peek;
 mod pgoutput;
 mod publication;
 mod relation;
+pub(crate) mod sink;
 mod slot;
 mod triggers;
 mod types;
@@ -42,13 +43,22 @@ pub(super) struct Postgres {
     is_in_transaction: bool,
 }
 
+/// `None` if the url cannot be read.
+fn connect_options(url: &str) -> Option<PgConnectOptions> {
+    let options = url.parse::<PgConnectOptions>().ok()?.application_name("annals");
+    // PgBouncer turns away a client that starts with extra_float_digits.
+    Some(options.extra_float_digits(None).statement_cache_capacity(0))
+}
+
+/// The server, for a message.
+fn place_of(options: &PgConnectOptions) -> String {
+    format!("Postgres at {}:{}", options.get_host(), options.get_port())
+}
+
 impl Postgres {
     pub(super) fn connect(url: &str, server: &Server) -> Result<Self> {
-        let options = url.parse::<PgConnectOptions>().map_err(|_| server.malformed())?.application_name("annals");
-        // PgBouncer turns away a client that starts with extra_float_digits.
-        let options = options.extra_float_digits(None).statement_cache_capacity(0);
-        let place = format!("Postgres at {}:{}", options.get_host(), options.get_port());
-        let (link, connection) = Link::open(server, &place, PgConnection::connect_with(&options))?;
+        let options = connect_options(url).ok_or_else(|| server.malformed())?;
+        let (link, connection) = Link::open(server, &place_of(&options), PgConnection::connect_with(&options))?;
         Ok(Self { connection, link, settings: PostgresSql.transaction_settings(server), is_in_transaction: false })
     }
 

@@ -40,7 +40,7 @@ pub(crate) fn says_where(parameter: &str) -> bool {
 }
 
 /// Whether an @ follows the host, other than in a parameter's value.
-fn has_stray_at_sign(url: &str) -> bool {
+pub(crate) fn has_stray_at_sign(url: &str) -> bool {
     Url::parse(url).is_ok_and(|url| {
         url.path().contains('@') || url.fragment().is_some() || url.query_pairs().any(|(name, _)| name.contains('@'))
     })
@@ -48,7 +48,12 @@ fn has_stray_at_sign(url: &str) -> bool {
 
 /// A parser's own message could quote the password.
 pub(crate) fn malformed_url(source: &str) -> Error {
-    Error::usage(format!("the url of source {source:?} cannot be read"))
+    malformed_url_of("source", source)
+}
+
+/// `kind` is "source" or "sink".
+pub(crate) fn malformed_url_of(kind: &str, name: &str) -> Error {
+    Error::usage(format!("the url of {kind} {name:?} cannot be read"))
         .with_hint("write it as scheme://user:password@host:port/database?option=value, with %40 for an @ in the password, %23 for # and %2F for /")
 }
 

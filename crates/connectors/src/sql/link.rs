@@ -15,33 +15,62 @@ const ROW_SECURITY: &str = "hidden rows would count as deleted. Run ALTER ROLE <
 
 pub(crate) struct Link {
     runtime: Runtime,
-    patience: Duration,
+    party: Party,
+}
+
+/// The database at the other end of a link: how long it may take, and what is said when it fails.
+pub(crate) struct Party {
+    /// "source" or "sink".
+    pub(crate) kind: &'static str,
+    pub(crate) connect_timeout: Duration,
+    /// The setting that raises that.
+    pub(crate) connect_setting: &'static str,
+    pub(crate) patience: Duration,
+    pub(crate) timed_out: fn(Duration) -> Error,
+    pub(crate) failed: fn(&sqlx::Error) -> Error,
 }
 
 impl Link {
-    /// `place` names the server without its password.
+    /// To a source. `place` names the server without its password.
     pub(crate) fn open<T>(
         server: &Server,
         place: &str,
         connect: impl Future<Output = sqlx::Result<T>>,
     ) -> Result<(Self, T)> {
+        let source = Party {
+            kind: "source",
+            connect_timeout: server.connect_timeout,
+            connect_setting: "connect_timeout",
+            patience: server.statement_timeout,
+            timed_out,
+            failed: |error| fault(error).about("the source failed"),
+        };
+        Self::open_to(source, place, connect)
+    }
+
+    pub(crate) fn open_to<T>(
+        party: Party,
+        place: &str,
+        connect: impl Future<Output = sqlx::Result<T>>,
+    ) -> Result<(Self, T)> {
+        let Party { kind, connect_timeout, connect_setting, .. } = party;
         let runtime = Builder::new_current_thread().enable_all().build().or_fail("cannot start the database client")?;
-        let connection =
-            match runtime.block_on(async { timeout(server.connect_timeout, connect).await }) {
-                Ok(connected) => connected.map_err(|error| fault(&error)),
-                Err(_) => Err(Error::failed(format!("no answer within connect_timeout, {:?}", server.connect_timeout))
-                    .transient()),
-            };
+        let connection = match runtime.block_on(async { timeout(connect_timeout, connect).await }) {
+            Ok(connected) => connected.map_err(|error| fault(&error)),
+            Err(_) => {
+                Err(Error::failed(format!("no answer within {connect_setting}, {connect_timeout:?}")).transient())
+            }
+        };
         let explained = |error: Error| {
             error
                 .about(format!("cannot connect to {place}"))
-                .with_hint("check the source's url, and that the database is there")
+                .with_hint(format!("check the {kind}'s url, and that the database is there"))
         };
-        Ok((Self { runtime, patience: server.statement_timeout }, connection.map_err(explained)?))
+        Ok((Self { runtime, party }, connection.map_err(explained)?))
     }
 
     pub(crate) fn wait<T>(&self, answer: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
-        self.wait_with(|error| fault(error).about("the source failed"), answer)
+        self.wait_with(self.party.failed, answer)
     }
 
     pub(crate) fn wait_with<T, E>(
@@ -49,9 +78,9 @@ impl Link {
         fault: fn(&E) -> Error,
         answer: impl Future<Output = Result<T, E>>,
     ) -> Result<T> {
-        match self.runtime.block_on(async { timeout(self.patience, answer).await }) {
+        match self.runtime.block_on(async { timeout(self.party.patience, answer).await }) {
             Ok(answer) => answer.map_err(|error| fault(&error)),
-            Err(_) => Err(timed_out(self.patience)),
+            Err(_) => Err((self.party.timed_out)(self.party.patience)),
         }
     }
 
@@ -89,7 +118,7 @@ pub(crate) fn fault_of(cause: String, state: &str) -> Error {
     }
 }
 
-fn fault(error: &sqlx::Error) -> Error {
+pub(crate) fn fault(error: &sqlx::Error) -> Error {
     use std::io::ErrorKind::{InvalidData, NotFound};
     match error {
         sqlx::Error::Io(error) if matches!(error.kind(), InvalidData | NotFound) => Error::failed(error.to_string()),

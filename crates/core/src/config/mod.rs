@@ -33,7 +33,7 @@ pub use settings::{
     Capture, ChangeMode, Deletes, EngineKind, Format, Layout, Names, OnBadRow, OnNewColumn, OnSchemaChange, Settings,
     Strategy, Verify,
 };
-pub use sink::{CatalogConfig, FORMAT_HINT, LakeDeletes, LakeFormat, SinkConfig};
+pub use sink::{CatalogConfig, FORMAT_HINT, LakeDeletes, LakeFormat, SinkConfig, SinkKind};
 pub use source::{OdbcDialect, SourceConfig, timeout};
 pub use spark::{SparkConfig, not_on_spark};
 pub use variables::{expand, expand_url};
@@ -61,7 +61,7 @@ pub struct Config {
     pub defaults: Settings,
     /// Where tables are read from.
     sources: BTreeMap<String, SourceConfig>,
-    /// The topics and lakes that are kept up to date.
+    /// The lakes, databases, search indexes and topics that are kept up to date.
     sinks: BTreeMap<String, SinkConfig>,
     /// How the tables with `engine = "spark"` reach Spark.
     pub spark: SparkConfig,

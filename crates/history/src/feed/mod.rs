@@ -14,8 +14,7 @@ use std::rc::Rc;
 use annals_core::config::{ChangeMode, EngineKind};
 use annals_core::error::{Error, Result};
 use annals_core::failpoint;
-use annals_core::sink::{Backlog, Dataset, Feed, View, ViewFiles, WarehouseState};
-
+use annals_core::sink::{Backlog, Dataset, Feed, TableViews, ViewFiles, WarehouseState};
 use arrow::array::RecordBatch;
 use itertools::Itertools;
 
@@ -155,17 +154,15 @@ impl Feed for WarehouseFeed<'_> {
         Ok(WarehouseState { id, path, format: *format, last_run, withheld, is_whole: self.chosen.is_none() })
     }
 
-    fn views(&self) -> Result<Vec<Box<dyn View + '_>>> {
-        let mut views: Vec<Box<dyn View>> = Vec::new();
+    fn tables(&self) -> Result<Vec<TableViews<'_>>> {
+        let mut tables = Vec::new();
         for table in Table::every(self.warehouse)? {
             let is_wanted = self.has(&table);
             if is_wanted || table.withholds() {
-                views.extend(
-                    TableView::all(Standing::of(self.warehouse, table)?, is_wanted).map(|view| Box::new(view) as _),
-                );
+                tables.push(TableView::all(Standing::of(self.warehouse, table)?, is_wanted));
             }
         }
-        Ok(views)
+        Ok(tables)
     }
 
     fn datasets(&self) -> Result<Vec<Box<dyn Dataset + '_>>> {

@@ -73,6 +73,10 @@ impl<'a> Standing<'a> {
         Ok(Self { warehouse, table, text: serde_json::json!(position).to_string(), position, withheld })
     }
 
+    pub(super) fn live_keys(&self) -> u64 {
+        self.position.live
+    }
+
     /// `earlier` is the `text` of a position.
     pub(super) fn since(&self, earlier: &str) -> Result<Since> {
         let Self { warehouse, position: now, .. } = self;

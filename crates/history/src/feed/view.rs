@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use annals_core::config::Strategy;
 use annals_core::error::{OrFail, Result};
-use annals_core::sink::{Changed, View, ViewRows};
+use annals_core::sink::{Changed, Grain, TableViews, Validity, View, ViewRows};
 use annals_core::sql::ident;
 use annals_core::value::ColumnType;
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
@@ -17,6 +17,12 @@ use crate::dialect::DUCKDB;
 use crate::index::fingerprint::{Cells, fingerprints};
 use crate::views;
 
+const CURRENT: &str = "_current";
+/// The suffix of the versions of a strategy that shows none. The warehouse has no such view.
+const VERSIONS: &str = "_versions";
+/// It starts the names of those, and of their added columns, since the source's may be called as the usual ones are.
+const PRIVATE: &str = "_annals_";
+
 pub(super) struct TableView<'a> {
     standing: Rc<Standing<'a>>,
     suffix: &'static str,
@@ -25,14 +31,45 @@ pub(super) struct TableView<'a> {
 }
 
 impl<'a> TableView<'a> {
-    /// Those of a table that are published.
-    pub(super) fn all(standing: Standing<'a>, is_wanted: bool) -> impl Iterator<Item = Self> {
+    pub(super) fn all(standing: Standing<'a>, is_wanted: bool) -> TableViews<'a> {
         let standing = Rc::new(standing);
-        views::published_suffixes(standing.table.strategy()).iter().map(move |(suffix, _)| Self {
-            name: format!("{}{suffix}", standing.table.name),
-            standing: standing.clone(),
-            suffix,
-            is_wanted,
+        let table = &standing.table;
+        let view = |prefix: &str, suffix: &'static str| -> Box<dyn View + 'a> {
+            let name = format!("{prefix}{}{suffix}", table.name);
+            Box::new(Self { name, standing: standing.clone(), suffix, is_wanted })
+        };
+        let hides_versions = matches!(table.strategy(), Strategy::NewColumn | Strategy::ChangeTable);
+        TableViews {
+            name: table.name.clone(),
+            key: table.key().iter().map(|column| column.name.clone()).collect(),
+            live_keys: standing.live_keys(),
+            pruned_to: table.pruned_to,
+            published: views::published_suffixes(table.strategy()).iter().map(|(suffix, _)| view("", suffix)).collect(),
+            current: view("", CURRENT),
+            private_versions: hides_versions.then(|| view(PRIVATE, VERSIONS)),
+        }
+    }
+
+    /// Its query, with `_annals_version` and `_annals_ended` too. It reads `only` the segments that meet a condition.
+    fn query(&self, only: Option<&str>) -> Result<String> {
+        let Standing { warehouse, table, .. } = &*self.standing;
+        if self.suffix != VERSIONS {
+            return views::with_origin(warehouse, table, self.suffix, only);
+        }
+        let Validity { from, to, version_id, .. } = validity(PRIVATE);
+        Ok(format!(
+            "SELECT {}, v.valid_from AS {from}, v.valid_to AS {to}, v.version_id AS {version_id},
+                    v.version_id AS _annals_version, v.valid_to IS NOT NULL AS _annals_ended
+             FROM {} v",
+            table.all_named("v"),
+            views::versions_in(DUCKDB, table, only)
+        ))
+    }
+
+    fn relation(&self) -> Result<String> {
+        Ok(match self.suffix {
+            VERSIONS => format!("(SELECT * EXCLUDE (_annals_version, _annals_ended) FROM ({}))", self.query(None)?),
+            _ => format!("main.{}", ident(&self.name)),
         })
     }
 
@@ -60,8 +97,23 @@ impl View for TableView<'_> {
     }
 
     fn columns(&self) -> Result<Vec<(String, ColumnType)>> {
-        let described = self.standing.warehouse.describe(&format!("main.{}", ident(&self.name)))?;
+        let described = self.standing.warehouse.describe(&self.relation()?)?;
         described.into_iter().map(|(name, column_type)| Ok((name, column_type.parse()?))).collect()
+    }
+
+    fn grain(&self) -> Grain {
+        match (self.standing.table.strategy(), self.suffix) {
+            (_, VERSIONS) => Grain::Version(validity(PRIVATE)),
+            (Strategy::NewRow, "") | (_, "_history") => Grain::Version(validity("")),
+            (_, "_changes") => Grain::Change { changed_at: "changed_at".into() },
+            (Strategy::NewColumn | Strategy::ChangeTable, "") => Grain::Key,
+            _ => Grain::CurrentRow,
+        }
+    }
+
+    fn has_nanoseconds(&self, column: &str) -> Result<bool> {
+        let sql = format!("SELECT count(*) FROM {} WHERE epoch_ns({}) % 1000 <> 0", self.relation()?, ident(column));
+        Ok(self.standing.warehouse.count(&sql)? > 0)
     }
 
     fn position(&self) -> &str {
@@ -109,7 +161,7 @@ impl View for TableView<'_> {
             "SELECT _annals_version, _annals_ended AND {}, {} FROM ({}) {}",
             !table.punches_through(),
             values.format(", "),
-            views::with_origin(warehouse, table, self.suffix, ids.map(|ids| self.filter(ids)).transpose()?.as_deref())?,
+            self.query(ids.map(|ids| self.filter(ids)).transpose()?.as_deref())?,
             if self.suffix == "_changes" { "ORDER BY _annals_version" } else { "" }
         );
         let each = |batch: RecordBatch| {
@@ -128,6 +180,11 @@ impl View for TableView<'_> {
         };
         warehouse.stream(&sql, each).map(drop)
     }
+}
+
+fn validity(prefix: &str) -> Validity {
+    let [from, to, version_id] = ["valid_from", "valid_to", "version_id"].map(|name| format!("{prefix}{name}"));
+    Validity { from, to, version_id, open_end: None }
 }
 
 /// `rows` has the id, whether the row is final, and then the view's columns.

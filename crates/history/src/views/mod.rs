@@ -187,7 +187,7 @@ pub(crate) fn versions(table: &Table) -> String {
     versions_in(DUCKDB, table, None)
 }
 
-fn versions_in(Dialect { timestamptz, .. }: Dialect, table: &Table, only: Option<&str>) -> String {
+pub(crate) fn versions_in(Dialect { timestamptz, .. }: Dialect, table: &Table, only: Option<&str>) -> String {
     let all = table.all("s");
     let rows = format!(
         "(SELECT {all}, valid_from, CAST(NULL AS {timestamptz}) AS valid_to, version_id FROM {} s

@@ -5,6 +5,7 @@ use annals_core::error::Result;
 use annals_core::sink::View;
 use roaring::RoaringBitmap;
 
+use crate::delivery::Comparison;
 use crate::lake::files::columns::LakeSchema;
 use crate::lake::files::log::TableLog;
 use crate::lake::files::numbers::decode_numbers;
@@ -48,7 +49,6 @@ impl Index<'_> {
 
     /// The ids, rising, whose rows in the table are not those in the view.
     pub(super) fn differing(self, state: &State, view: &dyn View, schema: &LakeSchema) -> Result<Vec<i64>> {
-        // Each id has the sum of its rows' weights in the table, less that in the view.
         // A row that an undo has made no longer final must leave its file, since no night looks for it there.
         let weight = |digest: u64, is_final: bool| digest.wrapping_add(1 + u64::from(is_final));
         let mut sums = Vec::with_capacity(state.files.iter().map(|file| file.live_rows() as usize).sum());
@@ -60,27 +60,14 @@ impl Index<'_> {
                 .zip(digests.into_iter().map(|digest| weight(digest.cast_unsigned(), file.is_final)));
             sums.extend(live(rows, self.deleted(file)?));
         }
-        sums.sort_unstable();
-        sums.dedup_by(|(id, sum), (kept, total)| {
-            if id == kept {
-                *total = total.wrapping_add(*sum);
-            }
-            id == kept
-        });
-        let mut ids = Vec::new();
+        let mut comparison = Comparison::of_copy(sums);
         view.read(&schema.types(), None, &mut |rows| {
             for (id, digest) in rows.ids.into_iter().zip(rows.digests) {
-                match sums.binary_search_by_key(&id, |(id, _)| *id) {
-                    Ok(at) => sums[at].1 = sums[at].1.wrapping_sub(weight(digest, rows.is_final)),
-                    Err(_) => ids.push(id),
-                }
+                comparison.meet(id, weight(digest, rows.is_final));
             }
             Ok(())
         })?;
-        ids.extend(sums.into_iter().filter(|(_, sum)| *sum != 0).map(|(id, _)| id));
-        ids.sort_unstable();
-        ids.dedup();
-        Ok(ids)
+        Ok(comparison.differing())
     }
 }
 

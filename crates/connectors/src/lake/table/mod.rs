@@ -22,6 +22,7 @@ use self::writer::DataWriter;
 use super::files::columns::LakeSchema;
 use super::files::log::{Head, Pending, TableLog};
 use super::files::state::{DataFile, FORMAT, Marks, State};
+use crate::delivery::Delivery;
 use crate::storage::tag::Tag;
 
 pub(super) const STATE_ENDING: &str = "-state.parquet";
@@ -34,9 +35,7 @@ pub(super) struct Rules {
     /// Rows are marked as deleted. If not, their files are written anew.
     pub(super) marks: bool,
     pub(super) keep: TimeDelta,
-    /// These two are those of a `Delivery`.
-    pub(super) compares: bool,
-    pub(super) replaces: bool,
+    pub(super) delivery: Delivery,
 }
 
 pub(super) struct LakeTable<'a> {
@@ -120,24 +119,14 @@ impl LakeTable<'_> {
             return Ok(Some(Refresh::All));
         }
         let is_own = before.warehouse == self.warehouse;
-        let changed = if is_own { view.changes_since(&before.position)? } else { Changed::Diverged };
-        if matches!(changed, Changed::Diverged) && !rules.replaces {
-            let writer = if is_own {
-                "a copy of this warehouse that has runs which this one lacks"
-            } else {
-                "another warehouse"
-            };
-            return Err(Error::usage(format!("{} was last written by {writer}", self.log.storage().address()))
-                .with_hint(
-                    "write to another folder. If this warehouse is the right one, run `annals publish --replace`",
-                ));
-        }
+        let place = self.log.storage().address();
+        let changed = rules.delivery.changes(view, is_own.then_some(&before.position), place)?;
         if !is_own || !schema.extends(&before.schema) || !self.is_intact(head, before) {
             return Ok(Some(Refresh::All));
         }
         let is_known = matches!(changed, Changed::Rows(_));
         let (ids, spares_final) = match changed {
-            Changed::Rows(ids) if !rules.compares => (ids, true),
+            Changed::Rows(ids) if !rules.delivery.compares => (ids, true),
             _ => (Index(&*self.log).differing(before, view, schema)?, false),
         };
         let is_same = before.schema == *schema && before.has_marks == rules.marks && before.withheld == view.withheld();
