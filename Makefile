@@ -27,7 +27,7 @@ PROFILE ?= release
 ARCHIVE := annals-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-$(shell uname -sm | tr 'A-Z ' 'a-z-')
 BUILT := "$(TARGET)/$(PROFILE)/annals" "$(TARGET)/$(PROFILE)/$(LIBRARY)"
 
-.PHONY: build debug install dist demo test test-all test-spark bench fuzz lint lint-fuzz lint-scripts
+.PHONY: build debug install dist demo test test-all test-search test-spark bench fuzz lint lint-fuzz lint-scripts
 
 build: $(PREBUILT)
 	cargo build $(FLAGS) --release
@@ -60,6 +60,10 @@ test: debug
 # The same, with throwaway Postgres and MariaDB servers, and with the long loops at their full size.
 test-all: debug
 	ANNALS_TEST_THOROUGH=1 scripts/with-servers.sh $(MAKE) test
+
+# The search sink, on a throwaway OpenSearch. OPENSEARCH names conda-forge's program.
+test-search: debug
+	scripts/with-opensearch.sh cargo test $(FLAGS) --workspace --test it search::$(ONLY) -- --ignored
 
 # The Spark engine, on a local cluster. It installs pyspark, and needs Java 17.
 test-spark: debug

@@ -5,8 +5,11 @@
 mod change_export;
 pub mod connector;
 pub mod delivery;
+mod elasticsearch;
 pub mod events;
+mod field_names;
 pub mod files;
+mod http;
 mod kafka;
 pub mod lake;
 pub mod listed;

@@ -10,6 +10,7 @@ use itertools::Itertools;
 
 use crate::connector::Connector;
 use crate::delivery::Delivery;
+use crate::elasticsearch::SearchSink;
 use crate::files::folder::SourceFolder;
 use crate::kafka::broker::Broker;
 use crate::lake::Lake;
@@ -50,7 +51,7 @@ pub fn sink(config: &Config, name: &str, delivery: Delivery) -> Result<Box<dyn S
     let settings = config.sink(name)?;
     let given = settings.url.as_ref().or(settings.path.as_ref()).map_or("", |it| it.trim());
     let address = if settings.kind() == SinkKind::Lake { expand(given)? } else { expand_url(given)? };
-    let section = &SinkSection { name, url: &address, settings };
+    let section = &SinkSection { name, url: &address, settings, config };
     let (folder, options) = (
         location::within(&config.folder, &address),
         StorageOptions::new(&settings.options, Some(settings.timeout.as_deref().unwrap_or(LAKE_TIMEOUT)), None),
@@ -58,6 +59,7 @@ pub fn sink(config: &Config, name: &str, delivery: Delivery) -> Result<Box<dyn S
     let is_folder = location::url(&folder).is_some() || settings.url.is_none();
     Ok(match settings.kind() {
         SinkKind::Postgres => Box::new(PostgresSink::new(section, delivery)?),
+        SinkKind::Search => Box::new(SearchSink::new(section, delivery)?),
         SinkKind::Topics if scheme(&address) == "kafka" => Box::new(Broker::of_sink(section)?),
         SinkKind::Lake if is_folder && settings.format == Some(LakeFormat::Parquet) => {
             Box::new(ParquetCopy::new(folder, options))

@@ -40,6 +40,7 @@ pub(crate) struct SinkSection<'a> {
     /// With its variables expanded.
     pub url: &'a str,
     pub settings: &'a SinkConfig,
+    pub config: &'a Config,
 }
 
 impl SinkSection<'_> {

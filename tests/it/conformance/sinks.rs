@@ -162,6 +162,53 @@ fn a_postgres_database() {
     conforms(&Postgres(server.into()));
 }
 
+mod search {
+    use std::sync::Arc;
+    use std::sync::atomic::AtomicBool;
+    use std::sync::atomic::Ordering::Relaxed;
+
+    use super::{Destination, TABLE, conforms};
+    use crate::lake::relay::{self, Treatment};
+    use crate::project::Project;
+    use crate::sinks::search::Search;
+
+    /// Behind a relay, which answers as a proxy does during an outage.
+    struct Index {
+        search: Search,
+        relay: String,
+        is_down: Arc<AtomicBool>,
+    }
+
+    impl Destination for Index {
+        const MIDWAY: &str = "search-written";
+
+        fn config(&self) -> String {
+            format!("{TABLE}{}", self.search.section(&self.relay))
+        }
+
+        fn rows(&self, _: &Project) -> String {
+            self.search.rows()
+        }
+
+        fn set_down(&self, _: &Project, is_down: bool) {
+            self.is_down.store(is_down, Relaxed);
+        }
+    }
+
+    #[test]
+    #[ignore = "it needs OpenSearch"]
+    fn an_index() {
+        let (search, is_down) = (Search::new(), Arc::new(AtomicBool::new(false)));
+        let down = is_down.clone();
+        let relay =
+            relay::start(
+                &search.url,
+                move |_| if down.load(Relaxed) { Treatment::Answer(503, "") } else { Treatment::Forward },
+            );
+        conforms(&Index { search, relay, is_down });
+    }
+}
+
 #[cfg(feature = "kafka")]
 mod kafka {
     use std::collections::BTreeMap;

@@ -3,7 +3,7 @@
 mod buckets;
 mod faults;
 mod following;
-mod relay;
+pub(crate) mod relay;
 pub(crate) mod schedules;
 mod tables;
 

@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread;
 
-pub(super) enum Treatment {
+pub(crate) enum Treatment {
     Forward,
     /// With this status and body. The server does not see the request.
     Answer(u16, &'static str),
@@ -14,7 +14,7 @@ pub(super) enum Treatment {
 }
 
 /// `treat` is given each request as text. Returns the relay's URL.
-pub(super) fn start(server: &str, treat: impl Fn(&str) -> Treatment + Send + Sync + 'static) -> String {
+pub(crate) fn start(server: &str, treat: impl Fn(&str) -> Treatment + Send + Sync + 'static) -> String {
     let (listener, treat) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(treat));
     let (url, server) = (format!("http://{}", listener.local_addr().unwrap()), server.replace("http://", ""));
     thread::spawn(move || {
@@ -25,6 +25,12 @@ pub(super) fn start(server: &str, treat: impl Fn(&str) -> Treatment + Send + Syn
         }
     });
     url
+}
+
+/// Sends a request as it is, and returns the whole answer. The request must have the server close the connection.
+pub(crate) fn exchange(server: &str, request: &str) -> String {
+    let mut server = TcpStream::connect(server.replace("http://", "")).unwrap();
+    server.write_all(request.as_bytes()).and_then(|()| io::read_to_string(server)).unwrap()
 }
 
 /// One request a connection.

@@ -1,6 +1,7 @@
 //! Postgres and search indexes as sinks, on real servers.
 
 pub(crate) mod postgres;
+pub(crate) mod search;
 
 use crate::project::{Outcome, Project};
 
