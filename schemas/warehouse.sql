@@ -160,7 +160,7 @@ CREATE TABLE _annals.outboxes (
     outbox_id BIGINT NOT NULL,
     table_id  BIGINT NOT NULL,
     sink      VARCHAR NOT NULL,
-    shape     VARCHAR NOT NULL         -- JSON: the table's name, the topic, the mode, the key and the last sequence number
+    shape     VARCHAR NOT NULL         -- JSON: the table's name, the topic, the mode, the columns, the key and the last sequence number
 );
 
 -- One row for each stretch of time in which a column was collected. `collected_to` is NULL while it still is.

@@ -49,6 +49,10 @@ pub fn parse(parser: &str, bytes: &[u8]) -> Result<()> {
         }
         "json" => rows([Format::Json, Format::Jsonl][choice % 2], rest),
         "events" => changes([Format::Debezium, Format::Canal, Format::Maxwell, Format::Connect][choice % 4], rest),
+        "avro" => {
+            let is_datum = annals_connectors::avro::fuzz(bytes);
+            if is_datum { Ok(()) } else { rows(Format::Avro, bytes) }
+        }
         "binlog" => changes(Format::Binlog, bytes),
         "exports" => changes([Format::Logminer, Format::SqlserverCdc][choice % 2], rest),
         "values" => value(&String::from_utf8_lossy(rest), types[choice % types.len()], choice / types.len()),
@@ -119,6 +123,6 @@ fn no_seed_or_finding_panics() -> Result<(), Box<dyn std::error::Error>> {
         println!("{}", path.display());
         accepted.extend(parse(&parser, &std::fs::read(&path)?).ok().map(|()| parser));
     }
-    assert_eq!(accepted.iter().join(" "), "binlog csv events exports json mysql postgres statements values");
+    assert_eq!(accepted.iter().join(" "), "avro binlog csv events exports json mysql postgres statements values");
     Ok(())
 }

@@ -1,9 +1,11 @@
+import io.confluent.connect.avro.AvroConverter;
 import io.debezium.embedded.Connect;
 import io.debezium.engine.DebeziumEngine;
 import io.debezium.transforms.ExtractNewRecordState;
 import java.io.PrintStream;
 import java.nio.charset.StandardCharsets;
 import java.util.HashMap;
+import java.util.HexFormat;
 import java.util.Map;
 import java.util.Properties;
 import org.apache.kafka.connect.data.Schema;
@@ -15,7 +17,8 @@ import org.apache.kafka.connect.source.SourceRecord;
  *
  * <p>Each argument is a setting, as name=value. Those that start with "converter." are the converter's, and those
  * that start with "flatten." are for the rendition that keeps deletes as rows. Each record gives a line for each
- * rendition: its name, the topic, the key and the value, between tabs.
+ * rendition: its name, the topic, the key and the value, between tabs. The settings that start with "avro." are for
+ * Confluent's Avro converter, which gives two more renditions, in hex.
  */
 public class Engine {
   static final PrintStream OUT = new PrintStream(System.out, true, StandardCharsets.UTF_8);
@@ -26,6 +29,8 @@ public class Engine {
     Map<String, String> converting = settings(arguments, "converter.");
     JsonConverter withSchemas = converter(converting, true);
     JsonConverter bare = converter(converting, false);
+    AvroConverter keys = avro(settings(arguments, "avro."), true);
+    AvroConverter values = avro(settings(arguments, "avro."), false);
     var flattening = flattening(Map.of());
     var rewriting = flattening(settings(arguments, "flatten."));
     var engine =
@@ -35,6 +40,8 @@ public class Engine {
                 event -> {
                   print("schemas", withSchemas, event.value());
                   print("bare", bare, event.value());
+                  print("avro", keys, values, event.value());
+                  print("avro flat", keys, values, flattening.apply(event.value()));
                   print("flat", withSchemas, flattening.apply(event.value()));
                   print("rewritten", withSchemas, rewriting.apply(event.value()));
                 })
@@ -70,6 +77,12 @@ public class Engine {
     return converter;
   }
 
+  static AvroConverter avro(Map<String, String> settings, boolean isForKeys) {
+    AvroConverter converter = new AvroConverter();
+    converter.configure(settings, isForKeys);
+    return converter;
+  }
+
   static ExtractNewRecordState<SourceRecord> flattening(Map<String, String> settings) {
     ExtractNewRecordState<SourceRecord> transform = new ExtractNewRecordState<>();
     transform.configure(settings);
@@ -82,6 +95,20 @@ public class Engine {
       String value = json(converter, record.valueSchema(), record.value());
       OUT.println(String.join("\t", rendition, record.topic(), key, value));
     }
+  }
+
+  static void print(String rendition, AvroConverter keys, AvroConverter values, SourceRecord record) {
+    if (record != null) {
+      // As on a broker, each rendition has a topic of its own, and so its own subjects.
+      String topic = rendition.replace(' ', '.') + "." + record.topic();
+      String key = hex(keys.fromConnectData(topic, record.keySchema(), record.key()));
+      String value = hex(values.fromConnectData(topic, record.valueSchema(), record.value()));
+      OUT.println(String.join("\t", rendition, record.topic(), key, value));
+    }
+  }
+
+  static String hex(byte[] bytes) {
+    return bytes == null ? "" : HexFormat.of().formatHex(bytes);
   }
 
   static String json(JsonConverter converter, Schema schema, Object value) {

@@ -2,6 +2,7 @@
 //!
 //! It knows no warehouse. It is internal to annals, whose own crate has the stable API.
 
+pub mod avro;
 mod change_export;
 pub mod connector;
 pub mod delivery;

@@ -30,8 +30,13 @@ pub fn connector(config: &Config, name: &str, settings: &SourceConfig) -> Result
         let options = StorageOptions::new(&settings.options, settings.statement_timeout.as_deref(), settings.retries);
         Ok::<_, Error>(Box::new(SourceFolder::new(location::within(&config.folder, expand(path)?), options)))
     };
-    let Some(url) = &settings.url else { return Ok(folder(settings.path.as_deref().unwrap_or_default())?) };
-    let section = &Section { name, url: &expand_url(url.trim())?, settings, config };
+    let url = settings.url.as_ref().map(|url| expand_url(url.trim())).transpose()?;
+    if settings.registry.is_some() && url.as_ref().is_none_or(|url| scheme(url) != "kafka") {
+        return Err(Error::usage(format!("source {name:?} has a registry, which is for Kafka"))
+            .with_hint("drop it. An Avro file has its own schema"));
+    }
+    let Some(url) = &url else { return Ok(folder(settings.path.as_deref().unwrap_or_default())?) };
+    let section = &Section { name, url, settings, config };
     Ok(match scheme(section.url).as_str() {
         "kafka" => Box::new(Broker::of_source(section)?),
         "mysql" | "mariadb" => Box::new(crate::mysql::endpoint::server(section)?),

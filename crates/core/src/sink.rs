@@ -57,6 +57,9 @@ pub trait Backlog {
 
     fn mode(&self) -> ChangeMode;
 
+    /// Those of a batch.
+    fn columns(&self) -> Vec<(String, ColumnType)>;
+
     /// The positions of the key's columns in a batch.
     fn key(&self) -> Vec<usize>;
 

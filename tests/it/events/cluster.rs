@@ -21,14 +21,18 @@ pub(crate) struct Kafka {
 
 pub(super) struct Sent {
     partition: i32,
-    key: String,
-    value: Option<String>,
+    key: Vec<u8>,
+    value: Option<Vec<u8>>,
     millis: i64,
     pub(super) header: Option<&'static str>,
 }
 
 impl Sent {
     pub(super) fn new(partition: i32, key: String, value: Option<String>, millis: i64) -> Self {
+        Self::of_bytes(partition, key.into(), value.map(Into::into), millis)
+    }
+
+    pub(super) fn of_bytes(partition: i32, key: Vec<u8>, value: Option<Vec<u8>>, millis: i64) -> Self {
         Self { partition, key, value, millis, header: None }
     }
 }
@@ -48,6 +52,11 @@ impl Kafka {
             "[sources.bus]\nurl = 'kafka://{}'\nconnect_timeout = '5s'\nretries = 0\n[tables.t]\ncapture = 'events'\n{table}",
             self.cluster.bootstrap_servers()
         )
+    }
+
+    /// The same with a Schema Registry.
+    pub(super) fn source_with(&self, registry: &str, table: &str) -> String {
+        self.source(table).replacen("retries", &format!("registry = '{registry}'\nretries"), 1)
     }
 
     /// Each message is its key's `id`, which decides its partition, its time in seconds, and its value.
@@ -77,19 +86,25 @@ impl Kafka {
         self.produce(events.iter().map(|event| (id(event), second(event), Some(event.to_string()))));
     }
 
-    /// What `out` has: each message's change, key and value.
-    pub(crate) fn sent(&self) -> String {
+    /// The key and the value of each message in a topic of one partition. A tombstone's value is empty.
+    pub(super) fn messages(&self, topic: &str) -> Vec<[Vec<u8>; 2]> {
         let consumer: BaseConsumer = self.config.clone().set("group.id", "test").create().unwrap();
-        let (_, end) = consumer.fetch_watermarks("out", 0, Duration::from_secs(60)).unwrap();
+        let (_, end) = consumer.fetch_watermarks(topic, 0, Duration::from_secs(60)).unwrap();
         let mut partitions = TopicPartitionList::new();
         partitions
-            .add_partition_offset("out", 0, Offset::Beginning)
+            .add_partition_offset(topic, 0, Offset::Beginning)
             .and_then(|()| consumer.assign(&partitions))
             .unwrap();
-        let parsed = |bytes: Option<&[u8]>| bytes.map_or(Value::Null, |bytes| serde_json::from_slice(bytes).unwrap());
         let messages = consumer.iter().map(Result::unwrap).take(end as usize);
-        let shown = messages.map(|message| {
-            let (key, value) = (parsed(message.key()), parsed(message.payload()));
+        messages.map(|message| [message.key(), message.payload()].map(|part| part.unwrap_or_default().into())).collect()
+    }
+
+    /// What `out` has: each message's change, key and value.
+    pub(crate) fn sent(&self) -> String {
+        let parsed =
+            |bytes: Vec<u8>| if bytes.is_empty() { Value::Null } else { serde_json::from_slice(&bytes).unwrap() };
+        let shown = self.messages("out").into_iter().map(|message| {
+            let [key, value] = message.map(parsed);
             format!("{}{}{}", value["change"].as_str().unwrap_or("~"), key["id"], value["v"].as_str().unwrap_or(""))
         });
         shown.collect_vec().join(" ")

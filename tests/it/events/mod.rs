@@ -1,6 +1,8 @@
 //! Change events from files, stdin and Kafka.
 
 #[cfg(feature = "kafka")]
+mod avro;
+#[cfg(feature = "kafka")]
 pub(crate) mod cluster;
 mod debezium;
 mod faults;
@@ -8,6 +10,7 @@ mod formats;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod order;
+mod registry;
 #[cfg(feature = "kafka")]
 mod topics;
 

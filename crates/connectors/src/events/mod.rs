@@ -9,7 +9,7 @@ mod maxwell;
 mod provenance;
 mod rows;
 mod schema;
-mod wire;
+pub(crate) mod wire;
 
 use annals_core::change::Change;
 use annals_core::change::event::{Event, EventFile, Known};
@@ -87,6 +87,10 @@ impl<'a> Decoder<'a> {
         let bytes = value.unwrap_or(b"null");
         let follows_delete = deleted.take().is_some_and(|deleted| Some(deleted) == key.map(xxh3_64));
         let decoded = match (str::from_utf8(bytes).map(str::trim), self.format) {
+            _ if bytes.starts_with(&[0]) => Err(Fault(
+                "the event starts with a zero byte, as Avro does in Confluent's framing".into(),
+                "read the topic itself, and set its source's registry",
+            )),
             (Ok(""), _) => Ok(None),
             (Ok(text), Format::Debezium) => debezium::decode(&mut self.rows, key, text, follows_delete),
             (Ok(text), Format::Connect) => connect::decode(&mut self.rows, key, text, follows_delete),

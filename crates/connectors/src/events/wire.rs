@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::Fault;
 
 const NEEDS_SCHEMA: &str = "have the connector include its schema, or give the column's type with types = { ... }";
-const DAY: i64 = 86_400_000_000_000;
+pub(crate) const DAY: i64 = 86_400_000_000_000;
 const SECOND: i128 = 1_000_000_000;
 /// Postgres's, as its JDBC driver has them.
 const INFINITY: i64 = 9_223_372_036_825_200_000;
@@ -186,7 +186,7 @@ fn unit_of(ticks: i64) -> Option<i64> {
 }
 
 /// `pattern` is for what follows the year. Postgres has more years than chrono, so whole cycles of 400 are set aside.
-fn instant(ticks: i64, unit: i64, pattern: &str) -> Option<String> {
+pub(crate) fn instant(ticks: i64, unit: i64, pattern: &str) -> Option<String> {
     const CYCLE: i128 = 146_097 * DAY as i128;
     let nanos = i128::from(ticks) * i128::from(unit);
     let within = nanos.rem_euclid(CYCLE);
@@ -196,7 +196,7 @@ fn instant(ticks: i64, unit: i64, pattern: &str) -> Option<String> {
 }
 
 /// A span as hours, minutes and seconds. With `in_thousands`, the fraction has 3, 6 or 9 digits.
-fn clock(nanos: i128, digits: u8, in_thousands: bool) -> String {
+pub(crate) fn clock(nanos: i128, digits: u8, in_thousands: bool) -> String {
     let (sign, seconds) = (if nanos < 0 { "-" } else { "" }, nanos.abs() / SECOND);
     let fraction = format!("{:09}", nanos.abs() % SECOND);
     let needed = fraction.trim_end_matches('0').len().max(digits.into());
@@ -228,9 +228,15 @@ fn interval(iso: &str) -> Option<String> {
 }
 
 fn decimal(base64: &str, scale: i32) -> Option<String> {
-    let bytes =
-        BASE64_STANDARD.decode(base64).ok().filter(|bytes| !bytes.is_empty() && scale.unsigned_abs() <= 16_384)?;
-    let number = num_bigint::BigInt::from_signed_bytes_be(&bytes);
+    decimal_text(&BASE64_STANDARD.decode(base64).ok()?, scale)
+}
+
+/// `unscaled` is in two's complement, with its highest byte first.
+pub(crate) fn decimal_text(unscaled: &[u8], scale: i32) -> Option<String> {
+    if unscaled.is_empty() || scale.unsigned_abs() > 16_384 {
+        return None;
+    }
+    let number = num_bigint::BigInt::from_signed_bytes_be(unscaled);
     let (sign, places) =
         (if number.sign() == num_bigint::Sign::Minus { "-" } else { "" }, scale.unsigned_abs() as usize);
     if scale <= 0 {

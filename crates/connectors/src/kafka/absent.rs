@@ -42,7 +42,7 @@ impl Producer {
         Err(absent())
     }
 
-    pub(crate) fn send(&self, _topic: &str, _key: &str, _value: Option<&str>) -> Result<()> {
+    pub(crate) fn send(&self, _topic: &str, _key: &[u8], _value: Option<&[u8]>) -> Result<()> {
         match *self {}
     }
 

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use annals_core::config::expand;
+use annals_core::config::{Config, expand};
 use annals_core::error::{Error, Result};
 
+use crate::avro::registry::SchemaRegistry;
 use crate::section::{Section, SinkSection};
 
 /// Not `Debug`, because an option may be a password.
@@ -16,16 +17,24 @@ pub(crate) struct Broker {
     pub options: Vec<(String, String)>,
     pub timeout: Duration,
     pub retries: u8,
+    pub registry: Option<SchemaRegistry>,
 }
 
 impl Broker {
     pub(crate) fn of_source(section: &Section) -> Result<Self> {
         let broker = Self::new(section.name, section.url, &section.settings.options, section.connect_timeout()?)?;
-        Ok(Self { retries: section.retries(), ..broker })
+        Self { retries: section.retries(), ..broker }
+            .with_registry(section.settings.registry.as_deref(), section.config)
     }
 
     pub(crate) fn of_sink(section: &SinkSection) -> Result<Self> {
-        Self::new(section.name, section.url, &section.settings.options, section.timeout("30s")?)
+        let broker = Self::new(section.name, section.url, &section.settings.options, section.timeout("30s")?)?;
+        broker.with_registry(section.settings.registry.as_deref(), section.config)
+    }
+
+    fn with_registry(self, url: Option<&str>, config: &Config) -> Result<Self> {
+        let registry = url.map(|url| SchemaRegistry::new(url, &config.folder, self.timeout)).transpose()?;
+        Ok(Self { registry, ..self })
     }
 
     pub(crate) fn label(&self) -> String {
@@ -41,6 +50,6 @@ impl Broker {
             })?;
         let options =
             options.iter().map(|(option, value)| Ok((option.clone(), expand(value)?))).collect::<Result<_>>()?;
-        Ok(Self { name: name.into(), servers: servers.into(), options, timeout, retries: 0 })
+        Ok(Self { name: name.into(), servers: servers.into(), options, timeout, retries: 0, registry: None })
     }
 }

@@ -7,6 +7,7 @@ pub(crate) mod broker;
 mod client;
 #[cfg(feature = "kafka")]
 mod consumer;
+mod decoding;
 mod partitions;
 #[cfg(feature = "kafka")]
 mod producer;

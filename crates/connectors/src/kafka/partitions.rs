@@ -6,7 +6,6 @@ use annals_core::change::Change;
 use annals_core::change::event::Event;
 use annals_core::config::Start;
 use annals_core::error::Result;
-use annals_core::input::log_position::LogPosition;
 use annals_core::source::loader::Loader;
 use annals_core::source::{BATCH_CHANGE_BYTES, BATCH_CHANGES, ReadOptions};
 use annals_core::time;
@@ -15,8 +14,8 @@ use chrono::TimeDelta;
 use itertools::Itertools;
 
 use super::Consumer;
+use super::decoding::MessageDecoder;
 use super::{Bounds, Message, Offsets};
-use crate::events::Decoder;
 use crate::sequencing::{LONGEST_TRANSACTION, Stream, Witness};
 
 /// Messages that were sent together are taken to have reached all their partitions after this long.
@@ -67,7 +66,7 @@ pub(super) struct Reader<'a> {
     pub(super) loader: &'a dyn Loader,
     pub(super) options: ReadOptions,
     pub(super) consumer: &'a Consumer,
-    pub(super) decoder: Decoder<'a>,
+    pub(super) decoder: MessageDecoder<'a>,
     pub(super) start: &'a Start,
 }
 
@@ -143,14 +142,18 @@ impl Partitions {
         let mut bytes: HashMap<_, _> =
             open.map(|(id, queue)| (*id, held(queue))).filter(|(_, held)| *held <= most_bytes / 2).collect();
         let mut offsets: Offsets = bytes.keys().map(|id| (*id, self.queues[id].reached.next)).collect();
+        let mut outcome = Ok(());
         let cut_short = consumer.read(&mut offsets, &self.bounds, |message| {
             let Some((queue, bytes)) = self.queues.get_mut(&message.partition).zip(bytes.get_mut(&message.partition))
             else {
                 return false;
             };
-            *bytes += queue.add(&message, decoder, start);
-            queue.waiting.len() < most_events && *bytes < most_bytes && !loader.is_stopping()
+            if outcome.is_ok() {
+                outcome = queue.add(&message, decoder, start).map(|size| *bytes += size);
+            }
+            outcome.is_ok() && queue.waiting.len() < most_events && *bytes < most_bytes && !loader.is_stopping()
         })?;
+        outcome?;
         for (id, queue) in &mut self.queues {
             if let Some(next) = offsets.get(id) {
                 (queue.reached.next, queue.is_at_bound) = (*next, !cut_short.contains(id));
@@ -176,18 +179,16 @@ impl Partitions {
 
 impl Queue {
     /// Returns the size of the message's event.
-    fn add(&mut self, message: &Message, decoder: &mut Decoder, start: &Start) -> usize {
-        let Message { partition, offset, at: sent_at, key, value, key_change } = *message;
+    fn add(&mut self, message: &Message, decoder: &mut MessageDecoder, start: &Start) -> Result<usize> {
+        let Message { offset, at: sent_at, key_change, .. } = *message;
         let (before, mut deleted) = (self.reached, self.reached.witness.and_then(|witness| witness.deleted));
         let is_seeking =
             before.is_seeking && matches!(start, Start::Time(start) if sent_at.is_some_and(|at| at < *start));
-        let event = (!is_seeking)
-            .then(|| decoder.decode(LogPosition::Offset(partition, offset), key, value, &mut deleted))
-            .flatten();
+        let event = if is_seeking { None } else { decoder.decode(message, &mut deleted)? };
         self.reached = Reached { next: offset + 1, witness: Some(Witness::of(message, deleted)), is_seeking };
         let bytes = event.as_ref().map_or(0, size);
         self.waiting.extend(event.map(|event| Waiting { event, before, sent_at, key_change }));
-        bytes
+        Ok(bytes)
     }
 
     /// An event without a time, such as a tombstone, takes its message's. That is later than the commit by the

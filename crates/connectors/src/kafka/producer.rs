@@ -34,7 +34,7 @@ impl Producer {
         Ok(Self { client: client::create(broker, &usual, &[("acks", "all")])?, servers: broker.servers.clone() })
     }
 
-    pub(crate) fn send(&self, topic: &str, key: &str, value: Option<&str>) -> Result<()> {
+    pub(crate) fn send(&self, topic: &str, key: &[u8], value: Option<&[u8]>) -> Result<()> {
         let mut record = BaseRecord { payload: value, ..BaseRecord::to(topic).key(key) };
         loop {
             match self.client.send(record) {

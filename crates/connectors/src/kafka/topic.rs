@@ -16,9 +16,11 @@ use annals_core::value::time::Time;
 
 use super::Consumer;
 use super::broker::Broker;
+use super::decoding::MessageDecoder;
 use super::partitions::{Ending, Partitions, Reader, SKEW};
 use super::witness::{self, lost};
 use super::{Bounds, Offsets};
+use crate::avro::Transcoder;
 use crate::connector::Connector;
 use crate::events::Decoder;
 use crate::sequencing::{CatchUp, Channel, Stream, known};
@@ -34,6 +36,7 @@ impl Connector for Broker {
             broker: broker.clone(),
             options,
             consumer: None,
+            avro: Transcoder::default(),
             open_run: None,
             full,
             failed: false,
@@ -48,6 +51,7 @@ pub(super) struct Topic {
     broker: Arc<Broker>,
     options: ReadOptions,
     consumer: Option<Consumer>,
+    avro: Transcoder,
     open_run: Option<OpenRun>,
     /// `--full` has yet to be served.
     full: bool,
@@ -131,6 +135,11 @@ impl Topic {
                         .with_hint("set format to debezium, canal, maxwell or connect")
                 },
             )?;
+        if self.broker.registry.is_some() && !matches!(format, Format::Debezium | Format::Connect) {
+            return Err(Error::usage(format!("{format} events are JSON, and the source has a registry")).with_hint(
+                "for Avro, set format to debezium or connect. For this topic, add a source without a registry",
+            ));
+        }
         let (mut target, mut before) = loader.look_up(|catalog| self.resolve(catalog))?;
         let mut stream = self.resume(consumer, &target.plan, &before, bounds)?;
         let mut partitions = Partitions::new(&stream, bounds.clone(), bounded_at);
@@ -140,7 +149,11 @@ impl Topic {
                 loader,
                 options: self.options,
                 consumer,
-                decoder: Decoder::new(format, &known),
+                decoder: MessageDecoder {
+                    events: Decoder::new(format, &known),
+                    registry: self.broker.registry.as_ref(),
+                    avro: &mut self.avro,
+                },
                 start: &target.plan.start,
             };
             let (events, ending) = partitions.next_batch(&mut reader)?;

@@ -39,8 +39,8 @@ impl Risk {
                  alone. To tell them apart, run ALTER TABLE ... REPLICA IDENTITY FULL"
             ),
             Self::NullAsDefault => format!(
-                "the JSON converter sends a column's default in place of NULL, which may be so in: {subjects}. Set its \
-                 replace.null.with.default=false, if that is not done"
+                "the converter sends a column's default in place of NULL, which may be so in: {subjects}. Set its \
+                 replace.null.with.default=false, or for Avro ignore.default.for.nullables=true, if that is not done"
             ),
             Self::RoundedInterval => format!(
                 "the intervals in {subjects} come as microseconds, with months of an average length. Set the \

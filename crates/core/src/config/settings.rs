@@ -324,9 +324,11 @@ choice! {
         Parquet,
         /// Arrow IPC, as a file or a stream.
         Arrow,
+        /// An Avro container file.
+        Avro,
         /// An Excel workbook.
         Xlsx,
-        /// Debezium's change events, in JSON.
+        /// Debezium's change events.
         Debezium,
         /// Canal's change events.
         Canal,

@@ -32,6 +32,8 @@ pub struct SourceConfig {
     #[serde(deserialize_with = "options_as_text")]
     #[schemars(with = "BTreeMap<String, OptionValue>")]
     pub options: BTreeMap<String, String>,
+    /// A Schema Registry, such as "https://user:password@host:8081". With one, Kafka's messages may be Avro.
+    pub registry: Option<String>,
     /// The SQL that an `odbc:` source takes. The default goes by the name that its driver gives.
     pub dialect: Option<OdbcDialect>,
     /// The table that `statements` capture reads. The default is "history_log".

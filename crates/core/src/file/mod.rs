@@ -26,9 +26,8 @@ pub use plain::Plain;
 pub const LONGEST_ROW: usize = 128 << 20;
 pub(crate) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// The extensions of files that may hold rows, and that annals cannot read.
-const UNREAD: [&str; 17] = [
-    "xz", "lz4", "lzo", "br", "snappy", "deflate", "7z", "rar", "tar", "tgz", "xls", "xlsb", "ods", "avro", "orc",
-    "xml", "dat",
+const UNREAD: [&str; 16] = [
+    "xz", "lz4", "lzo", "br", "snappy", "deflate", "7z", "rar", "tar", "tgz", "xls", "xlsb", "ods", "orc", "xml", "dat",
 ];
 
 /// One file of an input.
@@ -70,13 +69,14 @@ pub(crate) fn format_by_name(name: &str) -> Option<Format> {
         "xlsx" | "xlsm" => Format::Xlsx,
         "parquet" | "pq" => Format::Parquet,
         "arrow" | "arrows" | "feather" | "ipc" => Format::Arrow,
+        "avro" => Format::Avro,
         _ => return None,
     })
 }
 
 pub(crate) fn unknown_format(label: &str) -> Error {
     Error::refused(format!("the name {label} does not show a format that annals reads")).with_hint(
-        "say which it is with --format: csv, tsv, text, json, jsonl, parquet, arrow, xlsx, or a format of change events. \
+        "say which it is with --format: csv, tsv, text, json, jsonl, parquet, arrow, avro, xlsx, or a format of change events. \
          It may be compressed with gzip, zstd, bzip2 or zip",
     )
 }

@@ -1,5 +1,6 @@
 //! The formats of files that hold rows.
 
+mod avro;
 pub mod delimited;
 mod ipc;
 pub mod joined;
@@ -11,6 +12,7 @@ mod xlsx;
 use itertools::Itertools;
 
 use self::joined::Joined;
+use self::typed::TypedFile;
 use crate::config::{Format, Plan};
 use crate::error::{Error, Result};
 use crate::file::{PartFile, Plain, format_by_name, unknown_format};
@@ -53,7 +55,8 @@ fn open_one(file: Plain, format: Format, plan: &Plan, rewrite: Option<Rewrite>) 
         Format::Csv | Format::Tsv | Format::Text => Box::new(delimited::Delimited::open(file, format, plan)?),
         Format::Json | Format::Jsonl => Box::new(json::Json::open(file, plan, format == Format::Jsonl)?),
         Format::Parquet => Box::new(parquet::Parquet::open(file, rewrite)?),
-        Format::Arrow => Box::new(ipc::Ipc::open(file)?),
+        Format::Arrow => Box::new(TypedFile::open(file, ipc::IPC)?),
+        Format::Avro => Box::new(TypedFile::open(file, avro::AVRO)?),
         Format::Xlsx => Box::new(xlsx::Xlsx::open(&file, plan)?),
         events => {
             return Err(Error::usage(format!("{events} events are changes, and not a table's rows"))

@@ -1,5 +1,6 @@
 //! Arrow's many types, mapped to the few that are stored.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray, make_array, new_null_array};
@@ -103,7 +104,7 @@ fn json_text(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     let options = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Lossless));
     let mut encoder = make_encoder(&field, array, &options)?;
     let texts = (0..array.len()).map(|row| {
-        array.is_valid(row).then(|| {
+        (!encoder.is_null(row)).then(|| {
             let mut json = Vec::new();
             encoder.encode(row, &mut json);
             String::from_utf8_lossy(&json).into_owned()
@@ -112,14 +113,14 @@ fn json_text(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     Ok(Arc::new(texts.collect::<StringArray>()))
 }
 
-/// Encodes what Arrow's JSON writer refuses or loses: a map whose keys are no text, NaN and the infinities.
+/// Encodes what Arrow's JSON writer refuses or loses: a map whose keys are no text, a union, NaN and the infinities.
 #[derive(Debug)]
 struct Lossless;
 
 impl EncoderFactory for Lossless {
     fn make_default_encoder<'a>(
         &self,
-        _: &'a FieldRef,
+        field: &'a FieldRef,
         array: &'a dyn Array,
         options: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
@@ -140,6 +141,16 @@ impl EncoderFactory for Lossless {
                     out.push(b'}');
                 }))
             }
+            DataType::Union(branches, _) => {
+                let union = array.as_union();
+                let encoder = |(id, _)| Ok((id, make_encoder(field, union.child(id), options)?));
+                let mut encoders = branches.iter().map(encoder).collect::<Result<HashMap<_, _>, ArrowError>>()?;
+                Box::new(Encoding(move |row: usize, out: &mut Vec<u8>| {
+                    if let Some(encoder) = encoders.get_mut(&union.type_id(row)) {
+                        encoder.encode(union.value_offset(row), out);
+                    }
+                }))
+            }
             floating if floating.is_floating() => {
                 let doubles = cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone();
                 if doubles.iter().flatten().all(f64::is_finite) {
@@ -153,7 +164,7 @@ impl EncoderFactory for Lossless {
             }
             _ => return Ok(None),
         };
-        Ok(Some(NullableEncoder::new(encoder, array.nulls().cloned())))
+        Ok(Some(NullableEncoder::new(encoder, array.logical_nulls())))
     }
 }
 

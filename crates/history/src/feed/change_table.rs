@@ -90,6 +90,17 @@ pub(super) fn sent_columns(table: &Table) -> String {
     format!("v.change AS {}, {own}, v.changed_at AS {}", added(table, "change"), added(table, "changed_at"))
 }
 
+/// Their names and types.
+pub(super) fn sent_types(table: &Table) -> Vec<(String, ColumnType)> {
+    let added = |name, column_type| [(added(table, name).trim_matches('"').into(), column_type)];
+    let own = sent(table).map(|column| (column.name.clone(), column.column_type));
+    added("change", ColumnType::Text)
+        .into_iter()
+        .chain(own)
+        .chain(added("changed_at", ColumnType::TimestampTz))
+        .collect()
+}
+
 /// Where such a batch has the key.
 pub(super) fn key_positions(table: &Table) -> Vec<usize> {
     table.key().iter().filter_map(|part| Some(1 + sent(table).position(|column| column.id == part.id)?)).collect()

@@ -15,6 +15,7 @@ use annals_core::config::{ChangeMode, EngineKind};
 use annals_core::error::{Error, Result};
 use annals_core::failpoint;
 use annals_core::sink::{Backlog, Dataset, Feed, TableViews, ViewFiles, WarehouseState};
+use annals_core::value::ColumnType;
 use arrow::array::RecordBatch;
 use itertools::Itertools;
 
@@ -194,6 +195,10 @@ impl Backlog for TableBacklog<'_> {
 
     fn mode(&self) -> ChangeMode {
         self.table.settings.mode.unwrap_or_default()
+    }
+
+    fn columns(&self) -> Vec<(String, ColumnType)> {
+        change_table::sent_types(self.table)
     }
 
     fn key(&self) -> Vec<usize> {

@@ -8,6 +8,7 @@ use annals_core::error::{OrFail, Result};
 use annals_core::sink::Backlog;
 use annals_core::sql::Literal;
 use annals_core::time;
+use annals_core::value::ColumnType;
 use arrow::array::RecordBatch;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,7 @@ struct Shape {
     table: String,
     topic: String,
     mode: ChangeMode,
+    columns: Vec<(String, ColumnType)>,
     key: Vec<usize>,
     end: i64,
 }
@@ -61,7 +63,15 @@ pub(crate) fn end_shape(warehouse: &Warehouse, table: &mut Table, ending: Ending
     };
     let end = last + warehouse.count(&format!("SELECT count(*) FROM ({deleted})"))?.cast_signed();
     let (topic, key) = (table.topic().into(), change_table::key_positions(table));
-    let shape = serde_json::json!(Shape { table: table.name.clone(), topic, mode, key, end }).to_string();
+    let shape = serde_json::json!(Shape {
+        table: table.name.clone(),
+        topic,
+        mode,
+        columns: change_table::sent_types(table),
+        key,
+        end
+    })
+    .to_string();
     for (sink, offset) in sink_offsets::of_table(warehouse, table)? {
         let id = warehouse.count("SELECT coalesce(max(outbox_id), 0) + 1 FROM _annals.outboxes")?;
         warehouse.execute(&format!(
@@ -128,6 +138,10 @@ impl Backlog for Outbox<'_> {
 
     fn mode(&self) -> ChangeMode {
         self.shape.mode
+    }
+
+    fn columns(&self) -> Vec<(String, ColumnType)> {
+        self.shape.columns.clone()
     }
 
     fn key(&self) -> Vec<usize> {

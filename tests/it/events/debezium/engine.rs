@@ -4,9 +4,10 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
+use super::super::registry::Registry;
 use crate::database::{Kind, Source};
 use crate::logs::eventually;
-use crate::project::{in_repository, left_out};
+use crate::project::{in_repository, left_out, stock_python};
 
 /// Each line is a setting, after the connectors that take it.
 const NEEDED: &str = "
@@ -30,15 +31,18 @@ pub(super) struct Engine {
     process: Child,
     output: PathBuf,
     log: PathBuf,
+    /// It has the schemas of the Avro renditions.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only a topic is read with it"))]
+    pub(super) registry: Registry,
 }
 
-/// The folder of Debezium's jars.
+/// The folder of Debezium's jars. `None` without it, or without the Python that runs a registry.
 pub(super) fn jars() -> Option<String> {
     let jars = std::env::var("DEBEZIUM").ok();
     if jars.is_none() {
         left_out("Debezium, since DEBEZIUM does not name a folder that scripts/fetch-debezium.sh has filled");
     }
-    jars
+    stock_python().and(jars)
 }
 
 /// The settings that docs/events.md gives.
@@ -63,17 +67,19 @@ impl Engine {
         let needed = NEEDED.lines().filter_map(|line| line.trim().split_once(' '));
         let needed = needed.filter(|(taker, _)| ["both", connector].contains(taker)).map(|(_, setting)| setting);
         let [output, log] = ["out", "log"].map(|kind| source.path(&format!("debezium-{number}.{kind}")));
+        let registry = Registry::start(&[]).unwrap();
         let process = Command::new("java")
             .args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Duser.timezone=UTC", "-cp", &format!("{jars}/*")])
             .arg(in_repository("tests/debezium/Engine.java"))
             .args(needed.chain(own.split(' ')).chain(settings.iter().map(String::as_str)))
             .args([format!("database.port={}", url.port().unwrap()), format!("database.user={}", url.username())])
+            .arg(format!("avro.schema.registry.url={}", registry.url))
             .stdin(Stdio::piped())
             .stdout(File::create(&output).unwrap())
             .stderr(File::create(&log).unwrap())
             .spawn()
             .unwrap();
-        Self { process, output, log }
+        Self { process, output, log, registry }
     }
 
     /// Waits until it has printed so many rows of `marks`.

@@ -126,6 +126,44 @@ fn compare(jars: &str, source: &Source, more: &[(&str, &str)], lost: [&str; 2]) 
     let project = Project::new();
     load(&project, &default.messages("flat", "plain"), "connect --ignore big").expect(0, "");
     assert_eq!(project.query("FROM t_current ORDER BY id"), source.select("SELECT id, v FROM plain ORDER BY id"));
+
+    // Confluent's converter has no setting yet that keeps NULL in a column with a default, as the documented one does.
+    #[cfg(feature = "kafka")]
+    for (engine, table) in [(default, "typed"), (default, "plain"), (documented, "altered")] {
+        for (json, avro, format) in [("schemas", "avro", "debezium"), ("flat", "avro flat", "connect")] {
+            // A flattened row does not say which key it had before, so a large value cannot follow it.
+            let ignored = if format == "connect" && table != "typed" { "ignore = ['big']" } else { "" };
+            let settings = format!("format = '{format}'\n{ignored}");
+            let [twin, read] = [json, avro]
+                .map(|rendition| from_a_topic(&engine.messages(rendition, table), &settings, &engine.registry.url));
+            assert!(
+                twin.len() > 4 && twin == read,
+                "{table} as {avro}: {:#?}",
+                twin.iter().zip(&read).find(|(a, b)| a != b)
+            );
+        }
+    }
+}
+
+/// The columns, their types, and each value of each version, that some messages make. Each is JSON, or else in hex.
+#[cfg(feature = "kafka")]
+fn from_a_topic(messages: &[Message], settings: &str, registry: &str) -> Vec<String> {
+    use super::cluster::{Kafka, Sent};
+    let (kafka, project) = (Kafka::start(), Project::new());
+    let bytes = |text: &String| if text.starts_with('{') { text.clone().into() } else { hex::decode(text).unwrap() };
+    let sent = |((key, value), millis): (&Message, i64)| {
+        Sent::of_bytes(0, bytes(key), (!value.is_empty()).then(|| bytes(value)), millis)
+    };
+    kafka.send("t", messages.iter().zip(super::START..).map(sent));
+    project.write("annals.toml", kafka.source_with(registry, settings)).ok("run");
+    let cells = "UNPIVOT (SELECT COLUMNS(* EXCLUDE version_id)::VARCHAR FROM t ORDER BY id, valid_from) ON COLUMNS(* EXCLUDE (id, valid_from))";
+    let types = "SELECT column_name, column_type FROM (DESCRIBE t)";
+    [types, &format!("FROM ({cells}) ORDER BY ALL")]
+        .map(|sql| project.query(sql))
+        .join("\n")
+        .lines()
+        .map(Into::into)
+        .collect()
 }
 
 fn load(project: &Project, messages: &[Message], format: &str) -> Outcome {
