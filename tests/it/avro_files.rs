@@ -43,6 +43,7 @@ at = dt.datetime(2024, 3, 1, 10, 0, 0, 250000)
 columns = dict(
     id=('int', 1),
     price=(logical('bytes', 'decimal', precision=9, scale=2), decimal.Decimal('-12.50')),
+    huge=(logical('bytes', 'decimal', precision=77, scale=38), decimal.Decimal('5' * 39 + '.' + '1' * 38)),
     day=(logical('int', 'date'), at.date()),
     clock=(logical('int', 'time-millis'), at.time()),
     instant=(logical('long', 'timestamp-millis'), at.replace(tzinfo=dt.UTC)),
@@ -59,11 +60,11 @@ write('t.avro', {name: kind for name, (kind, _) in columns.items()}, [{name: val
     project.ok("load t t.avro --key id");
     assert_eq!(
         project.query("SELECT string_agg(column_type, ' ') FROM (DESCRIBE t_current)"),
-        "\"INTEGER DECIMAL(9,2) DATE TIME TIMESTAMP WITH TIME ZONE TIMESTAMP UUID BLOB VARCHAR JSON JSON JSON\""
+        "\"INTEGER DECIMAL(9,2) VARCHAR DATE TIME TIMESTAMP WITH TIME ZONE TIMESTAMP UUID BLOB VARCHAR JSON JSON JSON\""
     );
     assert_eq!(
         project.query("SELECT COLUMNS(*)::VARCHAR FROM t_current"),
-        r#"1,-12.50,2024-03-01,10:00:00.25,2024-03-01 10:00:00.25+00,2024-03-01 10:00:00.25,00000000-0000-0000-0000-000000000001,ab,glad,5,,"{""a"":[1,true]}""#
+        r#"1,-12.50,555555555555555555555555555555555555555.11111111111111111111111111111111111111,2024-03-01,10:00:00.25,2024-03-01 10:00:00.25+00,2024-03-01 10:00:00.25,00000000-0000-0000-0000-000000000001,ab,glad,5,,"{""a"":[1,true]}""#
     );
 }
 
@@ -85,5 +86,23 @@ fn a_file_that_is_cut_off_or_miscounted_is_refused() {
             .write("t.avro", bytes)
             .run("load t t.avro --key id")
             .expect(3, "t.avro is not a whole Avro container file");
+    }
+}
+
+#[test]
+fn a_type_that_contains_itself_and_a_time_beyond_its_day_are_refused() {
+    let project = Project::new();
+    let script = "
+write('list.avro', {'id': 'int', 'next': ['null', 'Row']}, [{'id': 1}])
+write('late.avro', {'id': 'int', 'at': logical('int', 'time-millis')}, [{'id': 1, 'at': 86_400_001}])
+import pyarrow as pa, pyarrow.feather, pyarrow.parquet
+rows = pa.table({'id': [1], 'at': pa.array([-1], pa.time64('us'))})
+pa.feather.write_feather(rows, 'early.arrow'), pa.parquet.write_table(rows, 'early.parquet')";
+    let Some(_) = project.python(&format!("{WRITER}{script}")) else { return };
+    project.run("load t list.avro --key id").expect(3, "does not contain itself");
+    for file in ["late.avro", "early.arrow", "early.parquet"] {
+        project
+            .run(&format!("load t {file} --key id"))
+            .expect(3, "column at: a time of day is below 0 or over 24 hours");
     }
 }

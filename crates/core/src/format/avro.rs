@@ -3,18 +3,18 @@
 //! arrow-avro decodes the records. Its own reader of blocks takes a file that was cut off for a whole one, never returns
 //! from a block whose count is too low, and unpacks without a limit.
 
-use std::error::Error;
 use std::io::{BufRead, BufReader, Read};
 
 use arrow::array::{RecordBatch, RecordBatchReader};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DECIMAL256_MAX_PRECISION, SchemaRef};
 use arrow::error::ArrowError;
 use arrow_avro::compression::CompressionCodec;
-use arrow_avro::reader::{Decoder, DecoderMode, ReaderBuilder, read_header_info};
-use arrow_avro::schema::SchemaStore;
+use arrow_avro::reader::{Decoder, DecoderMode, HeaderInfo, ReaderBuilder, read_header_info};
+use arrow_avro::schema::{AvroSchema, SchemaStore};
+use serde_json::Value;
 
 use super::typed::{Batches, TypedFormat};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::file::{LONGEST_ROW, Plain};
 use crate::input::{BATCH_BYTES, BATCH_ROWS};
 use crate::panics::decoding;
@@ -23,7 +23,7 @@ pub(super) const AVRO: TypedFormat = TypedFormat { name: "Avro container", read 
 /// Writers end a block at about 64 KB, but never within a record.
 const LARGEST_BLOCK: u64 = 4 * LONGEST_ROW as u64;
 
-type Fault = Box<dyn Error + Send + Sync>;
+type Fault = Box<dyn std::error::Error + Send + Sync>;
 
 struct Container {
     input: Box<dyn BufRead + Send>,
@@ -38,22 +38,41 @@ struct Container {
 }
 
 fn read(file: &Plain, wanted: Option<Vec<usize>>) -> Result<Batches> {
-    let input = Box::new(BufReader::new(file.open()?));
-    let container = decoding(|| Container::open(input, wanted)).map_err(|error| AVRO.damaged(file, error))?;
-    Ok(Box::new(container))
+    let mut input = Box::new(BufReader::new(file.open()?));
+    let header = decoding(|| read_header_info(&mut input)).map_err(|error| AVRO.damaged(file, error))?;
+    let (codec, marker) = (header.compression().map_err(|error| AVRO.damaged(file, error))?, header.sync());
+    let decoder = decoding(|| decoder(&header)).map_err(|error| {
+        Error::refused(format!("{} has a schema that annals cannot read ({error})", file.label))
+            .with_hint("write its rows as records, of a type that does not contain itself")
+    })?;
+    Ok(Box::new(Container { input, codec, marker, decoder, wanted, block: Vec::new(), offset: 0, records_left: 0 }))
+}
+
+fn decoder(header: &HeaderInfo) -> Result<Decoder, Fault> {
+    let (mut schema, mut schemas) = (serde_json::from_str(&header.writer_schema()?.json_string)?, SchemaStore::new());
+    cap_precision(&mut schema);
+    let fingerprint = schemas.register(AvroSchema::new(schema.to_string()))?;
+    let builder = ReaderBuilder::new().with_writer_schema_store(schemas).with_active_fingerprint(fingerprint);
+    Ok(builder.with_decoder_mode(DecoderMode::UnframedDatum).with_batch_size(BATCH_ROWS).build_decoder()?)
+}
+
+/// BigQuery declares a BIGNUMERIC with one digit more than Arrow allows, though its values fit Arrow's 256 bits.
+fn cap_precision(schema: &mut Value) {
+    match schema {
+        Value::Array(types) => types.iter_mut().for_each(cap_precision),
+        Value::Object(attributes) => {
+            if let Some(precision) = attributes.get_mut("precision")
+                && precision.as_u64() > Some(DECIMAL256_MAX_PRECISION.into())
+            {
+                *precision = DECIMAL256_MAX_PRECISION.into();
+            }
+            attributes.values_mut().for_each(cap_precision);
+        }
+        _ => {}
+    }
 }
 
 impl Container {
-    fn open(mut input: Box<dyn BufRead + Send>, wanted: Option<Vec<usize>>) -> Result<Self, Fault> {
-        let (header, mut schemas) = (read_header_info(&mut input)?, SchemaStore::new());
-        let schema = schemas.register(header.writer_schema()?)?;
-        let builder = ReaderBuilder::new().with_writer_schema_store(schemas).with_active_fingerprint(schema);
-        let decoder =
-            builder.with_decoder_mode(DecoderMode::UnframedDatum).with_batch_size(BATCH_ROWS).build_decoder()?;
-        let (codec, marker) = (header.compression()?, header.sync());
-        Ok(Self { input, codec, marker, decoder, wanted, block: Vec::new(), offset: 0, records_left: 0 })
-    }
-
     fn next_batch(&mut self) -> Result<Option<RecordBatch>, Fault> {
         let mut bytes = 0;
         while !self.decoder.batch_is_full() && bytes < BATCH_BYTES {

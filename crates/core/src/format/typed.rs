@@ -2,8 +2,8 @@
 
 use std::fmt::Display;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchReader};
-use arrow::datatypes::{FieldRef, Schema};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchReader};
+use arrow::datatypes::{FieldRef, Schema, Time64MicrosecondType};
 use itertools::Itertools;
 
 use crate::config::heading;
@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::file::Plain;
 use crate::input::{BATCH_ROWS, Batch, Description, FileDescription, Input, Parts, SourceColumn, deferred};
 use crate::panics::decoding_each;
+use crate::value::time::MICROS_PER_DAY;
 use crate::value::{ColumnType, normalize, type_of};
 
 pub(super) type Batches = Box<dyn RecordBatchReader + Send>;
@@ -92,8 +93,17 @@ pub(super) fn describe(file: &Plain, schema: &Schema) -> Description {
 
 /// The values in the one Arrow layout that the column's type has.
 pub(super) fn normalized(file: &Plain, column: &SourceColumn, array: &ArrayRef) -> Result<ArrayRef> {
-    normalize(array, column.column_type).map_err(|error| {
+    normalize(array, column.column_type).and_then(within_a_day).map_err(|error| {
         Error::refused(format!("{}, column {}: {error}", file.label, column.name))
             .with_hint("export that column as text, or leave it out with ignore")
     })
+}
+
+/// These formats can hold any number as a time of day. DuckDB would store it, and then fail each query that prints it.
+fn within_a_day(array: ArrayRef) -> Result<ArrayRef> {
+    let times = array.as_primitive_opt::<Time64MicrosecondType>();
+    if times.is_some_and(|times| times.iter().flatten().any(|micros| !(0..=MICROS_PER_DAY).contains(&micros))) {
+        return Err(Error::refused("a time of day is below 0 or over 24 hours"));
+    }
+    Ok(array)
 }
