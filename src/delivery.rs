@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 use annals_connectors::delivery::Delivery;
 use annals_connectors::published::{ParquetCopy, Published, known};
 use annals_connectors::registry;
+use annals_core::config::SinkConfig;
 use annals_core::error::{Error, Result};
 use annals_core::fs::atomic;
 use annals_core::report::RunReport;
 use annals_core::sink::{Feed, Sink};
 use annals_history::feed::WarehouseFeed;
 use annals_history::store::Store;
+use annals_history::table::Table;
 use annals_history::warehouse::Warehouse;
 use itertools::Itertools;
 
@@ -137,7 +139,20 @@ impl Annals {
                 error.about(format!("the warehouse is up to date, and the sink {name} is not")).with_hint(way_out)
             })
         };
-        self.config.lakes().map(fill).fold(Ok(()), Result::and)
+        self.config.lakes().chain(self.possible_copies(warehouse)?).map(fill).fold(Ok(()), Result::and)
+    }
+
+    /// The sinks whose urls are variables that are not set, and which have a table that has never sent them changes.
+    /// Such a one may keep a copy, from which an erasure must not be missed in silence.
+    fn possible_copies(&self, warehouse: &Warehouse) -> Result<Vec<&str>> {
+        let in_doubt = |name: &&str| self.config.sink(name).is_ok_and(SinkConfig::is_in_doubt);
+        let mut sinks = self.config.streams().filter(in_doubt).collect_vec();
+        let tables = if sinks.is_empty() { vec![] } else { Table::every(warehouse)? };
+        let may_copy = |sink: &str, table: &Table| {
+            self.config.sends(&table.name, sink) && !table.settings.sinks().iter().any(|topic| topic == sink)
+        };
+        sinks.retain(|sink| tables.iter().any(|table| may_copy(sink, table)));
+        Ok(sinks)
     }
 
     /// One sink's failure does not keep the others' changes back.

@@ -8,6 +8,7 @@ use itertools::Itertools;
 use super::{TABLE, load};
 use crate::database::{Kind, Session, Source};
 use crate::lake::schedules::{NAMES, Schedule, TABLES, VIEWS};
+use crate::logs::{Follower, eventually};
 use crate::project::{Project, setting};
 use crate::server::Pooler;
 use crate::sources::types::examples;
@@ -317,6 +318,28 @@ fn its_url_may_be_a_variable_and_lead_through_a_pooler() {
     load(database, 1, "id,v 1,A").expect(2, "${BI}, which is not set");
     database.ok(&format!("BI={} load u u.csv --key id", pooler.url));
     assert_eq!(database.select("SELECT id, v, to_regclass('u') FROM t_current"), "1,A,");
+    database.write("t.csv", "id,v\n1,A\n2,X\n").ok(&format!("BI={} load t t.csv", pooler.url));
+    database.run("forget t 2 --yes").expect(2, "the sink bi is not").expect(2, "${BI}, which is not set");
+    database.ok(&format!("BI={} publish", pooler.url));
+    assert_eq!(database.select("SELECT id, v FROM t"), "1,A");
     let mut pooled = Session::open(&pooler.url, Kind::Postgres);
     assert_eq!(pooled.select("SELECT current_setting('lock_timeout'), count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()"), "0,0");
+}
+
+#[test]
+fn it_follows_a_log_and_goes_back_with_a_restored_warehouse() {
+    let Some(database) = &Source::on_postgres().next() else { return };
+    database.execute("CREATE TABLE t (id INTEGER PRIMARY KEY, v INTEGER); INSERT INTO t VALUES (1, 0), (2, 0)");
+    database.configure(&format!("[tables.t]\ncapture = 'log'\n{}", section(&database.url))).ok("capture install");
+    database.ok("run");
+    database.ok("backup before.duckdb");
+    let follower = Follower::start(database, "--every 100ms");
+    for batch in 1..=3 {
+        database.execute(&format!("UPDATE t SET v = {batch} WHERE id = 1"));
+        eventually("the sink has it", || database.select("SELECT sum(v) FROM history.t_current") == batch.to_string());
+    }
+    follower.stop().expect(0, "");
+    assert_copied(database, &["t"]);
+    database.ok("restore before.duckdb --yes");
+    assert_eq!(database.select("SELECT count(*), sum(v) FROM history.t"), "2,0");
 }

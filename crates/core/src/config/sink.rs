@@ -99,10 +99,18 @@ pub struct CatalogConfig {
 }
 
 impl SinkConfig {
+    /// The url up to its scheme's end. No other variable is read, so a command that needs no sink needs no password.
+    fn start(&self) -> Result<String> {
+        expand(self.url.as_deref().unwrap_or_default().trim().split(':').next().unwrap_or_default())
+    }
+
+    /// Whether it is only taken for topics, since the variable that would tell is not set.
+    pub fn is_in_doubt(&self) -> bool {
+        self.kind() == SinkKind::Topics && self.start().is_err()
+    }
+
     pub fn kind(&self) -> SinkKind {
-        // Only the scheme's variable is read, so that a command that needs no sink needs no password.
-        let start = self.url.as_deref().unwrap_or_default().trim().split(':').next().unwrap_or_default();
-        let start = expand(start).unwrap_or_default().to_lowercase();
+        let start = self.start().unwrap_or_default().to_lowercase();
         match start.split([':', '+']).next().unwrap_or_default() {
             _ if self.format.is_some() => SinkKind::Lake,
             "postgres" | "postgresql" => SinkKind::Postgres,
