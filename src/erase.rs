@@ -175,7 +175,7 @@ fn never_had(unknown: u64, report: &RunReport) -> Option<String> {
 
 fn out_of_reach(warehouse: &Path, table: &Table) -> Result<String> {
     let mut places =
-        vec!["the source and its exports".into(), "earlier backups, reports and files from --to-file".into()];
+        vec!["the source and its exports".into(), "earlier backups, reports and saved results".into()];
     let topic = table.settings.sinks().first().map(|_| table.topic());
     places.extend(topic.map(|topic| format!("what was sent to the topic {topic}")));
     places.extend(

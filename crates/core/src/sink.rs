@@ -86,7 +86,7 @@ pub struct WarehouseState<'a> {
 /// A table, by the views of it that a sink can copy. They are all at one position.
 pub struct TableViews<'a> {
     pub name: String,
-    /// The names of its key's columns.
+    /// The names of its key's columns. A table without a key has none, and only its rows' ids tell them apart.
     pub key: Vec<String>,
     pub live_keys: u64,
     /// No question about an earlier time can be answered.

@@ -69,7 +69,7 @@ fn a_strategy_without_a_past_says_what_it_loses() {
     project.run("alter t --strategy new-row --yes").expect(0, "its history starts at 2024-01-02");
     load_days(&project, "", 3, &["id,v,w 1,C,p 2,X,p"]);
     assert_eq!(stories(&project, "t"), "1:BC 2:X");
-    project.run("show t --as-of 2024-01-01").expect(3, "");
+    project.run("show t --as-of 2024-01-01").expect(2, "pruned up to");
     project.ok("check");
 }
 
@@ -148,5 +148,5 @@ fn a_topic_gets_a_delete_under_the_old_key_and_each_row_under_the_new() {
     project.ok("alter t --key id,w --yes");
     let sent = kafka.sent();
     let sent = sent.split(' ').filter(|message| !message.starts_with('~')).collect::<Vec<_>>();
-    assert_eq!(sent, ["+I1A", "+I2X", "+U1B", "-D1B", "-D2X", "+I1B", "+I2X"]);
+    assert_eq!(sent, ["+I1A", "+I2X", "+U1B", "-D1B", "-D2X", "+I2X", "+I1B"]);
 }

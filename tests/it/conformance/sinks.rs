@@ -154,6 +154,12 @@ impl Destination for Postgres {
     fn set_down(&self, _: &Project, is_down: bool) {
         if is_down { self.0.borrow_mut().stop() } else { self.0.borrow_mut().start() }
     }
+
+    fn is_empty(&self, _: &Project) -> bool {
+        let left = "SELECT relname FROM pg_class WHERE relnamespace = 'history'::regnamespace AND relkind <> 'i'
+                    UNION ALL SELECT proname FROM pg_proc WHERE pronamespace = 'history'::regnamespace";
+        self.0.borrow().session().select(left) == "_annals_sink"
+    }
 }
 
 #[test]
@@ -193,6 +199,8 @@ mod search {
         fn set_down(&self, _: &Project, is_down: bool) {
             self.is_down.store(is_down, Relaxed);
         }
+
+ fn is_empty(&self, _: &Project) -> bool { self.search.indexes() == 0 }
     }
 
     #[test]

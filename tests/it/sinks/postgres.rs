@@ -290,6 +290,20 @@ fn a_table_that_has_left_the_sink_only_loses_what_is_erased() {
 }
 
 #[test]
+fn it_follows_each_alter() {
+    let Some(database) = &started("") else { return };
+    load(database, 2, "id,v 1,B 2,X").expect(0, "");
+    database.write("annals.toml", section(&database.url)).ok("alter t --rename-column v=w --key w,id --strategy type4 --yes");
+    assert_copied(database, &["t", "t_history", "t_current", "t_as_of('2024-01-01')"]);
+    database.ok("alter t --rename-to u --keyless --strategy overwrite --yes");
+    database.write("u.csv", "id,w\n1,B\n1,B\n2,X\n").ok("load u u.csv --as-of 2024-01-03");
+    assert_copied(database, &["u", "u_current"]);
+    let names = "SELECT string_agg(table_name, ' ' ORDER BY table_name COLLATE \"C\") FROM information_schema.tables
+                 WHERE table_schema = 'history'";
+    assert_eq!(database.select(names), "_annals_sink u u_current");
+}
+
+#[test]
 fn it_logs_in_as_a_source_does_and_shows_no_password() {
     let Some(database) = &Source::on_postgres().next() else { return };
     let run = |url: &str| {

@@ -72,7 +72,7 @@ impl Search {
         self.all("t").iter().map(|(id, hit)| format!("{id}{}", hit["_source"]["v"].as_str().unwrap_or("_"))).join(" ")
     }
 
-    fn indexes(&self) -> usize {
+    pub(crate) fn indexes(&self) -> usize {
         self.call("GET /~*/_settings", Value::Null).as_object().unwrap().len()
     }
 
@@ -282,6 +282,19 @@ fn a_table_of_several_pages_and_requests_arrives_whole() {
     assert_eq!([count("B"), count("C")], [0, 8000]);
     project.ok("undo 3 --yes");
     assert_eq!([count("B"), count("C")], [12_000, 0]);
+}
+
+#[test]
+#[ignore = "it needs OpenSearch"]
+fn an_index_follows_a_new_name_and_a_new_key_or_none() {
+    let search = Search::new();
+    let project = &search.started(&search.url);
+    project.ok("alter t --key v,id --yes");
+    assert_eq!(search.all("t").keys().join(" "), r#"["A","1"] ["X","2"]"#);
+    project.ok("alter t --rename-to u --keyless --yes");
+    project.write("u.csv", "id,v\n1,A\n1,A\n3,Y\n").ok("load u u.csv --as-of 2024-01-02");
+    let values = search.all("u").into_values().map(|hit| hit["_source"]["v"].to_string()).sorted().join("");
+    assert_eq!((values, search.indexes()), (r#""A""A""Y""#.into(), 1));
 }
 
 #[test]

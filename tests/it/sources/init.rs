@@ -81,7 +81,7 @@ fn init_takes_a_schema_and_reads_partitions_through_their_table() {
              CREATE TABLE sales.orders (id INTEGER PRIMARY KEY) PARTITION BY RANGE (id);
              CREATE TABLE sales.orders_rest PARTITION OF sales.orders DEFAULT; INSERT INTO sales.orders VALUES (1)",
         );
-        source.run(&format!("init '{}' --schema sale", source.url)).expect(2, "did you mean sales?");
+        source.run(&format!("init '{}' --schema sale", source.url)).expect(2, "did you mean \"sales\"?");
         assert!(
             source.ok(&format!("init '{}' --schema sales", source.url)).stdout.contains("1 table, and 0 commented out")
         );

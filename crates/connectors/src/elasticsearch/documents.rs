@@ -70,7 +70,7 @@ impl FieldType {
 }
 
 pub(super) struct Document {
-    /// Its key's value, or a JSON array of the texts of a compound key's.
+    /// Its key's value, or a JSON array of the texts of a compound key's. Without a key, it is its row's id.
     pub(super) id: String,
     pub(super) source: String,
 }
@@ -118,7 +118,8 @@ impl<'a> Documents<'a> {
 
     fn id_of(&self, cells: &[Option<&str>]) -> String {
         let id = match self.key[..] {
-            [only] => cells[only].unwrap_or_default().into(),
+            [] => cells[self.types.len()].unwrap_or_default().into(),
+ [only] => cells[only].unwrap_or_default().into(),
             _ => Value::from_iter(self.key.iter().map(|at| cells[*at])).to_string(),
         };
         if (1..=LONGEST_ID).contains(&id.len()) { id } else { format!("#{:032x}", xxh3_128(id.as_bytes())) }

@@ -10,7 +10,7 @@ mod table;
 
 use annals_core::config::expand;
 use annals_core::error::{Error, Result};
-use annals_core::sink::{Feed, Sink};
+use annals_core::sink::{Feed, Sink, WarehouseState};
 
 use self::index::index_name;
 use self::table::TableIndex;
@@ -68,5 +68,12 @@ impl Sink for SearchSink {
             }
         }
         outcome
+    }
+
+    fn remove(&mut self, views: &[String], warehouse: &WarehouseState) -> Result<()> {
+        views.iter().try_for_each(|view| {
+            let name = index_name(&format!("{}{view}", self.prefix));
+            table::remove(&self.server, &name, view, warehouse.id).map_err(|error| error.about(view))
+        })
     }
 }

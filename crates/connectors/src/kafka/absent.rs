@@ -12,7 +12,7 @@ pub(crate) enum Producer {}
 
 fn absent() -> Error {
     Error::usage("this annals was built without Kafka")
-        .with_hint("build it with `make build`, or with cargo's --features kafka")
+        .with_hint("build it with `make build`, or with `cargo build --features kafka`")
 }
 
 impl Consumer {

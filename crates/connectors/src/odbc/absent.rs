@@ -14,7 +14,7 @@ pub(super) enum ResultSet {}
 impl Driver {
     pub(super) fn connect(_string: &str, _: &Server) -> Result<Self> {
         Err(Error::usage("this annals was built without ODBC").with_hint(
-            "install unixODBC (Debian's unixodbc-dev), and build it with `make build` or with cargo's --features odbc",
+            "install unixODBC (Debian's unixodbc-dev), and build it with `make build` or `cargo build --features odbc`",
         ))
     }
 

@@ -1,5 +1,6 @@
 //! The publication and the replication slot of a source, which share one name.
 
+use super::peek::NO_TIME_LIMIT;
 use annals_core::config::Plan;
 use annals_core::error::{Error, Result};
 
@@ -75,6 +76,20 @@ impl Slot {
         Ok(found.first().map(state))
     }
 
+    /// Whether the slot has a change from a time when its publication did not exist, as after a restore with
+    /// `pg_dump --clean`. Before Postgres 18, it can never be read past that.
+    pub(super) fn is_blocked(&self, database: &mut dyn Database) -> bool {
+        let trial = database.texts(&format!(
+            "{NO_TIME_LIMIT}; SELECT (SELECT count(*) FROM pg_logical_slot_peek_binary_changes(
+                 slot_name, NULL, NULL, 'proto_version', '1', 'publication_names', pubname::text))
+             FROM pg_replication_slots JOIN pg_publication p ON pubname = slot_name
+             WHERE slot_name = '{}' AND database = current_database() AND age(p.xmin) <= age(catalog_xmin)",
+            self.name
+        ));
+        // The cycle meets any other fault again, and knows what to say of it.
+        trial.is_err_and(|error| error.to_string().contains(&format!("publication \"{}\" does not exist", self.name)))
+    }
+
     pub(super) fn missing(&self) -> Error {
         Error::usage(format!("the source has no replication slot {}", self.name)).with_hint(INSTALL)
     }
@@ -89,7 +104,7 @@ impl Slot {
         })
     }
 
-    fn drop_slot(&self) -> String {
+    pub(super) fn drop_slot(&self) -> String {
         format!(
             "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots \
              WHERE slot_name = '{}' AND database = current_database()",

@@ -28,6 +28,8 @@ pub(crate) struct Wal {
     postgres: Postgres,
     slot: Slot,
     step_bytes: u64,
+    /// `Slot::is_blocked`, once that is known.
+    is_blocked: Option<bool>,
 }
 
 impl Wal {
@@ -37,7 +39,7 @@ impl Wal {
         let usual = if limit.text(0) == "-1" { STEP_BYTES } else { STEP_BYTES_IN_MEMORY };
         let step_bytes =
             std::env::var("ANNALS_WAL_STEP_BYTES").ok().and_then(|bytes| bytes.parse().ok()).unwrap_or(usual);
-        Ok(Self { slot: Slot::of(&mut postgres, server)?, postgres, step_bytes })
+        Ok(Self { slot: Slot::of(&mut postgres, server)?, postgres, step_bytes, is_blocked: None })
     }
 
     /// Where the slot stands.
@@ -79,12 +81,18 @@ impl Log for Wal {
                 "has moved past this table's position: it was made anew, or another warehouse reads it too"
             }
             Some(_) if self.head()? < log_position => "is on a server whose WAL ends before this table's position",
+            Some(_) if *self.is_blocked.get_or_insert_with(|| self.slot.is_blocked(&mut self.postgres)) => {
+                "cannot be read past the time at which its publication was dropped, as a restore does"
+            }
             Some(_) => return Ok(None),
         };
         Ok(Some(lost(format!("the replication slot {} {fault}", self.slot.name))))
     }
 
     fn hold(&mut self, renew: bool) -> Result<()> {
+        if renew && self.is_blocked.take() == Some(true) {
+            self.postgres.texts(&self.slot.drop_slot()).map_err(explained)?;
+        }
         let statements = self.slot.creation(&mut self.postgres)?;
         if !renew && !statements.is_empty() {
             return Err(self.slot.missing());

@@ -41,7 +41,7 @@ impl<'a> TableView<'a> {
         let hides_versions = matches!(table.strategy(), Strategy::NewColumn | Strategy::ChangeTable);
         TableViews {
             name: table.name.clone(),
-            key: table.key().iter().map(|column| column.name.clone()).collect(),
+            key: if table.settings.is_keyless() { vec![] } else { table.visible_key() },
             live_keys: standing.live_keys(),
             pruned_to: table.pruned_to,
             published: views::published_suffixes(table.strategy()).iter().map(|(suffix, _)| view("", suffix)).collect(),

@@ -42,11 +42,11 @@ impl Warehouse {
         if self.threads == 1 {
             return Ok((look_up(self)?, own()?));
         }
-        let (second, path) = (self.flushed()?.try_clone().or_fail(DOING)?, self.path.clone());
+        let (second, path, format) = (self.flushed()?.try_clone().or_fail(DOING)?, self.path.clone(), self.format);
         thread::scope(|scope| {
             let looking = scope.spawn(|| {
                 let mut second = Self::over(second, 1);
-                second.path = path;
+                (second.path, second.format) = (path, format);
                 second.execute("USE warehouse").and_then(|()| look_up(&second))
             });
             let own = own()?;

@@ -70,6 +70,16 @@ pub(super) fn record(session: &mut Session, table: &str) -> Result<Option<Record
     })
 }
 
+/// Those of the names that have a record.
+pub(super) fn recorded_among(session: &mut Session, names: &[String]) -> Result<Vec<String>> {
+    let rows = session.texts(&format!("SELECT table_name FROM {}", session.qualified(RECORDS)))?;
+    Ok(rows.iter().map(|row| row.text(0).to_owned()).filter(|name| names.contains(name)).collect())
+}
+
+pub(super) fn delete(session: &mut Session, table: &str) -> Result<()> {
+    session.execute(&format!("DELETE FROM {} WHERE table_name = {}", session.qualified(RECORDS), literal(table)))
+}
+
 pub(super) fn save(session: &mut Session, table: &str, record: &Record) -> Result<()> {
     let relations = record.layout.relations().map(|name| literal(&session.qualified(name))).join(", ");
     session.execute(&format!(

@@ -15,7 +15,7 @@ use std::time::Duration;
 use annals_core::config::expand;
 use annals_core::error::{Error, Result};
 use annals_core::retry::with_retries;
-use annals_core::sink::{Feed, Sink};
+use annals_core::sink::{Feed, Sink, WarehouseState};
 use sqlx::postgres::PgConnectOptions;
 
 use self::layout::LONGEST_NAME;
@@ -82,5 +82,9 @@ impl Sink for PostgresSink {
             outcome = outcome.and(followed.map_err(|error| error.about(&table.name)));
         }
         outcome
+    }
+
+    fn remove(&mut self, views: &[String], warehouse: &WarehouseState) -> Result<()> {
+        self.in_transaction(|session| table::remove(session, views, warehouse.id))
     }
 }

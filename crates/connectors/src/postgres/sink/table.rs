@@ -180,8 +180,31 @@ impl TableCopy<'_> {
             false => format!("CREATE INDEX {name}_id ON {table} ({id}); ALTER TABLE {table} REPLICA IDENTITY FULL"),
         };
         let lookup = layout.lookup.iter().map(|column| ident(column)).join(", ");
-        self.session.execute(&format!("{by_id}; CREATE INDEX {name}_key ON {table} ({lookup}); ANALYZE {table}"))
+        let by_key = if lookup.is_empty() { String::new() } else { format!("CREATE INDEX {name}_key ON {table} ({lookup});") };
+        self.session.execute(&format!("{by_id}; {by_key} ANALYZE {table}"))
     }
+}
+
+/// Drops what the warehouse with this id has made for the tables of these names.
+pub(super) fn remove(session: &mut Session, names: &[String], warehouse: &str) -> Result<()> {
+    if !catalog::exists(session)? {
+        return Ok(());
+    }
+    for name in catalog::recorded_among(session, names)? {
+        let Some(Record { layout, .. }) = catalog::record(session, &name)?.filter(|it| it.warehouse == warehouse) else {
+            continue;
+        };
+        let mut found = catalog::relations(session, &name, layout.relations())?;
+        found.retain(|relation| relation.is_own);
+        // With no versions, a function that is not annals's own is no fault.
+        let layout = Layout { versions: None, ..layout };
+        Derived::find(session, &name, &layout, found.iter().find(|it| it.name == layout.view))?.drop(session)?;
+        for table in found.iter().filter(|relation| relation.name != layout.view) {
+            session.execute(&format!("DROP TABLE {}", session.qualified(&table.name)))?;
+        }
+        catalog::delete(session, &name)?;
+    }
+    Ok(())
 }
 
 fn definition(column: &Column) -> String {
