@@ -74,7 +74,7 @@ fn a_key_that_has_grown_is_named_and_latest_by_is_not_offered() {
             });
             let refused = source.execute("INSERT INTO t VALUES (1, 'Z', 2)").run("run");
             assert!(refused.code != Some(0) && !refused.stderr.contains("latest_by"), "{mode}: {refused:?}");
-            assert!(refused.stderr.contains("annals alter t --key tenant,id"), "{mode}: {refused:?}");
+            assert!(refused.stderr.contains("annals alter t --key 'tenant,id'"), "{mode}: {refused:?}");
             source.ok("alter t --key tenant,id --fill tenant=1 --yes");
             configure("key = ['tenant', 'id']");
             assert_eq!(

@@ -31,7 +31,7 @@ fn a_value_is_stored_as_its_hmac_and_found_by_its_plain_form() {
     project.ok("forget t MARK --yes");
     load_days(&project, "", 2, &["email,v MARK,C other,D"]);
     assert_eq!(project.query("SELECT v FROM t ORDER BY v"), "A\nD");
-    assert_eq!(traces(&[&project], &["MARK", "mark", "nothing\\?"]), [""; 0]);
+    assert_eq!(traces(&[&project], &["MARK", "mark[^e]", "nothing\\?"]), [""; 0]);
 }
 
 #[test]

@@ -82,7 +82,7 @@ fn a_table_of_one_database_becomes_a_shard_and_keeps_its_history() {
         first.ok("run");
         first.execute(&repaint(1, "Grey")).ok("run");
         configure(&first, &second.url, mode);
-        first.run("run").expect(2, "--fill shard=");
+        first.run("run").expect(2, "--fill 'shard=");
         first.ok("alter t_color --key shard,id --fill shard=db --yes");
         first.execute("DELETE FROM t_color WHERE id = 2").ok("run");
         assert_mirrored(&first, &second, mode);
