@@ -25,7 +25,9 @@ CREATE TABLE _annals.tables (
     last_change     BIGINT,            -- the last sequence number given in t<table_id>_changes; NULL if there is no such table
     restatements    BIGINT DEFAULT 1,  -- grows with each change that `run` and `end_run` do not show, so that a copy is compared
     former_names    VARCHAR DEFAULT '{}', -- JSON: the names that `alter` has taken from it and from its columns
-    transforms      VARCHAR DEFAULT '{}'  -- JSON: by column_id, how its stored values are normalized and hashed
+    transforms      VARCHAR DEFAULT '{}', -- JSON: by column_id, how its stored values are normalized and hashed
+    first_load      VARCHAR,           -- JSON: its earliest runs, and whether one was a poll; NULL if that is yet to be looked up
+    displaced       VARCHAR            -- JSON: the former types in t<table_id>_displaced; NULL if there is no such table
 );
 
 CREATE TABLE _annals.stored_columns (
@@ -140,6 +142,30 @@ CREATE TABLE _annals.retired (
     version_id BIGINT NOT NULL,
     successor  BIGINT,
     run        BIGINT NOT NULL
+);
+
+-- The segments that were put in place by a later run than the one that observed them.
+CREATE TABLE _annals.placed (
+    table_id    BIGINT NOT NULL,
+    version_id  BIGINT NOT NULL,
+    observed_at TIMESTAMPTZ NOT NULL,
+    run         BIGINT NOT NULL
+);
+
+-- Each batch of a run but its last, which the ledger has.
+CREATE TABLE _annals.batches (
+    table_id    BIGINT NOT NULL,
+    run         BIGINT NOT NULL,
+    finished_at TIMESTAMPTZ NOT NULL,
+    newest      TIMESTAMPTZ NOT NULL   -- the run's later batches are all after this
+);
+
+-- The load times for which T_known_at has no answer.
+CREATE TABLE _annals.gaps (
+    table_id  BIGINT,                  -- NULL for every table
+    starts_at TIMESTAMPTZ NOT NULL,
+    ends_at   TIMESTAMPTZ NOT NULL,
+    reason    VARCHAR NOT NULL
 );
 
 CREATE TABLE _annals.forgotten (

@@ -174,8 +174,7 @@ fn never_had(unknown: u64, report: &RunReport) -> Option<String> {
 }
 
 fn out_of_reach(warehouse: &Path, table: &Table) -> Result<String> {
-    let mut places =
-        vec!["the source and its exports".into(), "earlier backups, reports and saved results".into()];
+    let mut places = vec!["the source and its exports".into(), "earlier backups, reports and saved results".into()];
     let topic = table.settings.sinks().first().map(|_| table.topic());
     places.extend(topic.map(|topic| format!("what was sent to the topic {topic}")));
     places.extend(
@@ -192,8 +191,6 @@ fn prune(engine: &dyn Engine, before: &Table, time: Time) -> Result<RunReport> {
     table.pruned_to = table.pruned_to.max(table.newest.min(Some(time)));
     report.as_of = table.pruned_to;
     report.deleted = table.pruned_to.map_or(Ok(0), |horizon| erase_past(engine, before, horizon))?;
-    if report.deleted > 0 && table.engine() == EngineKind::Duckdb {
-        warehouse.require_purge()?;
-    }
+
     finish_amendment(engine, &entry, &mut table, before, &mut report).map(|()| report)
 }

@@ -82,12 +82,14 @@ fn as_delta(plan: &Plan, input: &Description) -> Settings {
         &mut settings.punch_through,
         &mut settings.hash,
         &mut settings.columns,
+        &mut settings.current,
     ] {
         *names = names.iter().map(restyle).collect();
     }
     for entries in [&mut settings.types, &mut settings.rename] {
         *entries = entries.iter().map(|(name, value)| (restyle(name), value.clone())).collect();
     }
+    settings.created = settings.created.as_ref().map(restyle);
     settings.deleted = plan.settings.deleted.as_ref().and_then(|name| matching_name(name, &columns)).cloned();
     settings
 }

@@ -57,8 +57,8 @@ pub use annals_connectors::published::{Published, TableFiles};
 pub use annals_connectors::sql::setup::CaptureAction;
 pub use annals_connectors::storage::transfer::write_to;
 pub use annals_core::config::{
-    Capture, ChangeMode, Deletes, EngineKind as Engine, Format, Layout, Names, OnBadRow, OnNewColumn, OnSchemaChange,
-    Settings, Strategy, Verify,
+    Capture, ChangeMode, Deletes, EngineKind as Engine, FirstVersion, Format, Layout, Names, OnBadRow, OnNewColumn,
+    OnSchemaChange, Settings, Strategy, Verify,
 };
 pub use annals_core::error::{Cause, Error, ErrorKind, OrFail, Result};
 pub use annals_core::fs::location::require_local;
@@ -77,5 +77,6 @@ pub use options::{
     PublishOptions, RestoreOptions, RunOptions, UndoOptions,
 };
 pub use project::Annals;
+pub use query::KnownAt;
 pub use restore::{Backup, Restored};
 pub use status::Inspection;

@@ -18,13 +18,13 @@ use crate::pipeline::failure;
 use crate::project::Annals;
 
 impl Annals {
-    /// A load applies `ignore`, `hash`, `normalize` and `rename` to the past. This does for the tables that had nothing
-    /// to load, which must not go on showing a column.
+    /// A load applies `ignore`, `hash`, `normalize` and `rename` to the past, and brings the views up to the settings. This
+    /// does so for the tables that had nothing to load.
     pub(crate) fn apply_policies(&self, store: &Store, tables: &[SourceTable], reports: &mut Vec<RunReport>) {
         for given in tables.iter().unique_by(|table| &table.name) {
             let has_run =
                 |report: &RunReport| report.status != Status::Skipped && same_name(&report.table, &given.name);
-            if given.settings.policy_columns().next().is_some() && !reports.iter().any(has_run) {
+            if !reports.iter().any(has_run) {
                 let failed = |error| Some(failure(given.name.trim(), "its settings", error));
                 let report = apply(store, given).unwrap_or_else(failed);
                 reports.extend(report.inspect(|report| self.progress.finished(report)));
@@ -105,6 +105,7 @@ fn apply(store: &Store, given: &SourceTable) -> Result<Option<RunReport>> {
     let has_changed = store.on_engine_of(&before, |engine| {
         policies::apply(engine, &mut table, &plan, &mut report)?;
         policies::remember(&mut table, &plan);
+        policies::refuse_unknown(&table)?;
         let has_changed = table != before;
         if has_changed {
             alter::finish(engine, &RunRecord::new(RunKind::Alter), &mut table, &before, &mut report)?;

@@ -1,5 +1,6 @@
 //! A project: its config, its sources, and opening its warehouse.
 
+use annals_history::timeline::finish::renew_views;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -105,7 +106,7 @@ impl Annals {
             false => Warehouse::open(&self.path, Access::Write, self.wait, self.limits)?,
         };
         if !dry_run {
-            warehouse.migrate()?;
+            warehouse.migrate(renew_views)?;
         }
         warehouse.path = self.path.canonicalize().or_else(|_| std::path::absolute(&self.path)).unwrap_or_default();
         Ok(Store::new(warehouse, self.config.spark.clone(), &self.path))

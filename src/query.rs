@@ -1,5 +1,6 @@
 //! The questions that read history. While a run holds the warehouse, they are answered from its published copy.
 
+use annals_history::query::restated::restated;
 use std::path::Path;
 use std::time::Duration;
 
@@ -18,17 +19,42 @@ use chrono::{DateTime, Utc};
 
 use crate::project::Annals;
 
+/// What [`Annals::known_at`] gives.
+pub struct KnownAt<'a> {
+    annals: &'a Annals,
+    at: DateTime<Utc>,
+}
+
+impl KnownAt<'_> {
+    /// What [`Annals::show`] gave then, in the table's present shape.
+    pub fn show(&self, table: &str, as_of: Option<DateTime<Utc>>, condition: Option<&str>) -> Result<Rows> {
+        versions::show(self.annals.readable()?, table, as_of, Some(self.at), condition)
+    }
+
+    /// The same for [`Annals::history`].
+    pub fn history(&self, table: &str, key: &[String]) -> Result<Rows> {
+        let warehouse = self.annals.readable()?;
+        let key = self.annals.stored_key(&Table::named(&warehouse, table)?, key)?;
+        versions::history(warehouse, table, &key, Some(self.at))
+    }
+
+    /// Where its history differs from that of an earlier load time, in the past which that one had.
+    pub fn restated_since(&self, table: &str, earlier: DateTime<Utc>) -> Result<Rows> {
+        restated(self.annals.readable()?, table, earlier, self.at)
+    }
+}
+
 impl Annals {
     /// A table as it is, or as it was at a time. `condition` is in DuckDB's SQL.
     pub fn show(&self, table: &str, as_of: Option<DateTime<Utc>>, condition: Option<&str>) -> Result<Rows> {
-        self.ask(None, |warehouse| versions::show(warehouse, table, as_of, condition))
+        self.ask(None, |warehouse| versions::show(warehouse, table, as_of, None, condition))
     }
 
     /// One key's versions, with what changed in each. `key` has a value for each of its columns, as `show` writes it.
     pub fn history(&self, table: &str, key: &[String]) -> Result<Rows> {
         self.ask(None, |warehouse| {
             let key = self.stored_key(&Table::named(&warehouse, table)?, key)?;
-            versions::history(warehouse, table, &key)
+            versions::history(warehouse, table, &key, None)
         })
     }
 
@@ -39,7 +65,16 @@ impl Annals {
 
     /// A read-only query in DuckDB's SQL.
     pub fn sql(&self, query: &str) -> Result<Rows> {
+        // What was displaced is not published.
+        if query.to_lowercase().contains("_known_at") {
+            return Ok(Rows::of_sql(self.readable()?, query));
+        }
         self.ask(None, |warehouse| Ok(Rows::of_sql(warehouse, query)))
+    }
+
+    /// The warehouse as it was at a load time, before any later run added to it or changed its past.
+    pub fn known_at(&self, at: DateTime<Utc>) -> KnownAt<'_> {
+        KnownAt { annals: self, at }
     }
 
     /// The ledger, or one table's part of it.

@@ -1,5 +1,7 @@
 //! `backup`, and `restore`: a backup in the warehouse's place, without what has been erased since it was taken.
 
+use annals_history::catalog::gaps;
+use annals_history::timeline::finish::renew_views;
 use std::fs;
 use std::path::Path;
 
@@ -70,7 +72,7 @@ impl Annals {
                 .with_hint("restore an earlier backup")
         };
         let mut copy = Warehouse::open(&scratch.file(), Access::Write, self.wait, self.limits).map_err(damaged)?;
-        copy.read_every_block().and_then(|()| copy.migrate()).map_err(damaged)?;
+        copy.read_every_block().and_then(|()| copy.migrate(renew_views)).map_err(damaged)?;
 
         // While it is open, no command can erase anything more.
         let present = match path.exists().then(|| self.readable()).transpose() {
@@ -84,6 +86,7 @@ impl Annals {
             restored.warnings.extend((lost > 0).then(|| format!("the backup lacks the last {}", counted(lost, "run"))));
         }
         restored.warnings.extend(kin.and_then(|present| shape_changes(present, &copy).ok()).into_iter().flatten());
+        let lost_from = gaps::start_after_backup(&copy, kin)?;
         let erasures = kin.and_then(|present| erasures(present).ok());
         if erasures.is_none() {
             let why = match (&present, kin) {
@@ -99,6 +102,9 @@ impl Annals {
                 Table::every(&copy)?.iter().map(|table| standing(&copy, table, backup)).collect::<Result<_>>()?;
             for (table, forgotten) in erasures.into_iter().flatten() {
                 restored.tables.extend(self.erase_again(&copy, &table, forgotten)?);
+            }
+            if let Some(from) = lost_from {
+                gaps::record(&copy, None, Some(from), "the warehouse had runs that the backup in its place lacks")?;
             }
             checkpoints::mark_restored(&copy).and_then(|()| feed::mark_restored(&copy))
         })?;

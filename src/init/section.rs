@@ -3,6 +3,7 @@
 use annals_connectors::listed::Listed;
 use annals_connectors::sql::connection::Connection;
 use annals_connectors::sql::{DbColumn, TableRead, catalog};
+use annals_core::config::FirstVersion;
 use annals_core::config::{Plan, Settings, same_name};
 use annals_core::error::Result;
 use annals_core::value::ColumnType;
@@ -55,6 +56,7 @@ pub(super) fn section(connection: &mut Connection, table: &Listed, name: &str, p
     } else {
         lines.push(format!("key = {}", list(&key)));
         lines.extend(capture(&columns, &key, place.defaults));
+        lines.extend(first_version(&columns, place.defaults));
     }
     let clashes = |name: &&String| {
         ADDED_COLUMNS.iter().any(|own| same_name(own, name)) || name.to_lowercase().starts_with("_annals_")
@@ -86,11 +88,25 @@ fn capture(columns: &[DbColumn], key: &[String], defaults: &Settings) -> Vec<Str
     let Some(updated) = updated else {
         return vec!["capture = \"snapshot\"  # no column shows when a row was updated".into()];
     };
-    let created = named_like(&timestamps, CREATED).map(|created| format!("created = {}", quoted(&created.source.name)));
-    ["capture = \"timestamp\"".into(), format!("updated = {}", quoted(&updated.source.name))]
-        .into_iter()
-        .chain(created)
-        .collect()
+
+    vec!["capture = \"timestamp\"".into(), format!("updated = {}", quoted(&updated.source.name))]
+}
+
+/// Facts are older than the first run, so they find their rows only if those are assumed to be older too.
+fn first_version(columns: &[DbColumn], defaults: &Settings) -> Vec<String> {
+    let times = columns.iter().filter(|column| is_instant(column) || column.source.column_type == ColumnType::Date);
+    let created = named_like(&times.collect_vec(), CREATED).map(|column| &column.source.name);
+    let named = created.filter(|_| defaults.created.is_none()).map(|name| format!("created = {}", quoted(name)));
+    let start = match (defaults.first_version, created.or(defaults.created.as_ref())) {
+        (None, Some(_)) => {
+            Some("first_version = \"created\"  # assumes that a row has had the values first read since it was created")
+        }
+        (None | Some(FirstVersion::Created), None) => Some(
+            "first_version = \"beginning\"  # assumes that the first run's rows have always been there, with those values",
+        ),
+        (Some(_), _) => None,
+    };
+    named.into_iter().chain(start.map(Into::into)).collect()
 }
 
 /// A date is too coarse to poll by. SQLite keeps its times in columns of any type.

@@ -8,7 +8,7 @@ use annals_core::error::{Error, OrFail, Result};
 use annals_core::fs::atomic;
 use annals_core::time;
 use annals_core::value::time::Time;
-use annals_history::query::overview::{Activity, Change, Notice, Overview, Reject};
+use annals_history::query::overview::{Activity, Change, Correction, Notice, Overview, Reject};
 use chrono::TimeDelta;
 use indicatif::{HumanCount, HumanDuration};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
@@ -83,7 +83,8 @@ fn freshness(tables: &[Overview], now: Time) -> Markup {
 }
 
 fn activity(activity: &Activity) -> Markup {
-    let Activity { runs, busiest_columns, schema_changes, rejects, reject_count, changes } = activity;
+    let Activity { runs, busiest_columns, schema_changes, rejects, reject_count, changes, restatements, repairs } =
+        activity;
     let most = busiest_columns.first().map_or(1, |(_, count)| *count);
     html! {
         h3 { "Changes in each of the last " (runs.len()) " runs" }
@@ -98,6 +99,10 @@ fn activity(activity: &Activity) -> Markup {
             }
             div { h3 { "Schema changes" } (events(schema_changes)) }
         }
+        h3 { "Restatements of the past" }
+        (corrections(restatements, "Keys", true))
+        h3 { "Repaired by verification" }
+        (corrections(repairs, "Rows repaired", false))
         h3 { "Recent changes" }
         @if changes.is_empty() { p.quiet { "None." } } @else {
             .scroll { table {
@@ -129,6 +134,25 @@ fn change(Change { at, kind, key, values }: &Change) -> Markup {
         } @else {
             tr { (lead) td colspan="3" {
                 @for (column, before, after) in values { span.field { span.quiet { (column) } " " (value(&before.clone().or(after.clone()))) } " " }
+            } }
+        }
+    }
+}
+
+fn corrections(runs: &[Correction], counted: &str, is_of_past: bool) -> Markup {
+    html! {
+        @if runs.is_empty() { p.quiet { "None." } } @else {
+            .scroll { table {
+                tr { th.number { "Run" } th { "Loaded" } th { "What" } @if is_of_past { th { "Back to" } } th.number { (counted) } }
+                @for Correction { run, loaded_at, what, reaches_back_to, count } in runs {
+                    tr {
+                        td.number { (run) }
+                        td.time { (moment(*loaded_at)) }
+                        td { (what) }
+                        @if is_of_past { td.time { (reaches_back_to.map(moment).unwrap_or_default()) } }
+                        td.number { (HumanCount(*count)) }
+                    }
+                }
             } }
         }
     }

@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, clippy::panic, reason = "in a test, these are how it fails")]
 
 mod altering;
+mod analysts;
 mod avro_files;
 mod commands;
 mod conformance;

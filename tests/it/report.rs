@@ -1,5 +1,7 @@
 //! The HTML report, as a browser sees it.
 
+use crate::altering::load_days;
+use crate::database::Source;
 use std::fs;
 use std::process::Command;
 
@@ -21,12 +23,18 @@ fn reported() -> Project {
     project
 }
 
+/// The report's texts, with bars between them.
+fn text_of(project: &Project) -> String {
+    let page = fs::read_to_string(project.path("report.html")).unwrap();
+    let pieces = page.split('<').filter_map(|piece| piece.split_once('>')).map(|(_, text)| text.trim());
+    pieces.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("|")
+}
+
 #[test]
 fn the_report_has_each_fact_and_needs_no_other_file() {
     let project = reported();
     let page = fs::read_to_string(project.path("report.html")).unwrap();
-    let pieces = page.split('<').filter_map(|piece| piece.split_once('>')).map(|(_, text)| text.trim());
-    let text = pieces.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("|");
+    let text = text_of(&project);
     for fact in [
         "&lt;u&gt;t|new-row|3|6|2024-01-02|",
         "waiting|never|never run",
@@ -44,6 +52,29 @@ fn the_report_has_each_fact_and_needs_no_other_file() {
     }
     assert!(!page.contains("://") && !page.contains("<link"));
     project.run("report warehouse.duckdb").expect(2, "end it with .html");
+}
+
+#[test]
+fn it_shows_restatements_and_repairs() {
+    let source = Source::sqlite();
+    source.execute("CREATE TABLE p (id INTEGER PRIMARY KEY, v TEXT); INSERT INTO p VALUES (1, 'A')");
+    source.configure("[tables.p]\ncapture = 'sequence'\nsequence = 'id'").ok("run");
+    source.execute("UPDATE p SET v = 'B'").ok("run");
+    for (day, rows) in [(1, "id,v 1,A 2,X"), (3, "id,v 1,C 2,X"), (2, "id,v 1,B 2,X 3,N")] {
+        load_days(&source, "--key id", day, &[rows]);
+    }
+    source.ok("undo 4 --yes");
+    source.ok("report");
+    let text = text_of(&source);
+    let rows = [
+        r"\|2\|[^|]+\|1 compared\|1\|",
+        r"\|5\|[^|]+\|Load of t.csv\|2024-01-02\|2\|",
+        r"\|6\|[^|]+\|Undo of run 4 \(t.csv\)\|2024-01-03\|2\|",
+    ];
+    for row in rows {
+        assert!(regex::Regex::new(row).unwrap().is_match(&text), "{row} is not in {text}");
+    }
+    assert_eq!(text.matches("Load of").count(), 1, "{text}");
 }
 
 #[test]

@@ -27,6 +27,9 @@ fn duckdb_1_4_reads_every_strategy() {
     for (table, strategy) in tables {
         project.ok(&format!("load {table} 2024-01-01.csv 2024-01-02.csv --key id --strategy {strategy}"));
     }
+    for day in [2, 1] {
+        project.ok(&format!("load late 2024-01-0{day}.csv --key id --first-version beginning --current v"));
+    }
     let asked = [
         ("SELECT v FROM r_as_of('2024-01-01 23:59:59')", "[('A',)]"),
         ("SELECT v FROM r_as_of(DATE '2024-01-02')", "[('B',)]"),
@@ -35,12 +38,21 @@ fn duckdb_1_4_reads_every_strategy() {
         ("SELECT v FROM r_as_of('2024-01-02T00:30:00+01:00')", "[('A',)]"),
         ("SELECT v FROM h_as_of(now())", "[('B',)]"),
         ("SELECT v, is_current FROM r ORDER BY valid_from", "[('A', False), ('B', True)]"),
+        (
+            "SELECT v, v_current, year(timezone('UTC', valid_from)) FROM late_known_at(now()) ORDER BY 1",
+            "[('A', 'B', 1), ('B', 'B', 2024)]",
+        ),
+        (
+            "SELECT v FROM late_known_at((SELECT min(finished_at) FROM _annals.runs WHERE table_name = 'late'))",
+            "[('B',)]",
+        ),
+        ("SELECT count(*) FROM r_known_at(now()), c_known_at(now()), x_known_at(now()), h_known_at(now())", "[(16,)]"),
         ("SELECT v FROM o", "[('B',)]"),
         ("SELECT v, v_previous FROM c", "[('B', 'A')]"),
         ("SELECT v, v_2 FROM a", "[('A', 'B')]"),
         ("SELECT old_value, new_value FROM x_changes WHERE attribute = 'p'", "[('1.5', '2.5')]"),
         ("SELECT count(*) FROM h_history, h_current", "[(2,)]"),
-        ("SELECT count(*) FROM _annals.columns", "[(18,)]"),
+        ("SELECT count(*) FROM _annals.columns", "[(21,)]"),
     ];
 
     analyst.args(["-c", ANALYST]).arg(project.path("warehouse.duckdb")).args(asked.map(|(query, _)| query));

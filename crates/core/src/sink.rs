@@ -89,8 +89,8 @@ pub struct TableViews<'a> {
     /// The names of its key's columns. A table without a key has none, and only its rows' ids tell them apart.
     pub key: Vec<String>,
     pub live_keys: u64,
-    /// No question about an earlier time can be answered.
-    pub pruned_to: Option<Time>,
+    /// The time before which no question can be answered, and the refusal that says why.
+    pub horizon: Option<(Time, String)>,
     /// Those of its strategy.
     pub published: Vec<Box<dyn View + 'a>>,
     /// `T_current`, which has just the source's columns.

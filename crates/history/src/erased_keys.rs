@@ -87,7 +87,7 @@ pub fn digests(warehouse: &Warehouse, table: &Table, forgotten: &Forgotten) -> R
     let sql = format!(
         "SELECT {}, EXISTS (FROM {} s WHERE {}) FROM erased_keys v",
         table.key_texts("v"),
-        table.segments(None),
+        table.segments_ever(),
         table.same_key("s", "v")
     );
     let parts = table.key().len();
@@ -103,7 +103,7 @@ fn stored(table: &Table) -> String {
     let unsent = table.changes().map(|changes| format!("UNION SELECT {keys} FROM {changes} s")).unwrap_or_default();
     format!(
         "(SELECT {keys} FROM {} s UNION SELECT {keys} FROM {} s WHERE kind <> 'scope' {unsent})",
-        table.segments(None),
+        table.segments_ever(),
         table.notes()
     )
 }
@@ -113,16 +113,16 @@ fn select_where(warehouse: &Warehouse, table: &Table, condition: &str) -> Result
     let added = [
         ("valid_from", "valid_from".into()),
         ("valid_to", format!("nullif(valid_to, {FOREVER})")),
-        ("is_current", format!("valid_to = {FOREVER}")),
+        ("is_current", "s.is_open".into()),
     ];
     let added = added.into_iter().filter(|(name, _)| table.column(name).is_none());
     let query = format!(
         "SELECT {key}, bool_or(_annals_is_open) AS is_open
-         FROM (SELECT {columns}, s.valid_to = {FOREVER} AS _annals_is_open FROM {segments} s) {name}
+         FROM (SELECT {columns}, s.is_open AS _annals_is_open FROM {segments} s) {name}
          WHERE (\n{condition}\n) GROUP BY ALL",
         key = table.key().iter().map(|column| format!("{} AS {}", ident(&column.name), column.stored())).join(", "),
         columns = own.chain(added.map(|(name, value): (_, String)| format!("{value} AS {name}"))).join(", "),
-        segments = table.segments(None),
+        segments = table.segments_ever(),
         name = ident(&table.name)
     );
     // That function takes one query, and nothing that writes.

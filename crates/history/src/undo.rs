@@ -51,7 +51,7 @@ fn withdraw_on(engine: &dyn Engine, recorded: &Recorded, before: &Table) -> Resu
     shrink(&history, engine, &mut table, zone)?;
     history.arrange(&mut table);
     table.newest = ledger::newest(warehouse, &table, None)?;
-    table.undoable_run = None;
+    (table.undoable_run, table.first_load) = (None, None);
     table.restatements += 1;
     checkpoints::forget(warehouse, &table.name, shard.as_deref())?;
     sources::withdraw(warehouse, &table.name)?;

@@ -136,19 +136,25 @@ pub(crate) enum Command {
         /// A time, such as 2024-01-31 or "2024-01-31 18:30". Without a zone it is UTC
         #[arg(long, value_name = "TIME", value_parser = parse_time)]
         as_of: Option<DateTime<Utc>>,
+        /// As the warehouse had it at this load time
+        #[arg(long, value_name = "TIME", value_parser = parse_time)]
+        known_at: Option<DateTime<Utc>>,
         /// Only the rows that meet this condition, in DuckDB's SQL
         #[arg(long = "where", value_name = "CONDITION", allow_hyphen_values = true)]
         condition: Option<String>,
         #[command(flatten)]
         saving: Saving,
     },
-    /// Print one key's versions, with what changed in each
+    /// Print one key's versions, with what changed in each and the run that loaded it
     History {
         /// The table
         table: String,
         /// One value for each column of the key
         #[arg(required = true, allow_negative_numbers = true)]
         key: Vec<String>,
+        /// As the warehouse had it at this load time
+        #[arg(long, value_name = "TIME", value_parser = parse_time)]
+        known_at: Option<DateTime<Utc>>,
         #[command(flatten)]
         saving: Saving,
     },
@@ -165,6 +171,12 @@ pub(crate) enum Command {
         /// The changes up to and at this time
         #[arg(long, value_name = "TIME", value_parser = parse_time)]
         to: Option<DateTime<Utc>>,
+        /// Print what late loads and undos have changed since this load time, in the past that was known then
+        #[arg(long, value_name = "TIME", value_parser = parse_time, conflicts_with_all = ["run", "from", "to", "mode"])]
+        restated_since: Option<DateTime<Utc>>,
+        /// With --restated-since, the later load time [default: now]
+        #[arg(long, value_name = "TIME", value_parser = parse_time, requires = "restated_since")]
+        known_at: Option<DateTime<Utc>>,
         /// Print a changelog, in time order
         #[arg(long)]
         mode: Option<ChangeMode>,

@@ -99,15 +99,29 @@ fn execute(command: Command, global: &Global, is_last: bool) -> Result<Option<Er
                 terminal::note(&format!("{inserted} new, {updated} changed, {deleted} deleted, {unchanged} unchanged"))
             })
         }
-        Command::Show { table, as_of, condition, saving } => {
-            save(open()?.show(&table, as_of, condition.as_deref())?, saving).map(drop)
+        Command::Show { table, as_of, known_at, condition, saving } => {
+            let (annals, condition) = (open()?, condition.as_deref());
+            let rows = known_at.map_or_else(
+                || annals.show(&table, as_of, condition),
+                |at| annals.known_at(at).show(&table, as_of, condition),
+            );
+            save(rows?, saving).map(drop)
         }
-        Command::History { table, key, saving } => save(open()?.history(&table, &key)?, saving).map(|count| {
-            if count == 0 {
-                terminal::warn(&format!("{table} has no version of the key {}", key.join(", ")));
-            }
-        }),
-        Command::Changes { table, run, from, to, mode, saving } => {
+        Command::History { table, key, known_at, saving } => {
+            let annals = open()?;
+            let rows =
+                known_at.map_or_else(|| annals.history(&table, &key), |at| annals.known_at(at).history(&table, &key));
+            save(rows?, saving).map(|count| {
+                if count == 0 {
+                    terminal::warn(&format!("{table} has no version of the key {}", key.join(", ")));
+                }
+            })
+        }
+        Command::Changes { table, restated_since: Some(since), known_at, saving, .. } => {
+            save(open()?.known_at(known_at.unwrap_or_else(chrono::Utc::now)).restated_since(&table, since)?, saving)
+                .map(drop)
+        }
+        Command::Changes { table, run, from, to, mode, saving, .. } => {
             let period = if from.or(to).is_some() { Period::Between { from, to } } else { Period::Run(run) };
             save(open()?.changes(&table, period, mode)?, saving).map(drop)
         }

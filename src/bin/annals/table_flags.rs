@@ -1,6 +1,8 @@
 //! A table's settings as flags. Each has the name of its key in annals.toml.
 
-use annals::{Engine, Format, Layout, Names, OnBadRow, OnNewColumn, OnSchemaChange, Result, Settings, Strategy};
+use annals::{
+    Engine, FirstVersion, Format, Layout, Names, OnBadRow, OnNewColumn, OnSchemaChange, Result, Settings, Strategy,
+};
 use clap::Args;
 use itertools::Itertools;
 
@@ -132,6 +134,42 @@ pub(crate) struct StoringFlags {
     /// The share of live keys that one snapshot may end [default: 50]
     #[arg(long, value_name = "PERCENT")]
     max_delete_percent: Option<u8>,
+    #[command(flatten)]
+    showing: ShowingFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Showing")]
+struct ShowingFlags {
+    /// When a key's first version starts [default: observed]
+    #[arg(long, value_name = "START")]
+    first_version: Option<FirstVersion>,
+    /// The column that has each row's creation time, for --first-version created
+    #[arg(long, value_name = "COLUMN", requires = "first_version")]
+    created: Option<String>,
+    /// What valid_to has while a version is open, such as 9999-12-31, or '' for NULL
+    #[arg(long, value_name = "TIME")]
+    open_end: Option<String>,
+    /// Give an added column another name, as in valid_from=dbt_valid_from. Repeat it for more
+    #[arg(long, value_name = "ADDED=NAME", value_parser = pair)]
+    column_names: Vec<(String, String)>,
+    /// Columns whose newest value each version also has, as COLUMN_current, or '' for none
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    current: Vec<String>,
+}
+
+impl ShowingFlags {
+    fn over(self, settings: Settings) -> Settings {
+        let Self { first_version, created, open_end, column_names, current } = self;
+        Settings {
+            first_version,
+            created,
+            open_end,
+            column_names: column_names.into_iter().collect(),
+            current,
+            ..settings
+        }
+    }
 }
 
 #[derive(Args)]
@@ -152,12 +190,21 @@ pub(crate) struct ImportFlags {
     /// The zone of zone-less timestamps, those that date the versions too [default: UTC]
     #[arg(long, value_name = "ZONE")]
     timezone: Option<String>,
+    #[command(flatten)]
+    showing: ShowingFlags,
 }
 
 impl ImportFlags {
     pub(crate) fn settings(self) -> Settings {
-        let Self { key, strategy, ignore, rename, timezone } = self;
-        Settings { key, strategy, ignore, rename: rename.into_iter().collect(), timezone, ..Settings::default() }
+        let Self { key, strategy, ignore, rename, timezone, showing } = self;
+        showing.over(Settings {
+            key,
+            strategy,
+            ignore,
+            rename: rename.into_iter().collect(),
+            timezone,
+            ..Settings::default()
+        })
     }
 }
 
@@ -213,7 +260,7 @@ impl StoringFlags {
             on_new_column: self.on_new_column,
             on_schema_change: self.on_schema_change,
             max_delete_percent: self.max_delete_percent,
-            ..reading
+            ..self.showing.over(reading)
         }
     }
 }

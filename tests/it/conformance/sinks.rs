@@ -65,7 +65,7 @@ fn conforms<D: Destination>(destination: &D) {
     has("1E 3Y");
     destination.set_down(project, true);
     // A lake whose folder is not there cannot tell that it is down.
- assert!(matches!(project.run("drop t --yes").code, Some(0 | 1)));
+    assert!(matches!(project.run("drop t --yes").code, Some(0 | 1)));
     destination.set_down(project, false);
     project.ok("publish");
     assert!(destination.is_empty(project));
@@ -201,7 +201,9 @@ mod search {
             self.is_down.store(is_down, Relaxed);
         }
 
- fn is_empty(&self, _: &Project) -> bool { self.search.indexes() == 0 }
+        fn is_empty(&self, _: &Project) -> bool {
+            self.search.indexes() == 0
+        }
     }
 
     #[test]

@@ -31,7 +31,8 @@ const STORIES: [(Inputs, &[Change]); 12] = [
     (Inputs::Any, &[Change::RenameColumn, Change::Strategy(Strategy::ChangeTable), Change::RenameTable]),
     (Inputs::Any, &[Change::Key(&["code"]), Change::Normalize]),
     (Inputs::Whole, &[Change::Key(&[]), Change::DropColumn, Change::Normalize]),
-    (Inputs::Any, &[Change::Hash("v"), Change::Key(&["tenant", "id"]), Change::Hash("id")]),
+    // Under a hashed key, a malformed row has no key that can be read, so its snapshot ends none.
+    (Inputs::Whole, &[Change::Hash("v"), Change::Key(&["tenant", "id"]), Change::Hash("id")]),
     (Inputs::Whole, &[Change::Key(&["id", "region"]), Change::Strategy(Strategy::NewColumn)]),
     (Inputs::Any, &[Change::DropColumn, Change::Strategy(Strategy::HistoryTable), Change::Hash("x")]),
     (Inputs::Whole, &[Change::Key(&["id", "v"]), Change::Key(&["code"])]),

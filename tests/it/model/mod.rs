@@ -3,6 +3,7 @@
 //! A case is one key's story under one schedule. `MODEL_SCHEDULES`, `MODEL_KEYS` and `MODEL_SEED` (the first) set the size.
 
 mod altering;
+mod known;
 pub(crate) mod naive;
 pub(crate) mod random;
 mod settings;
@@ -50,6 +51,7 @@ struct Trial {
     /// Every `version_id` seen so far, with its key, and whether it still exists.
     ids: BTreeMap<String, (String, bool)>,
     log: Vec<String>,
+    shown: Vec<known::Shown>,
 }
 
 impl Trial {
@@ -61,7 +63,7 @@ impl Trial {
         let (project, mut options) = (Project::new(), Options::default());
         options.config = Some(project.write("annals.toml", "threads = 1").path("annals.toml"));
         let (annals, shape) = (Annals::open(&options).unwrap(), SHAPES[seed as usize % SHAPES.len()]);
-        Self { seed, keys, shape, world, model, project, annals, ids: BTreeMap::new(), log: vec![] }
+        Self { seed, keys, shape, world, model, project, annals, ids: BTreeMap::new(), log: vec![], shown: vec![] }
     }
 
     fn play(mut self) {
@@ -77,7 +79,9 @@ impl Trial {
                 }
             }
             self.compare();
+            self.remember_what_is_shown();
         }
+        self.compare_with_what_was_shown();
         self.project.ok("check");
     }
 

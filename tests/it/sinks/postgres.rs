@@ -28,7 +28,7 @@ fn started(settings: &str) -> Option<Source> {
 
 /// Each relation has the same columns and rows in the sink as in the warehouse. It may be a function's call.
 #[track_caller]
-fn assert_copied(database: &Source, relations: &[impl AsRef<str>]) {
+pub(crate) fn assert_copied(database: &Source, relations: &[impl AsRef<str>]) {
     let (warehouse, mut session) = (duckdb::Connection::open_in_memory().unwrap(), database.session());
     let attach = format!("ATTACH '{}' AS held (READ_ONLY); USE held", database.path("warehouse.duckdb").display());
     warehouse.execute_batch(&format!("SET TimeZone = 'UTC'; {attach}")).unwrap();
@@ -293,7 +293,9 @@ fn a_table_that_has_left_the_sink_only_loses_what_is_erased() {
 fn it_follows_each_alter() {
     let Some(database) = &started("") else { return };
     load(database, 2, "id,v 1,B 2,X").expect(0, "");
-    database.write("annals.toml", section(&database.url)).ok("alter t --rename-column v=w --key w,id --strategy type4 --yes");
+    database
+        .write("annals.toml", section(&database.url))
+        .ok("alter t --rename-column v=w --key w,id --strategy type4 --yes");
     assert_copied(database, &["t", "t_history", "t_current", "t_as_of('2024-01-01')"]);
     database.ok("alter t --rename-to u --keyless --strategy overwrite --yes");
     database.write("u.csv", "id,w\n1,B\n1,B\n2,X\n").ok("load u u.csv --as-of 2024-01-03");

@@ -119,7 +119,7 @@ impl<'a> Documents<'a> {
     fn id_of(&self, cells: &[Option<&str>]) -> String {
         let id = match self.key[..] {
             [] => cells[self.types.len()].unwrap_or_default().into(),
- [only] => cells[only].unwrap_or_default().into(),
+            [only] => cells[only].unwrap_or_default().into(),
             _ => Value::from_iter(self.key.iter().map(|at| cells[*at])).to_string(),
         };
         if (1..=LONGEST_ID).contains(&id.len()) { id } else { format!("#{:032x}", xxh3_128(id.as_bytes())) }

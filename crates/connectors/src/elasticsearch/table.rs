@@ -137,7 +137,8 @@ impl TableIndex<'_> {
 
 /// Deletes the indexes that the warehouse with this id has filled for a table.
 pub(super) fn remove(server: &Service, name: &str, table: &str, warehouse: &str) -> Result<()> {
-    let is_own = |index: &&Index| index.record().ok().flatten().is_some_and(|it| it.table == table && it.warehouse == warehouse);
+    let is_own =
+        |index: &&Index| index.record().ok().flatten().is_some_and(|it| it.table == table && it.warehouse == warehouse);
     with_retries(RETRIES, || {
         successors(server, name, table)?.iter().filter(is_own).try_for_each(|index| index.delete(server))?;
         Index::all(server, name)?.iter().filter(is_own).try_for_each(|index| index.delete(server))

@@ -5,6 +5,7 @@ pub mod defaults;
 mod dialect;
 mod hash_key;
 mod plan;
+mod presentation;
 mod settings;
 mod sink;
 mod source;
@@ -30,8 +31,8 @@ pub use dialect::TextDialect;
 pub use hash_key::HashKey;
 pub use plan::{Plan, Shard, Start, check_table_name, duration, heading, matches_name, same_name};
 pub use settings::{
-    Capture, ChangeMode, Deletes, EngineKind, Format, Layout, Names, OnBadRow, OnNewColumn, OnSchemaChange, Settings,
-    Strategy, Verify,
+    Capture, ChangeMode, Deletes, EngineKind, FirstVersion, Format, Layout, Names, OnBadRow, OnNewColumn,
+    OnSchemaChange, Settings, Strategy, Verify,
 };
 pub use sink::{CatalogConfig, FORMAT_HINT, LakeDeletes, LakeFormat, SinkConfig, SinkKind};
 pub use source::{OdbcDialect, SourceConfig, timeout};

@@ -105,6 +105,7 @@ impl Plan {
         check_table_name(table)?;
         let mode = CaptureMode::of(&settings)?;
         check_combinations(&settings)?;
+        settings.check_presentation()?;
         crate::config::spark::refuse_unsupported(&settings)?;
         let unlisted_flag =
             settings.flag.clone().filter(|flag| !settings.ignore.iter().any(|ignored| same_name(ignored, flag)));
@@ -168,7 +169,14 @@ impl Plan {
 
     fn is_unlisted(&self, stored: &str) -> bool {
         let Settings { columns, key, scope, deleted, latest_by, source_column, .. } = &self.settings;
-        let read = [columns, key, scope].into_iter().flatten().chain(deleted).chain(latest_by).chain(source_column);
+        let created = self.settings.created.iter().filter(|_| self.settings.only_presents_created());
+        let read = [columns, key, scope]
+            .into_iter()
+            .flatten()
+            .chain(created)
+            .chain(deleted)
+            .chain(latest_by)
+            .chain(source_column);
         !columns.is_empty() && !self.lists(read, stored)
     }
 

@@ -32,6 +32,14 @@ pub struct Settings {
     pub layout: Option<Layout>,
     /// How many values of a column the `append` layout shows. The default is 10.
     pub max_values: Option<u16>,
+    /// When a key's first version starts. The default is when it was first observed.
+    pub first_version: Option<FirstVersion>,
+    /// What `valid_to` has in place of NULL while a version is open, such as "9999-12-31".
+    pub open_end: Option<String>,
+    /// An added column = its name in the views, such as { valid_from = "dbt_valid_from" }.
+    pub column_names: BTreeMap<String, String>,
+    /// Columns whose newest value each version also has, as `<column>_current`.
+    pub current: Vec<String>,
     /// How changes are found in a database.
     pub capture: Option<Capture>,
     /// The column that the source stamps on every write.
@@ -217,6 +225,18 @@ choice! {
         Previous,
         /// `c` keeps its first value, and later ones go to `c_2`, `c_3` and so on.
         Append,
+    }
+}
+
+choice! {
+    /// When a key's first version starts.
+    FirstVersion {
+        /// When it was first observed.
+        #[default] Observed,
+        /// At the time in its `created` column, if that is earlier.
+        Created,
+        /// At 0001-01-01, for the keys of the first load.
+        Beginning,
     }
 }
 
@@ -412,6 +432,7 @@ impl Settings {
         ];
         let listed = lists.into_iter().flat_map(|(setting, names)| names.iter().map(move |name| (setting, name)));
         listed
+            .chain(self.current.iter().filter(|name| !name.is_empty()).map(|name| ("current", name)))
             .chain(self.normalize.keys().map(|name| ("normalize", name)))
             .chain(self.types.keys().map(|name| ("types", name)))
             .chain(self.latest_by.iter().map(|name| ("latest_by", name)))
@@ -420,8 +441,10 @@ impl Settings {
 
     /// Takes a column out of every policy.
     pub fn forget_column(&mut self, is_it: impl Fn(&String) -> bool) {
-        let Self { overwrite, punch_through, ignore, hash, .. } = self;
-        [overwrite, punch_through, ignore, hash].into_iter().for_each(|names| names.retain(|name| !is_it(name)));
+        let Self { overwrite, punch_through, ignore, hash, current, .. } = self;
+        [overwrite, punch_through, ignore, hash, current]
+            .into_iter()
+            .for_each(|names| names.retain(|name| !is_it(name)));
         self.types.retain(|name, _| !is_it(name));
         self.normalize.retain(|name, _| !is_it(name));
         self.rename.retain(|_, name| !is_it(name));
@@ -476,5 +499,6 @@ impl Settings {
             mode: self.mode,
             ..Self::default()
         }
+        .presented_as(self)
     }
 }

@@ -120,6 +120,8 @@ pub(super) fn refuse_unsupported(settings: &Settings) -> Result<()> {
         settings.source_column.as_ref().map(|_| "source_column".into()),
         settings.is_keyless().then(|| "keyless".into()),
         settings.hash.first().map(|_| "hash".into()),
+        (!settings.is_presented_as(&Settings::default()))
+            .then(|| "first_version, open_end, column_names or current".into()),
         settings.normalize.keys().next().map(|_| "normalize".into()),
         settings.columns.first().map(|_| "columns: name the others under ignore".into()),
         settings.sinks().first().map(|_| "a sink that is no lake".into()),

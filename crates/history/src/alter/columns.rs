@@ -1,5 +1,6 @@
 //! Taking a column out of a table: erasing it, or merging it into the one that it is under another name.
 
+use crate::storage::displaced;
 use annals_core::config::{Strategy, same_name};
 use annals_core::error::{Error, Result};
 use annals_core::report::RunReport;
@@ -46,6 +47,7 @@ pub fn erase(warehouse: &Warehouse, table: &mut Table, names: &[String], report:
             .push("rows were forgotten by that column's values, and nothing keeps them out without it".into());
     }
     table.left_out.erased = table.left_out.erased.iter().chain(names).unique().cloned().collect();
+    displaced::settle_withdrawn(warehouse, table, |name| is_erased(&name.into()))?;
     table.settings.forget_column(is_erased);
     table.former_names.columns.retain(|_, name| !is_erased(name));
     if is_keyless {
@@ -81,6 +83,7 @@ pub(super) fn merge(engine: &dyn Engine, table: &mut Table, from: usize, into: u
             return Ok(false);
         }
     }
+    displaced::drop_texts(engine.warehouse(), table, &table.columns[from].clone())?;
     let either = format!("coalesce({}, {})", kept.stored(), gone.stored());
     storage::alter(engine, table, Alteration::Retype(&kept.stored(), joined, &|_| either.clone()))?;
     drop_column(engine, table, from)?;

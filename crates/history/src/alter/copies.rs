@@ -3,8 +3,11 @@
 //! While a row is there n times, its copies 1 to n are live. So a copy starts when that count rises to its number, and
 //! ends when the count falls below it.
 
+use crate::storage::displaced;
+use crate::table::displaced::SEGMENT;
 use annals_core::error::Result;
 use annals_core::sql::Literal;
+use itertools::Itertools;
 
 use crate::table::{COPY, FOREVER, Table};
 use crate::timeline::splice::Rewritten;
@@ -44,6 +47,17 @@ pub(super) fn renumber(warehouse: &Warehouse, table: &mut Table, run: i64) -> Re
                            {first_id} - 1 + row_number() OVER (PARTITION BY o.observed_at = o.valid_from)) AS version_id)
              FROM spans s JOIN copies_before o ON o.k = s.k AND o.observed_at = s.moment AND o.nth = s.nth"
         ),
+    )?;
+    let apart = |one: &str, other: &str| {
+        let same = SEGMENT.split(", ").map(|name| format!("a.{name} IS NOT DISTINCT FROM b.{name}")).join(" AND ");
+        format!("(FROM {one} a ANTI JOIN {other} b ON {same})")
+    };
+    displaced::record(
+        warehouse,
+        table,
+        run,
+        &apart("copies_before", "copies_after"),
+        &apart("copies_after", "copies_before"),
     )?;
     let ([open, closed, notes], name) = (table.storage(), table.name.sql());
     let vanished = "SELECT version_id FROM copies_before EXCEPT SELECT version_id FROM copies_after";

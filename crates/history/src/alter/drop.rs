@@ -1,5 +1,6 @@
 //! Erasing a whole table.
 
+use crate::storage::displaced;
 use annals_core::config::EngineKind;
 use annals_core::error::{Result, counted};
 use annals_core::report::RunReport;
@@ -68,6 +69,7 @@ fn drop_storage(warehouse: &Warehouse, mut table: Table, report: &mut RunReport)
     }
     end_shape(warehouse, &mut table, Ending::Erase)?;
     change_table::remove(warehouse, &mut table)?;
+    displaced::remove(warehouse, &mut table)?;
     Forgotten::keep_past_key(warehouse, &table)?;
     note_dropped(warehouse, &table, views::names(&table))?;
     views::drop_all(warehouse, &table)?;

@@ -3,6 +3,7 @@
 //! A segment has all its row's values, so it needs no change. What does is each note that has only the old key, and each
 //! version that is now of several keys. The fold then gives what the same observations make under the new key.
 
+use crate::storage::displaced;
 use std::collections::BTreeMap;
 
 use annals_core::config::{Plan, Strategy, same_name};
@@ -269,6 +270,13 @@ fn split_versions(warehouse: &Warehouse, table: &mut Table, report: &mut RunRepo
     if added == 0 {
         return Ok(());
     }
+    let moved = format!(
+        "FROM {} s JOIN split p ON p.version_id = s.version_id AND {}",
+        table.segments(None),
+        table.same_key("s", "p")
+    );
+    let arriving = format!("(SELECT own_id AS version_id, observed_at, run {moved})");
+    displaced::record(warehouse, table, report.run, &format!("(SELECT s.* {moved})"), &arriving)?;
     for relation in [table.open(), table.closed()] {
         warehouse.execute(&format!(
             "CREATE OR REPLACE TABLE {relation} AS

@@ -19,7 +19,7 @@ pub fn apply(engine: &dyn Engine, table: &mut Table, plan: &Plan, report: &mut R
     merge_renamed(engine, table, plan, report)
 }
 
-/// Whether `apply` would have anything to do.
+/// Whether `apply` or `remember` would have anything to do.
 pub fn are_pending(table: &Table, plan: &Plan) -> bool {
     let is_pending = |column: &Column| {
         let stored = table.transforms.get(&column.id).cloned().unwrap_or_default();
@@ -28,14 +28,31 @@ pub fn are_pending(table: &Table, plan: &Plan) -> bool {
             || plan.normalization(&column.name) != stored.normalization
             || awaits_merge(table, plan, column)
     };
-    table.newest.is_some() && table.columns.iter().filter(|column| !column.is_private()).any(is_pending)
+    let mut columns = table.columns.iter().filter(|column| !column.is_private());
+    table.newest.is_some() && (columns.any(is_pending) || !table.settings.is_presented_as(&presentation(table, plan)))
 }
 
 /// Has the table remember the settings that `apply` goes by, as a load would.
 pub fn remember(table: &mut Table, plan: &Plan) {
     let Settings { ignore, columns, hash, normalize, rename, overwrite, punch_through, .. } = plan.settings.clone();
     table.settings =
-        Settings { ignore, columns, hash, normalize, rename, overwrite, punch_through, ..table.settings.clone() };
+        Settings { ignore, columns, hash, normalize, rename, overwrite, punch_through, ..table.settings.clone() }
+            .presented_as(&presentation(table, plan));
+}
+
+/// The plan's settings, without the columns under `current` that only `[defaults]` names and the table lacks.
+fn presentation(table: &Table, plan: &Plan) -> Settings {
+    let mut settings = plan.settings.clone();
+    settings.current.retain(|name| !plan.is_optional(name) || table.shown_as(name).is_some());
+    settings
+}
+
+/// Refuses a column under `current` or `created` that the table has never had.
+pub fn refuse_unknown(table: &Table) -> Result<()> {
+    let mut named = table.settings.current.iter().chain(&table.settings.created);
+    let is_known =
+        |name: &String| table.shown_as(name).is_some() || table.source_columns.iter().any(|own| same_name(own, name));
+    named.find(|name| !is_known(name)).map_or(Ok(()), |name| super::names::position(table, name).map(drop))
 }
 
 fn hide_ignored(table: &mut Table, plan: &Plan) -> Result<()> {

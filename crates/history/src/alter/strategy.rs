@@ -1,5 +1,7 @@
 //! A new strategy for a table. All but `overwrite` store the same timeline, so among them only the views change.
 
+use crate::catalog::gaps;
+use crate::storage::displaced;
 use annals_core::config::Strategy;
 use annals_core::error::{Result, counted};
 use annals_core::report::RunReport;
@@ -36,6 +38,7 @@ fn drop_past(warehouse: &Warehouse, table: &mut Table, report: &mut RunReport) -
         "UPDATE _annals.retired SET successor = NULL WHERE table_name = {name} AND successor IN ({ended})"
     ))?;
     forget_past(warehouse, table)?;
+    displaced::remove(warehouse, table)?;
     table.undoable_run = None;
     report.deleted += lost;
     report.warnings.push(format!(
@@ -47,6 +50,7 @@ fn drop_past(warehouse: &Warehouse, table: &mut Table, report: &mut RunReport) -
 
 /// `overwrite` has forgotten what came before its newest observation, as if that were pruned. After one run, nothing has.
 fn start_past(warehouse: &Warehouse, table: &mut Table, report: &mut RunReport) -> Result<()> {
+    gaps::record(warehouse, Some(table), None, "it had the strategy overwrite")?;
     let own = format!("table_name = {} AND status IN ('loaded', 'undone') AND {OBSERVES}", table.name.sql());
     let has_forgotten = warehouse.count(&format!("SELECT count(*) FROM _annals.runs WHERE {own}"))? > 1
         || (table.undoable_run.is_none() && table.newest.is_some());

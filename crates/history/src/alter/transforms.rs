@@ -3,6 +3,7 @@
 //! A hash is for good. What `normalize` changes is also kept as it was read, in a private column, so that a mistake in
 //! that setting costs no history.
 
+use crate::storage::displaced;
 use annals_core::config::{HashKey, Plan};
 use annals_core::error::{Error, Result, counted};
 use annals_core::report::RunReport;
@@ -153,6 +154,7 @@ fn hash_past(
     let column = table.columns[table.position_of(name).unwrap_or_default()].clone();
     let (from, normalization) = (column.column_type, plan.normalization(name));
     drop_values_as_read(warehouse, table, &column)?;
+    displaced::drop_texts(warehouse, table, &column)?;
     let join = map_values(warehouse, table, &column, ColumnType::Text, |values| {
         hashes(to_text(values)?, from, normalization, key)
     })?;
@@ -192,6 +194,7 @@ fn map_values(
 ) -> Result<String> {
     let values = table
         .relations()
+        .chain(table.displaced())
         .map(|relation| format!("SELECT {} AS before FROM {relation}", column.stored()))
         .join(" UNION ");
     warehouse.create_temporary("unmapped", &format!("AS SELECT row_number() OVER () AS n, before FROM ({values})"))?;
@@ -211,7 +214,7 @@ fn map_values(
 
 /// Writes each of the table's relations anew, with some columns of its rows `r` replaced.
 fn rewrite(warehouse: &Warehouse, table: &Table, replaced: &str, join: &str) -> Result<()> {
-    table.relations().try_for_each(|relation| {
+    table.relations().chain(table.displaced()).try_for_each(|relation| {
         warehouse.execute(&format!(
             "CREATE OR REPLACE TABLE {relation} AS SELECT r.* REPLACE ({replaced}) FROM {relation} r {join}"
         ))

@@ -1,5 +1,6 @@
 //! The record of every run.
 
+use crate::table::presentation::FirstLoad;
 use annals_core::error::Result;
 use annals_core::report::{RunReport, Status};
 use annals_core::source::run::{Digest, FileMark, RunKind};
@@ -160,6 +161,32 @@ pub fn newest(warehouse: &Warehouse, table: &Table, shard: Option<&str>) -> Resu
     warehouse.one(&format!("SELECT epoch_us(max(as_of)) FROM _annals.runs WHERE {in_force} AND {of_shard}"), |row| {
         time_at(row, 0)
     })
+}
+
+pub fn first_load(warehouse: &Warehouse, table: &Table) -> Result<FirstLoad> {
+    let shard = if warehouse.format < 2 { "''" } else { "coalesce(shard, '')" };
+    let sql = format!(
+        "SELECT run, {shard} AS own, epoch_us(if(kind = 'poll', as_of, NULL)) FROM _annals.runs WHERE {}
+         QUALIFY as_of = min(as_of) OVER (PARTITION BY own) ORDER BY run",
+        in_force(&table.name)
+    );
+    let mut first = FirstLoad::default();
+    for (run, shard, polled_at) in warehouse.rows(&sql, |row| Ok((row.get(0)?, row.get(1)?, time_at(row, 2)?)))? {
+        first.runs.push(run);
+        first.shards.insert(shard);
+        first.polled_at = first.polled_at.max(polled_at);
+    }
+    Ok(first)
+}
+
+/// Keeps how far a run had come, before it takes a further batch.
+pub(crate) fn end_batch(warehouse: &Warehouse, table: &Table, run: i64) -> Result<()> {
+    let Some(newest) = table.newest else { return Ok(()) };
+    warehouse.execute(&format!(
+        "INSERT INTO _annals.batches SELECT {}, run, finished_at, {} FROM _annals.runs WHERE run = {run}",
+        table.id,
+        newest.sql()
+    ))
 }
 
 /// The runs that loaded a file into the table, undone ones too.

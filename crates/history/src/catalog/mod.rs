@@ -6,6 +6,7 @@ pub(crate) mod columns;
 pub(crate) mod delivered;
 pub(crate) mod file_traits;
 pub mod forgotten;
+pub mod gaps;
 pub mod ledger;
 pub(crate) mod sink_offsets;
 pub(crate) mod sources;

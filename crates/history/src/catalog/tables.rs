@@ -84,9 +84,9 @@ impl Table {
                     settings, source_columns, epoch_us(pruned_to), forgets, imported, generation, {since_format_2}
              FROM _annals.tables WHERE {condition} ORDER BY table_name",
             since_format_2 = if warehouse.format < 2 {
-                "'{}', NULL::BIGINT, 0, '{}', '{}'"
+                "'{}', NULL::BIGINT, 0, '{}', '{}', 'null', 'null'"
             } else {
-                "left_out, last_change, restatements, former_names, transforms"
+                "left_out, last_change, restatements, former_names, transforms, coalesce(first_load, 'null'), coalesce(displaced, 'null')"
             }
         );
         let found = warehouse.rows(&sql, |row| {
@@ -105,23 +105,32 @@ impl Table {
                 restatements: row.get(14)?,
                 ..Self::default()
             };
-            Ok((table, [row.get(6)?, row.get(7)?, row.get(12)?, row.get(15)?, row.get(16)?]))
+            Ok((
+                table,
+                [row.get(6)?, row.get(7)?, row.get(12)?, row.get(15)?, row.get(16)?, row.get(17)?, row.get(18)?],
+            ))
         })?;
         if found.is_empty() {
             return Ok(Vec::new());
         }
         let mut columns = read_columns(warehouse, found.iter().map(|(table, ..)| table.id))?;
-        let whole = |(table, [settings, source_columns, left_out, former_names, transforms]): (Self, [String; 5])| {
-            Ok(Self {
-                settings: serde_json::from_str(&settings).or_fail("reading a table's settings")?,
-                source_columns: serde_json::from_str(&source_columns).or_fail("reading a table's columns")?,
-                left_out: serde_json::from_str(&left_out).or_fail("reading a table's columns")?,
-                former_names: serde_json::from_str(&former_names).or_fail("reading a table's names")?,
-                transforms: serde_json::from_str(&transforms).or_fail("reading a table's columns")?,
-                columns: columns.remove(&table.id).unwrap_or_default(),
-                ..table
-            })
-        };
+        let whole =
+            |(table, [settings, source_columns, left_out, former_names, transforms, first_load, displaced]): (
+                Self,
+                [String; 7],
+            )| {
+                Ok(Self {
+                    settings: serde_json::from_str(&settings).or_fail("reading a table's settings")?,
+                    source_columns: serde_json::from_str(&source_columns).or_fail("reading a table's columns")?,
+                    left_out: serde_json::from_str(&left_out).or_fail("reading a table's columns")?,
+                    former_names: serde_json::from_str(&former_names).or_fail("reading a table's names")?,
+                    transforms: serde_json::from_str(&transforms).or_fail("reading a table's columns")?,
+                    first_load: serde_json::from_str(&first_load).or_fail("reading a table's first load")?,
+                    displaced: serde_json::from_str(&displaced).or_fail("reading a table's columns")?,
+                    columns: columns.remove(&table.id).unwrap_or_default(),
+                    ..table
+                })
+            };
         found.into_iter().map(whole).collect()
     }
 
@@ -148,7 +157,7 @@ impl Table {
             ))?;
         }
         let values = format!(
-            "{id}, {}, '{}', {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}",
+            "{id}, {}, '{}', {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}",
             self.name.sql(),
             self.strategy(),
             serde_json::Value::from(self.settings.to_json()).to_string().sql(),
@@ -165,7 +174,9 @@ impl Table {
             self.last_change.sql(),
             self.restatements,
             serde_json::json!(self.former_names).to_string().sql(),
-            serde_json::json!(self.transforms).to_string().sql()
+            serde_json::json!(self.transforms).to_string().sql(),
+            self.first_load.as_ref().map(|first| serde_json::json!(first).to_string()).sql(),
+            self.displaced.as_ref().map(|displaced| serde_json::json!(displaced).to_string()).sql()
         );
         warehouse.buffer_row(CatalogRow { table: "tables", replaces: Some(("table_id", id.to_string())), values })
     }

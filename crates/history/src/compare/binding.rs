@@ -1,5 +1,6 @@
 //! Matches an input's columns to a stored table's, creating the table or its new columns on the way.
 
+use crate::storage::displaced;
 use annals_core::config::{Plan, Settings, same_name};
 use annals_core::error::{Error, Result};
 use annals_core::input::{Description, MOST_COLUMNS, SourceColumn, too_wide};
@@ -57,7 +58,9 @@ impl Binding {
         let scope = find_all("scope", &settings.scope)?;
         let deleted = settings.deleted.clone().filter(|name| !plan.is_optional(name) || names.position(name).is_some());
         let deleted = find_all("deleted", deleted.as_slice())?.pop();
-        let timestamps = [("time", &settings.time), ("updated", &settings.updated), ("created", &settings.created)];
+        find_all("created", settings.created.as_slice())?;
+        let created = if settings.only_presents_created() { &None } else { &settings.created };
+        let timestamps = [("time", &settings.time), ("updated", &settings.updated), ("created", created)];
         let timestamps: Vec<_> =
             timestamps.iter().map(|(setting, name)| find_all(setting, name.as_slice())).flatten_ok().try_collect()?;
         for column in &input.columns {
@@ -68,6 +71,7 @@ impl Binding {
         names.refuse_unknown(table, elsewhere)?;
 
         if history.is_empty() {
+            displaced::withdraw_columns(engine.warehouse(), table, &table.columns.clone())?;
             (table.columns, table.transforms) = Default::default();
         }
         let (mut fields, mut row_numbers) = (Vec::new(), Vec::new());
@@ -97,7 +101,9 @@ impl Binding {
         set_scope(engine, table, &scope_columns)?;
         if history.is_empty() {
             crate::storage::create_storage(engine, table)?;
+            displaced::start_afresh(engine.warehouse(), table)?;
         }
+        displaced::settle_withdrawn(engine.warehouse(), table, |name| plan.ignores_stored(name) || plan.hashes(name))?;
         let fields_of = |columns: &[usize]| -> Vec<usize> {
             columns.iter().filter_map(|column| fields.iter().position(|field| field.column == Some(*column))).collect()
         };

@@ -25,8 +25,10 @@ pub(super) struct StoredDataset<'a> {
     pub(super) name: String,
     pub(super) is_private: bool,
     pub(super) relation: String,
-    /// The column by whose month it is partitioned.
-    time: Option<&'static str>,
+    /// An expression for the time by whose month it is partitioned.
+    time: Option<String>,
+    /// That time is a version's end.
+    is_by_end: bool,
     /// It has rows without such a time.
     has_current: bool,
 }
@@ -48,6 +50,7 @@ impl<'a> StoredDataset<'a> {
                 is_private: true,
                 relation,
                 time: None,
+                is_by_end: false,
                 has_current: true,
             }
         })
@@ -60,11 +63,30 @@ impl<'a> StoredDataset<'a> {
             let name = format!("{}{suffix}", table.name);
             let relation = warehouse.portable(&format!("main.{}", ident(&name)))?;
             let (standing, has_current) = (Some(standing.clone()), time.is_none_or(|time| time == END));
-            datasets.push(Self { warehouse, standing, name, is_private: false, relation, time, has_current });
+            let (is_by_end, time) = (time == Some(END), time.map(|added| views::time_in(table, added)));
+            datasets.push(Self {
+                warehouse,
+                standing,
+                name,
+                is_private: false,
+                relation,
+                time,
+                is_by_end,
+                has_current,
+            });
         }
         for timeline::Private { name, relation, has_past } in timeline::private(table, with_runs) {
-            let (standing, time) = (Some(standing.clone()), has_past.then_some(END));
-            datasets.push(Self { warehouse, standing, name, is_private: true, relation, time, has_current: !has_past });
+            let (standing, time) = (Some(standing.clone()), has_past.then(|| END.into()));
+            datasets.push(Self {
+                warehouse,
+                standing,
+                name,
+                is_private: true,
+                relation,
+                time,
+                is_by_end: true,
+                has_current: !has_past,
+            });
         }
         Ok(datasets)
     }
@@ -131,14 +153,14 @@ impl Dataset for StoredDataset<'_> {
         // The months before this one are as they were. `None` if any may have changed.
         let settled = match if is_comparable { standing.since(position)? } else { Since::Restated } {
             Since::Nothing => return Ok(earlier.to_vec()),
-            Since::InOrder(new) if self.time == Some(END) && !standing.table.punches_through() => {
+            Since::InOrder(new) if self.is_by_end && self.time.is_some() && !standing.table.shows_newest_in_past() => {
                 Some(new.first_end.map_or_else(|| CURRENT.into(), |end| end.format("%Y-%m").to_string()))
             }
             _ => None,
         };
         let is_settled = |old: &&Partition| settled.as_ref().is_some_and(|settled| old.name < *settled);
         let mut partitions = earlier.iter().filter(is_settled).cloned().collect_vec();
-        if let Some(time) = self.time
+        if let Some(time) = &self.time
             && settled.as_deref() != Some(CURRENT)
         {
             let condition = settled
@@ -156,7 +178,7 @@ impl Dataset for StoredDataset<'_> {
         let Self { warehouse, relation, .. } = self;
         let months = partitions.iter().map(|(name, _)| *name).filter(|name| *name != CURRENT).collect_vec();
         let mut past = String::new();
-        if let Some((time, first)) = self.time.zip(months.iter().min()) {
+        if let Some((time, first)) = self.time.as_ref().zip(months.iter().min()) {
             past = format!(
                 "(SELECT *, {} AS _annals_month FROM {relation} WHERE {time} >= {} AND _annals_month IN ({}))",
                 month_of(time),
@@ -172,7 +194,7 @@ impl Dataset for StoredDataset<'_> {
             past = "_annals_months".into();
         }
         let write = |(name, path): &(&str, PathBuf)| {
-            let query = match self.time {
+            let query = match &self.time {
                 None => format!("FROM {relation}"),
                 Some(time) if *name == CURRENT => format!("FROM {relation} WHERE {time} IS NULL"),
                 Some(_) => format!("SELECT * EXCLUDE (_annals_month) FROM {past} WHERE _annals_month = {}", name.sql()),

@@ -43,7 +43,7 @@ impl<'a> TableView<'a> {
             name: table.name.clone(),
             key: if table.settings.is_keyless() { vec![] } else { table.visible_key() },
             live_keys: standing.live_keys(),
-            pruned_to: table.pruned_to,
+            horizon: table.horizon(),
             published: views::published_suffixes(table.strategy()).iter().map(|(suffix, _)| view("", suffix)).collect(),
             current: view("", CURRENT),
             private_versions: hides_versions.then(|| view(PRIVATE, VERSIONS)),
@@ -56,7 +56,7 @@ impl<'a> TableView<'a> {
         if self.suffix != VERSIONS {
             return views::with_origin(warehouse, table, self.suffix, only);
         }
-        let Validity { from, to, version_id, .. } = validity(PRIVATE);
+        let Validity { from, to, version_id, .. } = private_validity();
         Ok(format!(
             "SELECT {}, v.valid_from AS {from}, v.valid_to AS {to}, v.version_id AS {version_id},
                     v.version_id AS _annals_version, v.valid_to IS NOT NULL AS _annals_ended
@@ -78,7 +78,7 @@ impl<'a> TableView<'a> {
         let Standing { warehouse, table, .. } = &*self.standing;
         let numbers = ids.iter().map(|id| id.cast_unsigned()).collect_vec();
         let is_wanted = warehouse.semi_join_filter(&numbers, ["s.version_id".into()]);
-        if !table.punches_through() && !matches!(table.strategy(), Strategy::NewColumn | Strategy::ChangeTable) {
+        if !table.shows_newest_in_past() && !matches!(table.strategy(), Strategy::NewColumn | Strategy::ChangeTable) {
             return Ok(is_wanted);
         }
         // These views look at all of a key's versions.
@@ -102,10 +102,17 @@ impl View for TableView<'_> {
     }
 
     fn grain(&self) -> Grain {
-        match (self.standing.table.strategy(), self.suffix) {
-            (_, VERSIONS) => Grain::Version(validity(PRIVATE)),
-            (Strategy::NewRow, "") | (_, "_history") => Grain::Version(validity("")),
-            (_, "_changes") => Grain::Change { changed_at: "changed_at".into() },
+        let table = &self.standing.table;
+        let name = |added| table.settings.column_name(added).to_owned();
+        match (table.strategy(), self.suffix) {
+            (_, VERSIONS) => Grain::Version(private_validity()),
+            (Strategy::NewRow, "") | (_, "_history") => Grain::Version(Validity {
+                from: name("valid_from"),
+                to: name("valid_to"),
+                version_id: name("version_id"),
+                open_end: table.settings.open_end_time(),
+            }),
+            (_, "_changes") => Grain::Change { changed_at: name("changed_at") },
             (Strategy::NewColumn | Strategy::ChangeTable, "") => Grain::Key,
             _ => Grain::CurrentRow,
         }
@@ -132,7 +139,7 @@ impl View for TableView<'_> {
             Since::Diverged => return Ok(Changed::Diverged),
             Since::InOrder(segments) => segments.versions,
         };
-        if table.punches_through() {
+        if table.shows_newest_in_past() {
             let (segments, same_key) = (table.segments(None), table.same_key("s", "c"));
             versions = format!(
                 "SELECT version_id FROM {segments} s SEMI JOIN (FROM {segments} WHERE version_id IN ({versions})) c ON {same_key}"
@@ -159,7 +166,7 @@ impl View for TableView<'_> {
         let values = names.iter().zip(types).map(|(name, to)| format!("CAST({} AS {})", ident(name), to.sql()));
         let sql = format!(
             "SELECT _annals_version, _annals_ended AND {}, {} FROM ({}) {}",
-            !table.punches_through(),
+            !table.shows_newest_in_past(),
             values.format(", "),
             self.query(ids.map(|ids| self.filter(ids)).transpose()?.as_deref())?,
             if self.suffix == "_changes" { "ORDER BY _annals_version" } else { "" }
@@ -182,8 +189,8 @@ impl View for TableView<'_> {
     }
 }
 
-fn validity(prefix: &str) -> Validity {
-    let [from, to, version_id] = ["valid_from", "valid_to", "version_id"].map(|name| format!("{prefix}{name}"));
+fn private_validity() -> Validity {
+    let [from, to, version_id] = ["valid_from", "valid_to", "version_id"].map(|name| format!("{PRIVATE}{name}"));
     Validity { from, to, version_id, open_end: None }
 }
 

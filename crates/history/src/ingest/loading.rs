@@ -241,7 +241,12 @@ impl Loading<'_> {
         let Attempt { entry, report, .. } = attempt;
         let run = report.run;
         report.warnings.extend(self.remarks(&table, span, entry.scoped, &report.input)?);
+        if let Some(stored) = stored.as_ref().filter(|_| entry.continues) {
+            ledger::end_batch(warehouse, stored, run)?;
+        }
         ledger::record(warehouse, entry, report)?;
+        let shard = self.plan.settings.shard().unwrap_or_default();
+        table.first_load.take_if(|first| !span.in_order || !first.shards.contains(shard));
         annals_core::failpoint::at("recorded");
         if entry.scoped {
             notes::keep_scope(engine, &table, run, observing)?;

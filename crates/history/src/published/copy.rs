@@ -27,20 +27,6 @@ pub fn open(root: &Path, limits: Limits) -> Result<(Warehouse, Time)> {
         warehouse
             .execute(&format!("INSERT INTO _annals.{name} BY NAME FROM {}", read(true, name).ok_or_else(unusable)?))?;
     }
-    // These are not published, and must not pass for empty.
-    for name in [
-        "rejects",
-        "positions",
-        "sources",
-        "forgotten",
-        "delivered",
-        "statements",
-        "sink_offsets",
-        "dropped",
-        "outboxes",
-    ] {
-        warehouse.execute(&format!("DROP TABLE _annals.{name}"))?;
-    }
     for table in Table::every(&warehouse)? {
         // A later run may have removed that generation, which must not keep the other tables from being read.
         if table
@@ -57,7 +43,23 @@ pub fn open(root: &Path, limits: Limits) -> Result<(Warehouse, Time)> {
                 warehouse.execute(&format!("CREATE VIEW {name} AS SELECT *, {unpublished} FROM ({query})"))?;
             }
         }
-        views::refresh(&warehouse, &mut Table { views_digest: None, ..table }, None)?;
+        views::refresh(&warehouse, &mut Table { views_digest: None, displaced: None, ..table }, None)?;
+    }
+    // These are not published, and must not pass for empty.
+    for name in [
+        "rejects",
+        "positions",
+        "sources",
+        "forgotten",
+        "delivered",
+        "statements",
+        "sink_offsets",
+        "dropped",
+        "outboxes",
+        "placed",
+        "gaps",
+    ] {
+        warehouse.execute(&format!("DROP TABLE _annals.{name}"))?;
     }
     warehouse.execute("BEGIN READ ONLY")?;
     Ok((warehouse, manifest.published_at))

@@ -5,7 +5,6 @@
 
 use annals_core::config::Strategy;
 use annals_core::sql::ident;
-use annals_core::value::ColumnType;
 use itertools::Itertools;
 
 use crate::table::{Column, Role, Table};
@@ -25,11 +24,11 @@ pub(crate) struct Private {
 /// Gives the relation that reads a dataset, by whether it is private and by its name. `None` if there is none.
 pub(crate) type Reader<'a> = &'a dyn Fn(bool, &str) -> Option<String>;
 
-/// `with_runs` asks for what only `annals changes` needs too.
+/// `with_runs` asks for what only `annals history` and `changes` need too.
 pub(crate) fn private(table: &Table, with_runs: bool) -> Vec<Private> {
     let (suffix, [open, closed]) = match table.strategy() {
         Strategy::NewColumn | Strategy::ChangeTable => ("", segments(table)),
-        _ if with_runs && !table.has_replaced_values() => (RUNS, runs(table)),
+        Strategy::NewRow | Strategy::HistoryTable if with_runs => (RUNS, runs(table)),
         _ => return vec![],
     };
     let dataset = |(stored, relation, has_past)| Private { name: format!("{stored}{suffix}"), relation, has_past };
@@ -38,11 +37,12 @@ pub(crate) fn private(table: &Table, with_runs: bool) -> Vec<Private> {
 
 /// The open and the closed segments, with only the values that a view or a macro can show.
 fn segments(table: &Table) -> [String; 2] {
-    let values = |punched: &str| {
+    let values = |punched: &str, is_withheld: &str| {
         let value = |column: &Column| match column.role {
             Role::Ignored => null(column),
-            Role::PunchThrough => column.of(punched),
-            _ => column.of("s"),
+            Role::Key => column.of("s"),
+            Role::PunchThrough => format!("if({is_withheld}, NULL, {}) AS {}", column.of(punched), column.stored()),
+            _ => format!("if({is_withheld}, NULL, {}) AS {}", column.of("s"), column.stored()),
         };
         format!("s.observed_at, s.valid_from, s.version_id, s.run, {}", table.columns.iter().map(value).format(", "))
     };
@@ -50,16 +50,20 @@ fn segments(table: &Table) -> [String; 2] {
         true => format!("{} s JOIN {} v USING (version_id)", table.closed(), views::versions(table)),
         false => format!("{} s", table.closed()),
     };
-    let is_shown = if table.has_replaced_values() { "NOT superseded" } else { "true" };
+    let is_withheld = if table.has_replaced_values() { "superseded" } else { "false" };
     [
-        format!("(SELECT {} FROM {} s)", values("s"), table.open()),
-        format!("(SELECT {}, s.valid_to, end_run, superseded FROM {closed} WHERE {is_shown})", values("v")),
+        format!("(SELECT {} FROM {} s)", values("s", "false"), table.open()),
+        format!("(SELECT {}, s.valid_to, end_run, superseded FROM {closed})", values("v", is_withheld)),
     ]
 }
 
-/// The same without values. A segment that is superseded differs from its version only where a new column was still NULL.
+/// The same without values. Unless values were replaced in place, a segment that is superseded differs from its version only
+/// where a new column was still NULL.
 fn runs(table: &Table) -> [String; 2] {
-    let shared = "version_id, run, nullif(observed_at, valid_from) AS observed_at";
+    // Under `first_version`, the view's `valid_from` may be another.
+    let observed_at =
+        if table.settings.first_version.is_some() { "observed_at" } else { "nullif(observed_at, valid_from)" };
+    let shared = format!("version_id, run, {observed_at} AS observed_at");
     let nulls = filled(table).map(|column| format!(", {0} IS NULL AS {0}", column.stored())).join("");
     [
         format!("(SELECT {shared} FROM {})", table.open()),
@@ -76,36 +80,40 @@ fn null(column: &Column) -> String {
 }
 
 /// A published column, in the type that the warehouse has.
-pub(crate) fn restored(name: &str, is_uuid: bool) -> String {
-    if is_uuid { format!("CAST({} AS UUID)", ident(name)) } else { ident(name) }
+pub(crate) fn restored(name: &str, own_type: &str) -> String {
+    if ["UUID", "JSON"].contains(&own_type) { format!("CAST({} AS {own_type})", ident(name)) } else { ident(name) }
 }
 
 /// A relation like that of `views::versions`.
 pub(crate) fn versions(table: &Table, read: Reader) -> Option<String> {
     let own = |column: &Column| match column.role {
         _ if !column.is_shown() => null(column),
-        _ => format!("{} AS {}", restored(&column.name, column.column_type == ColumnType::Uuid), column.stored()),
+        _ => format!("{} AS {}", restored(&column.name, &column.column_type.sql()), column.stored()),
     };
-    let (time, validity) = ("CAST(NULL AS TIMESTAMPTZ)", "valid_from, valid_to, version_id");
+    let time = "CAST(NULL AS TIMESTAMPTZ)";
+    let validity = ["valid_from", "valid_to", "version_id"]
+        .map(|added| format!("{} AS {added}", views::time_in(table, added)))
+        .join(", ");
     let (suffix, validity) = match table.strategy() {
-        Strategy::NewRow => ("", validity.into()),
-        Strategy::HistoryTable => ("_history", validity.into()),
+        Strategy::NewRow => ("", validity),
+        Strategy::HistoryTable => ("_history", validity),
         Strategy::Overwrite => {
             ("", format!("{time} AS valid_from, {time} AS valid_to, CAST(NULL AS BIGINT) AS version_id"))
         }
         Strategy::NewColumn | Strategy::ChangeTable => {
             let ([open, closed], all) = (stored(table, "", read)?, table.all("s"));
-            return Some(format!(
-                "(SELECT {all}, valid_from, {time} AS valid_to, version_id FROM {open} s
-                  UNION ALL SELECT {all}, {validity} FROM {closed} s WHERE NOT superseded)"
-            ));
+            let rows = format!(
+                "(SELECT {all}, valid_from, {time} AS valid_to, version_id, run FROM {open} s
+                  UNION ALL SELECT {all}, valid_from, valid_to, version_id, run FROM {closed} s WHERE NOT superseded)"
+            );
+            return Some(views::started(table, rows, &closed, None));
         }
     };
     let files = read(false, &format!("{}{suffix}", table.name))?;
     Some(format!("(SELECT {}, {validity} FROM {files})", table.columns.iter().map(own).format(", ")))
 }
 
-/// Queries for the open and the closed segments. Their runs are NULL where values were replaced in place.
+/// Queries for the open and the closed segments. Under `overwrite`, their runs are NULL.
 pub(crate) fn timeline(table: &Table, read: Reader) -> Option<[String; 2]> {
     if let Some(whole) = stored(table, "", read) {
         return Some(whole.map(|files| format!("FROM {files}")));

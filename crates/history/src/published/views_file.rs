@@ -60,8 +60,8 @@ pub(crate) fn write(
         for (suffix, _) in views::published_suffixes(table.strategy()) {
             let name = format!("{}{suffix}", table.name);
             let columns = warehouse.describe(&format!("main.{}", ident(&name)))?.into_iter();
-            let columns = columns
-                .map(|(name, kind)| format!("{} AS {}", timeline::restored(&name, kind == "UUID"), ident(&name)));
+            let columns =
+                columns.map(|(name, kind)| format!("{} AS {}", timeline::restored(&name, &kind), ident(&name)));
             let files = read(false, &name).ok_or_else(missing)?;
             statements.push(format!("CREATE VIEW {} AS SELECT {} FROM {files}", ident(&name), columns.format(", ")));
         }

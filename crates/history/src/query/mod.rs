@@ -5,14 +5,19 @@ pub mod check;
 pub mod diff;
 pub mod overview;
 pub mod rejects;
+pub mod restated;
 mod rows;
 pub mod status;
 pub mod versions;
 
 pub use rows::Rows;
 
+use crate::catalog::gaps;
+use crate::views::known::Known;
+use crate::warehouse::Warehouse;
 use annals_core::config::Strategy;
 use annals_core::error::{Cause, Error, Result};
+use annals_core::sql::Literal;
 use annals_core::sql::ident;
 use annals_core::time;
 use annals_core::value::time::Time;
@@ -37,6 +42,12 @@ fn require_past(table: &Table, since: Option<Time>) -> Result<()> {
         }
         None => Ok(()),
     }
+}
+
+/// The table as the warehouse held it at a load time, unless it has not kept that.
+fn known(warehouse: &Warehouse, table: &Table, at: Time) -> Result<Known> {
+    require_past(table, None)?;
+    gaps::refuse(warehouse, table, at).map(|()| Known::at(table, &at.sql()))
 }
 
 /// The failure of SQL that a user wrote, which is theirs to mend unless the warehouse is damaged.

@@ -40,6 +40,21 @@ pub struct Activity {
     pub rejects: Vec<Reject>,
     pub reject_count: u64,
     pub changes: Vec<Change>,
+    /// The late loads and undos that have changed the past.
+    pub restatements: Vec<Correction>,
+    /// The runs in which verification has found what the capture mode missed.
+    pub repairs: Vec<Correction>,
+}
+
+pub struct Correction {
+    pub run: i64,
+    pub loaded_at: Time,
+    /// What the run was, or how many rows it verified.
+    pub what: String,
+    /// The earliest time that it has changed.
+    pub reaches_back_to: Option<Time>,
+    /// The keys whose past it has changed, or the rows that it has repaired.
+    pub count: u64,
 }
 
 pub struct Counts {
@@ -130,7 +145,49 @@ fn activity(warehouse: &Warehouse, table: &Table) -> Result<Activity> {
         })?,
         reject_count: warehouse.count(&format!("SELECT count(*) {rejects}"))?,
         changes: recent_changes(warehouse, table, &pairs)?,
+        restatements: restatements(warehouse, table)?,
+        repairs: repairs(warehouse, table)?,
     })
+}
+
+/// `sql` gives the fields of each.
+fn corrections(warehouse: &Warehouse, sql: &str) -> Result<Vec<Correction>> {
+    if warehouse.format < 2 {
+        return Ok(vec![]);
+    }
+    warehouse.rows(&format!("{sql} ORDER BY 1 DESC LIMIT {MOST_LISTED}"), |row| {
+        let (loaded_at, reaches_back_to) = (time_at(row, 1)?.unwrap_or_default(), time_at(row, 3)?);
+        Ok(Correction { run: row.get(0)?, loaded_at, what: row.get(2)?, reaches_back_to, count: row.get(4)? })
+    })
+}
+
+/// A run has changed the past where it has displaced a segment, or has placed one before the end of the runs before it.
+fn restatements(warehouse: &Warehouse, table: &Table) -> Result<Vec<Correction>> {
+    let (keys, segments) = (table.keys("s"), table.segments(None));
+    let displaced = table.displaced_segments(table).map(|rows| {
+        format!("UNION ALL SELECT displaced_by, {keys}, NULL FROM {rows} s UNION ALL SELECT run, {keys}, observed_at FROM {rows} s JOIN late USING (run) WHERE observed_at <= reach")
+    });
+    corrections(warehouse, &format!(
+        "WITH own AS (SELECT *, max(as_of) FILTER ({observes}) OVER (PARTITION BY shard ORDER BY run ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW) AS reach
+                      FROM _annals.runs WHERE table_name = {name} AND status IN ('loaded', 'undone')),
+         late AS (SELECT run, reach FROM own WHERE kind IN ('snapshot', 'delta', 'log'))
+         SELECT run, epoch_us(any_value(finished_at)),
+                any_value(CASE kind WHEN 'undo' THEN 'Undo of ' WHEN 'alter' THEN 'Change of ' ELSE 'Load of ' END || input || if(status = 'undone', ', since undone', '')),
+                epoch_us(coalesce(min(observed_at), any_value(as_of))), count(DISTINCT ({keys}))
+         FROM own JOIN (SELECT run, {keys}, observed_at FROM {segments} s JOIN late USING (run) WHERE observed_at <= reach {displaced}) s USING (run)
+         GROUP BY run",
+        observes = ledger::OBSERVES,
+        name = table.name.sql(),
+        displaced = displaced.unwrap_or_default()
+    ))
+}
+
+fn repairs(warehouse: &Warehouse, table: &Table) -> Result<Vec<Correction>> {
+    let (columns, in_force) = (
+        "run, epoch_us(finished_at), format('{:,} compared', verified), NULL::BIGINT, repaired",
+        ledger::in_force(&table.name),
+    );
+    corrections(warehouse, &format!("SELECT {columns} FROM _annals.runs WHERE {in_force} AND repaired > 0"))
 }
 
 /// The changes that some runs made, from a FROM clause on: `p` is the row before and `v` the row after.

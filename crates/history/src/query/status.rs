@@ -30,7 +30,7 @@ pub fn runs(warehouse: Warehouse, table: Option<&str>) -> Result<Rows> {
     };
     let sql = format!(
         "SELECT run, table_name AS \"table\", kind, status, input, as_of, started_at,
-                read, inserted, updated, deleted, unchanged, rejected, error, {later}
+                read, inserted, updated, deleted, unchanged, rejected, error, {later}, finished_at
          FROM _annals.runs WHERE {of_table} ORDER BY run"
     );
     Ok(Rows::new(warehouse, sql))

@@ -1,7 +1,11 @@
 //! A table at one time, and one key through time.
 
+use super::known;
+use crate::catalog::ledger;
+use annals_core::error::Error;
 use annals_core::error::Result;
 use annals_core::sql::{Literal, ident};
+use annals_core::value::time;
 use annals_core::value::time::Time;
 use itertools::Itertools;
 
@@ -9,19 +13,39 @@ use super::rows::{MARKS, Rows};
 use super::{added, require_past};
 use crate::table::typed_key::TypedKey;
 use crate::table::{Column, Role, Table};
-use crate::views::{changed, in_force_at, steps, versions};
+use crate::views::{changed, in_force_at, steps_of, versions};
 use crate::warehouse::Warehouse;
 
 pub const WHERE_HINT: &str = "--where takes a condition in DuckDB's SQL, such as \"city = 'Oslo'\"";
 
-/// `condition` is a user's SQL.
-pub fn show(warehouse: Warehouse, name: &str, as_of: Option<Time>, condition: Option<&str>) -> Result<Rows> {
-    let table = Table::named(&warehouse, name)?;
-    let from = match as_of {
-        None => format!("{} v", table.open()),
-        Some(at) => {
-            require_past(&table, as_of).map(|()| format!("{} v WHERE {}", versions(&table), in_force_at(&at.sql())))?
+/// `condition` is a user's SQL. `known_at` is a load time.
+pub fn show(
+    warehouse: Warehouse,
+    name: &str,
+    as_of: Option<Time>,
+    known_at: Option<Time>,
+    condition: Option<&str>,
+) -> Result<Rows> {
+    let mut table = Table::named(&warehouse, name)?;
+    if let Some(at) = as_of {
+        require_past(&table, as_of)?;
+        if table.first_load.is_none() {
+            table.first_load = Some(ledger::first_load(&warehouse, &table)?);
         }
+        if let Some(first) = table.incomplete_before().filter(|first| at < *first) {
+            return Err(Error::usage(format!(
+                "{}: it was first read at {}, and before then it has only the rows that were not updated again",
+                table.name,
+                time::display(first)
+            ))
+            .with_hint("ask about that time or a later one, or say what to assume with first_version = \"created\" or \"beginning\""));
+        }
+    }
+    let in_force = as_of.map_or_else(|| "valid_to IS NULL".into(), |at| in_force_at(&at.sql()));
+    let from = match (known_at, as_of) {
+        (Some(at), _) => format!("{} v WHERE {in_force}", known(&warehouse, &table, at)?.versions()),
+        (None, Some(_)) => format!("{} v WHERE {in_force}", versions(&table)),
+        (None, None) => format!("{} v", table.open()),
     };
     let sql = format!(
         "FROM (SELECT {} FROM {from}) {} WHERE (\n{}\n) ORDER BY {}",
@@ -36,9 +60,13 @@ pub fn show(warehouse: Warehouse, name: &str, as_of: Option<Time>, condition: Op
     })
 }
 
-pub fn history(warehouse: Warehouse, name: &str, values: &[String]) -> Result<Rows> {
+pub fn history(warehouse: Warehouse, name: &str, values: &[String], known_at: Option<Time>) -> Result<Rows> {
     let table = Table::named(&warehouse, name)?;
     require_past(&table, None)?;
+    let (versions, segments, table) = match known_at.map(|at| known(&warehouse, &table, at)).transpose()? {
+        Some(known) => (known.versions(), known.segments, known.table),
+        None => (versions(&table), table.segments(None), table),
+    };
     let key = TypedKey::new(&table, values)?;
     let mark = |column: &Column| {
         if column.role == Role::Tracked { format!("if({}, '~', ' ')", changed(column)) } else { "' '".into() }
@@ -55,15 +83,26 @@ pub fn history(warehouse: Warehouse, name: &str, values: &[String]) -> Result<Ro
     .into_iter()
     .chain(table.tracked().map(change))
     .chain(["if(valid_to IS DISTINCT FROM next_from, 'then deleted', NULL)".into()]);
-    let [valid_from, valid_to, version_id, what_changed] =
-        ["valid_from", "valid_to", "version_id", "what_changed"].map(|name| added(&table, name));
+    let batch = match warehouse.format {
+        1 => "NULL".into(),
+        _ => format!(
+            "(SELECT min(finished_at) FROM _annals.batches b WHERE b.run = l.run AND table_id = {} AND newest >= l.observed_at)",
+            table.id
+        ),
+    };
+    let [valid_from, valid_to, version_id, what_changed, run, loaded_at] =
+        ["valid_from", "valid_to", "version_id", "what_changed", "run", "loaded_at"].map(|name| added(&table, name));
     let sql = format!(
         "SELECT {all}, v.valid_from AS {valid_from}, v.valid_to AS {valid_to}, v.version_id AS {version_id},
-                concat_ws('; ', {what}) AS {what_changed}, concat({marks}) AS {MARKS}
-         FROM {steps} v WHERE {is_key} ORDER BY v.n",
+                concat_ws('; ', {what}) AS {what_changed}, l.run AS {run}, coalesce({batch}, r.finished_at) AS {loaded_at}, concat({marks}) AS {MARKS}
+         FROM {steps} v
+         JOIN (SELECT version_id, arg_min(run, observed_at) AS run, min(observed_at) AS observed_at
+               FROM {segments} v WHERE {is_key} GROUP BY version_id) l ON l.version_id = v.version_id
+         LEFT JOIN (SELECT run, finished_at FROM _annals.runs) r ON r.run = l.run
+         ORDER BY v.n",
         all = table.all_named("v"),
         what = what.format(", "),
-        steps = steps(&table),
+        steps = steps_of(&table, &format!("(FROM {versions} v WHERE {})", key.condition())),
         marks = table.shown().map(mark).join(", "),
         is_key = key.condition()
     );

@@ -1,5 +1,6 @@
 //! The three relations in which each table's timeline is stored: making them, and changing their columns.
 
+pub(crate) mod displaced;
 pub(crate) mod retype;
 pub(crate) mod snapshots;
 
@@ -40,6 +41,7 @@ pub fn add_to_storage(engine: &dyn Engine, table: &Table, column: &Column) -> Re
 pub fn drop_column(engine: &dyn Engine, table: &mut Table, index: usize) -> Result<()> {
     let column = table.columns.remove(index);
     table.transforms.remove(&column.id);
+    displaced::drop_texts(engine.warehouse(), table, &column)?;
     alter(engine, table, Alteration::Drop(&column.stored()))?;
     drop_values_as_read(engine, table, &column)
 }
@@ -60,5 +62,6 @@ pub(crate) fn clear_fingerprints(engine: &dyn Engine, table: &Table) -> Result<(
 }
 
 pub(crate) fn alter(engine: &dyn Engine, table: &Table, alteration: Alteration) -> Result<()> {
-    table.relations().try_for_each(|relation| engine.alter(relation, alteration))
+    table.relations().try_for_each(|relation| engine.alter(relation, alteration))?;
+    displaced::alter(engine.warehouse(), table, alteration)
 }

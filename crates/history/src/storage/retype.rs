@@ -1,12 +1,13 @@
 //! Changing a stored column's type, only where every value survives.
 
+use super::displaced;
 use annals_core::error::Result;
 use annals_core::value::{ColumnType, MAX_DIGITS};
 use chrono_tz::Tz;
 
 use super::drop_column;
 use crate::catalog::columns::History;
-use crate::dialect::Dialect;
+use crate::dialect::{DUCKDB, Dialect};
 use crate::engine::{Alteration, Engine, Sql};
 use crate::table::{Role, Table};
 use itertools::Itertools;
@@ -15,15 +16,19 @@ use itertools::Itertools;
 pub(crate) fn retype(engine: &dyn Engine, table: &mut Table, index: usize, to: ColumnType, zone: Tz) -> Result<bool> {
     let (name, from) = (table.columns[index].stored(), table.columns[index].column_type);
     let converted = |dialect: Dialect| dialect.retyped(&name, from, to, zone);
+    let is_lost =
+        |dialect: Dialect| format!("{} IS DISTINCT FROM {name}", dialect.retyped(&converted(dialect), to, from, zone));
     let lost = |dialect: Dialect| {
-        let back = dialect.retyped(&converted(dialect), to, from, zone);
         table
             .relations()
-            .map(|storage| format!("SELECT 1 FROM {storage} WHERE {back} IS DISTINCT FROM {name}"))
+            .map(|storage| format!("SELECT 1 FROM {storage} WHERE {}", is_lost(dialect)))
             .join(" UNION ALL ")
     };
-    if from != ColumnType::Unknown && engine.exists(&lost)? {
-        return Ok(false);
+    if from != ColumnType::Unknown {
+        if engine.exists(&lost)? {
+            return Ok(false);
+        }
+        displaced::keep_values(engine.warehouse(), table, &table.columns[index].clone(), &is_lost(DUCKDB))?;
     }
     alter(engine, table, index, to, &converted).map(|()| true)
 }
@@ -45,7 +50,14 @@ pub(crate) fn parse_numbers(engine: &dyn Engine, table: &mut Table, index: usize
     );
     let Some(scale) = engine.warehouse().first(&sql, |row| row.get(0))? else { return Ok(false) };
     let to = ColumnType::Decimal { precision: MAX_DIGITS, scale };
-    alter(engine, table, index, to, &|_| format!("CAST({name} AS {to})")).map(|()| true)
+    let number = format!("TRY_CAST({name} AS {to})");
+    let is_lost = format!(
+        "{name} IS NOT NULL AND {} IS DISTINCT FROM {}",
+        DUCKDB.canonical_text(&number, to),
+        trimmed.replace("text", &name)
+    );
+    displaced::keep_values(engine.warehouse(), table, &table.columns[index].clone(), &is_lost)?;
+    alter(engine, table, index, to, &|_| number.clone()).map(|()| true)
 }
 
 /// `converted` is the expression for the column's new values.
@@ -69,6 +81,7 @@ pub(crate) fn shrink(history: &History, engine: &dyn Engine, table: &mut Table, 
         let Some(index) = table.position_of(&name) else { continue };
         let column = &table.columns[index];
         let Some(needs) = history.of(column) else {
+            displaced::withdraw_columns(engine.warehouse(), table, std::slice::from_ref(&column.clone()))?;
             drop_column(engine, table, index)?;
             continue;
         };

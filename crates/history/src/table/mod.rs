@@ -1,5 +1,7 @@
 //! A stored table, and the pieces of SQL that follow from its columns.
 
+pub mod displaced;
+pub mod presentation;
 pub(crate) mod relation;
 pub mod transform;
 pub(crate) mod typed_key;
@@ -145,6 +147,10 @@ pub struct Table {
     pub former_names: FormerNames,
     /// By column id, for the columns that have one.
     pub transforms: BTreeMap<i64, Transform>,
+    /// `None` if it is yet to be looked up.
+    pub first_load: Option<presentation::FirstLoad>,
+    /// `None` until a run displaces a segment.
+    pub displaced: Option<displaced::Displaced>,
 }
 
 impl Table {
@@ -276,7 +282,7 @@ impl Table {
         self.last_change.map(|_| Relation::Changes(self.id))
     }
 
-    /// Every relation that has its columns.
+    /// Every relation that has its columns, but that of the displaced segments, which is in DuckDB on either engine.
     pub fn relations(&self) -> impl Iterator<Item = Relation> {
         self.storage().into_iter().chain(self.changes())
     }
@@ -373,6 +379,7 @@ impl Table {
         shape(self) != shape(before)
             || !before.columns.iter().all(stays)
             || self.punches_through() != before.punches_through()
+            || !self.settings.is_presented_as(&before.settings)
     }
 
     /// Whether the same segments would make other versions now than they did `before`.

@@ -13,6 +13,8 @@ pub enum Relation {
     Notes(i64),
     /// The changes that some sink of it lacks.
     Changes(i64),
+    /// The segments that late loads, undos and the like have taken out of its timeline.
+    Displaced(i64),
     /// The result of a step. It lasts until the transaction ends.
     Temporary(&'static str),
 }
@@ -36,6 +38,7 @@ impl fmt::Display for Relation {
             Self::Closed(id) => write!(f, "_annals.t{id}_closed"),
             Self::Notes(id) => write!(f, "_annals.t{id}_notes"),
             Self::Changes(id) => write!(f, "_annals.t{id}_changes"),
+            Self::Displaced(id) => write!(f, "_annals.t{id}_displaced"),
             Self::Temporary(name) => f.write_str(name),
         }
     }

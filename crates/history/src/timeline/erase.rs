@@ -1,5 +1,7 @@
 //! Taking values out of storage for good: those of some keys, of a column, or of the distant past.
 
+use crate::storage::displaced;
+use crate::table::relation::Relation;
 use annals_core::error::Result;
 use annals_core::sql::Literal;
 use annals_core::value::time::Time;
@@ -27,6 +29,7 @@ pub fn erase_keys(warehouse: &Warehouse, table: &Table) -> Result<u64> {
     if let Some(changes) = table.changes() {
         warehouse.execute(&format!("DELETE FROM {changes} v WHERE {is_erased}"))?;
     }
+    displaced::erase(warehouse, table, &is_erased)?;
     drop_versions(warehouse, table, &|_| format!("{segments} v WHERE {is_erased}"))
 }
 
@@ -45,7 +48,7 @@ pub fn erase_traces(warehouse: &Warehouse, table: &str, from: &str, run: i64) ->
     warehouse.require_purge()
 }
 
-/// Drops the versions that had ended by `horizon`, and returns how many.
+/// Drops the versions that had ended by `horizon`, has the file purged, and returns how many.
 pub fn erase_past(engine: &dyn Engine, table: &Table, horizon: Time) -> Result<u64> {
     let [open, closed, notes] = table.storage();
     let mark_pruned = format!(
@@ -60,9 +63,17 @@ pub fn erase_past(engine: &dyn Engine, table: &Table, horizon: Time) -> Result<u
     engine.exposing(&table.storage(), || engine.warehouse().execute(&mark_pruned))?;
     engine
         .delete(notes, &|dialect| format!("kind IN ('seen', 'gone') AND observed_at <= {}", dialect.time(horizon)))?;
-    drop_versions(engine, table, &|dialect| {
+    let versions = drop_versions(engine, table, &|dialect| {
         format!("{closed} WHERE NOT superseded AND valid_to <= {}", dialect.time(horizon))
-    })
+    })?;
+    let warehouse = engine.warehouse();
+    let had_displaced = engine.exposing(&[open, closed, Relation::Temporary("dropped")], || {
+        displaced::erase_past(warehouse, table, horizon)
+    })?;
+    if had_displaced || (versions > 0 && !engine.is_spark()) {
+        warehouse.require_purge()?;
+    }
+    Ok(versions)
 }
 
 /// `segments` is a query from its FROM clause on.

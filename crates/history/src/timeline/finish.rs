@@ -37,8 +37,18 @@ pub fn finish(engine: &dyn Engine, table: &mut Table, before: Option<&Table>, re
     }
     engine.seal(table)?;
     let warehouse = engine.warehouse();
+    if table.first_load.is_none() {
+        table.first_load = Some(ledger::first_load(warehouse, table)?);
+    }
     report.warnings.extend(views::refresh(warehouse, table, before)?);
     table.save(warehouse, before)
+}
+
+/// Gives each table the views of this release, after a migration. One on Spark, whose files may be out of reach, gets them
+/// with its next run.
+pub fn renew_views(warehouse: &Warehouse) -> Result<()> {
+    let mut tables = Table::every(warehouse)?.into_iter().filter(|table| table.generation.is_none());
+    tables.try_for_each(|before| finish(warehouse, &mut before.clone(), Some(&before), &mut RunReport::default()))
 }
 
 /// The report of a run that reads no input.
@@ -55,6 +65,7 @@ pub fn finish_amendment(
     report: &mut RunReport,
 ) -> Result<()> {
     table.restatements += 1;
+    table.first_load = None;
     finish(engine, table, Some(before), report)?;
     ledger::record(engine.warehouse(), entry, report)
 }

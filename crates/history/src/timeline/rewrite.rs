@@ -1,5 +1,6 @@
 //! Puts a splice's `folded` segments in the place of its `stored` ones, keeping every `version_id` that can be kept.
 
+use crate::storage::displaced;
 use annals_core::error::Result;
 use annals_core::sql::Literal;
 
@@ -27,15 +28,16 @@ impl Rewritten {
 pub(super) fn rewrite(engine: &dyn Engine, table: &mut Table, run: i64) -> Result<Rewritten> {
     let lineage = trace_lineage(engine, table)?;
     let first_id = table.next_version_id;
-    engine.create_as("rewritten", &|_| format!("WITH ids AS (
+    let rewritten = engine.create_as("rewritten", &|Dialect { forever, .. }| format!("WITH ids AS (
                  SELECT k, version,
                         coalesce(l.version_id, {first_id} - 1 + row_number() OVER (PARTITION BY l.version_id ORDER BY k, version)) AS version_id
                  FROM (SELECT DISTINCT k, version FROM folded)
                  LEFT JOIN (SELECT * FROM lineage WHERE version_id = successor) l USING (k, version)
              )
              SELECT f.*, ids.version_id,
-                    coalesce((o.valid_from, o.valid_to, o.version_id, o.superseded)
-                           = (f.valid_from, f.valid_to, ids.version_id, f.superseded) AND o.k IS NOT NULL AND NOT {differs}, false) AS looks_same,
+                    coalesce((o.valid_from, o.version_id) = (f.valid_from, ids.version_id) AND o.k IS NOT NULL AND NOT {differs}, false) AS starts_same,
+                    coalesce(starts_same AND o.run = f.run AND o.valid_to = {forever} AND f.end_run = {run}, false) AS is_only_ended,
+                    coalesce(starts_same AND (o.valid_to, o.superseded) = (f.valid_to, f.superseded), false) AS looks_same,
                     looks_same AND o.run = f.run AND o.end_run IS NOT DISTINCT FROM f.end_run AS stays
              FROM folded f
              JOIN ids ON ids.k = f.k AND ids.version = f.version
@@ -43,6 +45,17 @@ pub(super) fn rewrite(engine: &dyn Engine, table: &mut Table, run: i64) -> Resul
             differs = table.differs("f", "o", |_| true)
         ),
     )?;
+    // An open segment that the run only ends is as after a run in order.
+    let displaced = "(FROM stored o ANTI JOIN (FROM rewritten WHERE stays OR is_only_ended) f USING (k, observed_at))";
+    engine.exposing(&[Relation::Temporary("stored"), rewritten], || {
+        displaced::record(
+            engine.warehouse(),
+            table,
+            run,
+            displaced,
+            "(FROM rewritten WHERE NOT (stays OR is_only_ended))",
+        )
+    })?;
     let [open, closed, _] = table.storage();
     let leaving =
         "SELECT row_id FROM stored o ANTI JOIN (SELECT * FROM rewritten WHERE stays) f USING (k, observed_at)";

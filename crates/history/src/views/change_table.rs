@@ -34,7 +34,7 @@ pub(super) fn changes(table: &Table, steps: &str) -> View {
         by_column = by_column.format("")
     );
     let key = table.key().into_iter().map(|column| (column.name.clone(), column.of("v")));
-    let added =
-        ["changed_at", "change", "attribute", "old_value", "new_value"].map(|name| (name.into(), format!("v.{name}")));
+    let added = ["changed_at", "change", "attribute", "old_value", "new_value"]
+        .map(|name| (table.settings.column_name(name).into(), format!("v.{name}")));
     View::new(key.chain(added).collect(), from)
 }

@@ -1,18 +1,23 @@
-//! What analysts see: each strategy's views and macro over a table's storage.
+//! What analysts see: each strategy's views and macros over a table's storage.
+//!
+//! Their SQL is stored, and clients from DuckDB 1.4 on run it. That has no function `if`.
 
 mod change_table;
+pub(crate) mod known;
 mod new_column;
+mod versions;
 
-use annals_core::config::Strategy;
+use annals_core::config::{Strategy, same_name};
 use annals_core::error::{Error, Result};
 use annals_core::sql::{Literal, ident};
-use annals_core::time;
 use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_128;
 
+use self::known::Known;
+use self::versions::filtered;
+pub(crate) use self::versions::{started, versions, versions_in};
 use crate::dialect::{DUCKDB, Dialect, SPARK};
-use crate::table::relation::Relation;
-use crate::table::{Column, Role, Table};
+use crate::table::{Column, Table};
 use crate::warehouse::Warehouse;
 
 /// Reads the macro's argument as UTC unless it names a zone, whatever the caller's session zone is.
@@ -100,7 +105,7 @@ pub(crate) fn with_origin(warehouse: &Warehouse, table: &Table, suffix: &str, on
 
 /// The statement that makes the macro, over a relation like that of `versions`.
 pub(crate) fn as_of_macro(table: &Table, versions: &str) -> Result<String> {
-    let rows = View::of_source(table, format!("{versions} v WHERE {}", in_force_at(&unless_pruned(table))));
+    let rows = View::of_source(table, format!("{versions} v WHERE {}", in_force_at(&within_history(table))));
     Ok(format!(
         "CREATE MACRO main.{}(_annals_at) AS TABLE {}",
         ident(&format!("{}_as_of", table.name)),
@@ -137,7 +142,7 @@ pub(crate) fn refresh(warehouse: &Warehouse, table: &mut Table, before: Option<&
         statements.push(format!("CREATE VIEW {} AS {}", name(suffix), view.select(DUCKDB)?));
     }
     if table.strategy() != Strategy::Overwrite {
-        statements.push(as_of_macro(table, &versions(table))?);
+        statements.extend([as_of_macro(table, &versions(table))?, known_at_macro(table)?]);
     }
     // A view remembers its columns' types, so it is made anew when one widens.
     let types = table.columns.iter().map(|column| column.column_type).join(",");
@@ -156,19 +161,20 @@ pub(crate) fn names(table: &Table) -> impl Iterator<Item = String> {
     suffixes(table.strategy()).iter().map(|suffix| format!("{}{suffix}", table.name))
 }
 
-/// Drops them, and its macro.
+/// Drops them, and its macros.
 pub(crate) fn drop_all(warehouse: &Warehouse, table: &Table) -> Result<()> {
     names(table).try_for_each(|name| warehouse.execute(&format!("DROP VIEW IF EXISTS main.{}", ident(&name))))?;
     if table.strategy() == Strategy::Overwrite {
         return Ok(());
     }
-    warehouse.execute(&format!("DROP MACRO TABLE IF EXISTS main.{}", ident(&format!("{}_as_of", table.name))))
+    ["_as_of", "_known_at"].iter().try_for_each(|suffix| {
+        warehouse.execute(&format!("DROP MACRO TABLE IF EXISTS main.{}", ident(&format!("{}{suffix}", table.name))))
+    })
 }
 
 /// The macro's argument. Before the horizon it is an error, since the answer would lack rows.
-fn unless_pruned(table: &Table) -> String {
-    let Some(horizon) = table.pruned_to else { return ARGUMENT.into() };
-    let refusal = format!("the history of {} is pruned up to {}", table.name, time::display(horizon));
+fn within_history(table: &Table) -> String {
+    let Some((horizon, refusal)) = table.horizon() else { return ARGUMENT.into() };
     format!("CASE WHEN {ARGUMENT} < {} THEN error({}) ELSE {ARGUMENT} END", horizon.sql(), refusal.sql())
 }
 
@@ -182,34 +188,6 @@ fn name_taken(error: Error) -> Error {
     }
 }
 
-/// One row a version: the stored columns, `valid_from`, `valid_to` (NULL while open) and `version_id`.
-pub(crate) fn versions(table: &Table) -> String {
-    versions_in(DUCKDB, table, None)
-}
-
-pub(crate) fn versions_in(Dialect { timestamptz, .. }: Dialect, table: &Table, only: Option<&str>) -> String {
-    let all = table.all("s");
-    let rows = format!(
-        "(SELECT {all}, valid_from, CAST(NULL AS {timestamptz}) AS valid_to, version_id FROM {} s
-          UNION ALL
-          SELECT {all}, valid_from, valid_to, version_id FROM {} s WHERE NOT superseded)",
-        filtered(table.open(), only),
-        filtered(table.closed(), only)
-    );
-    if !table.punches_through() {
-        return rows;
-    }
-    let value = |column: &Column| match column.role {
-        Role::PunchThrough => format!(
-            "first_value({0}) OVER (PARTITION BY {1} ORDER BY valid_from DESC) AS {0}",
-            column.stored(),
-            table.keys("s")
-        ),
-        _ => column.stored(),
-    };
-    format!("(SELECT {}, valid_from, valid_to, version_id FROM {rows} s)", table.columns.iter().map(value).format(", "))
-}
-
 /// A condition on `versions`.
 pub(crate) fn in_force_at(time: &str) -> String {
     format!("valid_from <= {time} AND (valid_to IS NULL OR valid_to > {time})")
@@ -221,7 +199,7 @@ pub(crate) fn steps(table: &Table) -> String {
     steps_of(table, &versions(table))
 }
 
-fn steps_of(table: &Table, versions: &str) -> String {
+pub(crate) fn steps_of(table: &Table, versions: &str) -> String {
     let before: String =
         table.tracked().map(|column| format!(", lag({0}) OVER w AS previous_{0}", column.stored())).collect();
     format!(
@@ -236,23 +214,55 @@ pub(crate) fn changed(column: &Column) -> String {
     format!("(v.n > 1 AND {} IS DISTINCT FROM v.previous_{})", column.of("v"), column.stored())
 }
 
-/// The condition is put on the relation itself, since DuckDB pushes no semi-join filter down to it.
-fn filtered(segments: Relation, only: Option<&str>) -> String {
-    only.map_or_else(|| segments.to_string(), |only| format!("(FROM {segments} s WHERE {only})"))
-}
-
 fn current(table: &Table, only: Option<&str>) -> View {
     View { has_ended: "false", ..View::of_source(table, format!("{} v", filtered(table.open(), only))) }
 }
 
 fn with_validity(table: &Table, versions: &str) -> View {
     let mut view = View::of_source(table, format!("{versions} v"));
+    for column in table.settings.current.iter().filter_map(|given| table.shown_as(given)).unique_by(|column| column.id)
+    {
+        let newest = format!(
+            "first_value({}) OVER (PARTITION BY {} ORDER BY v.valid_from DESC)",
+            column.of("v"),
+            table.keys("v")
+        );
+        view.columns.push((format!("{}_current", column.name), newest));
+    }
+    let end = table.settings.open_end_time().map(|end| format!("coalesce(v.valid_to, {})", end.sql()));
     let added = [
         ("valid_from", "v.valid_from"),
-        ("valid_to", "v.valid_to"),
+        ("valid_to", end.as_deref().unwrap_or("v.valid_to")),
         ("is_current", "v.valid_to IS NULL"),
         ("version_id", "v.version_id"),
+        ("updated_at", "v.valid_from"),
     ];
-    view.columns.extend(added.map(|(name, value)| (name.into(), value.into())));
+    let named = added.into_iter().map(|(name, value)| (table.settings.column_name(name).to_owned(), value.to_owned()));
+    view.columns.extend(named.filter(|(name, _)| !name.is_empty()));
     view
+}
+
+/// An expression for the time in an added column of a view's row. It is NULL while a version is open.
+pub(crate) fn time_in(table: &Table, added: &str) -> String {
+    let name = ident(table.settings.column_name(added));
+    match table.settings.open_end_time() {
+        Some(end) if added == "valid_to" => format!("nullif({name}, {})", end.sql()),
+        _ => name,
+    }
+}
+
+/// The statement that makes `T_known_at`. A column of the source that has the name of an added one steps aside there, if
+/// the strategy's own views allow it.
+fn known_at_macro(table: &Table) -> Result<String> {
+    let known = Known::at(table, ARGUMENT);
+    let mut view = with_validity(&known.table, &known.versions());
+    let (own, added) = view.columns.split_at_mut(table.shown().count());
+    for (name, _) in own.iter_mut().filter(|(name, _)| added.iter().any(|(taken, _)| same_name(taken, name))) {
+        name.insert_str(0, "_annals_source_");
+    }
+    Ok(format!(
+        "CREATE MACRO main.{}(_annals_at) AS TABLE {}",
+        ident(&format!("{}_known_at", table.name)),
+        view.select(DUCKDB)?
+    ))
 }

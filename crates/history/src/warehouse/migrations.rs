@@ -14,24 +14,26 @@ const MIGRATIONS: [fn(&Warehouse) -> Result<()>; 1] = [to_format_2];
 pub const FORMAT_VERSION: u64 = 1 + MIGRATIONS.len() as u64;
 
 impl Warehouse {
-    /// Brings the file to the present format, in one transaction.
-    pub fn migrate(&mut self) -> Result<()> {
-        if self.format < FORMAT_VERSION {
-            self.transaction(|| {
-                annals_core::failpoint::at("migrating");
-                Ok(())
-            })?;
-            self.read_format()?;
-        }
-        Ok(())
-    }
-
-    /// Applies the steps that the file lacks to the transaction that has just begun.
-    pub(super) fn apply_migrations(&self) -> Result<()> {
+    /// Brings the file to the present format, in one transaction, of which `then` is the last step.
+    pub fn migrate(&mut self, then: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
         if self.format == FORMAT_VERSION {
             return Ok(());
         }
-        MIGRATIONS[(self.format as usize).saturating_sub(1)..].iter().try_for_each(|step| step(self))?;
+        let from = std::mem::replace(&mut self.format, FORMAT_VERSION);
+        let migrated = self.transaction(|| {
+            self.apply_migrations(from)?;
+            annals_core::failpoint::at("migrating");
+            then(self)
+        });
+        migrated.and(self.read_format())
+    }
+
+    /// Applies the steps that follow a format to the transaction that has just begun.
+    pub(super) fn apply_migrations(&self, from: u64) -> Result<()> {
+        if from == FORMAT_VERSION {
+            return Ok(());
+        }
+        MIGRATIONS[(from as usize).saturating_sub(1)..].iter().try_for_each(|step| step(self))?;
         self.execute(&format!("UPDATE _annals.format SET version = {FORMAT_VERSION}"))
     }
 }

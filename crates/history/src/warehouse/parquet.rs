@@ -25,9 +25,9 @@ impl Warehouse {
         self.without(relation, "U?HUGEINT|INTERVAL")
     }
 
-    /// The same for others to read. Spark cannot open a file that has a UUID.
+    /// The same for others to read. Spark cannot open a file that has a UUID, and Polars takes JSON for bytes.
     pub fn portable(&self, relation: &str) -> Result<String> {
-        self.without(relation, "U?HUGEINT|INTERVAL|UUID")
+        self.without(relation, "U?HUGEINT|INTERVAL|UUID|JSON")
     }
 
     fn without(&self, relation: &str, types: &str) -> Result<String> {

@@ -23,7 +23,7 @@ impl Warehouse {
         self.send("BEGIN")?;
         self.write_buffer.borrow_mut().begin();
         let transaction = Transaction { warehouse: self, is_open: true };
-        self.apply_migrations().map(|()| transaction)
+        self.apply_migrations(self.format).map(|()| transaction)
     }
 
     /// Commits `work` if it succeeds.

@@ -55,7 +55,8 @@ pub(super) struct Versions {
     pub(super) from: String,
     pub(super) to: String,
     pub(super) open_end: Option<Time>,
-    pub(super) pruned_to: Option<Time>,
+    /// As `TableViews::horizon`.
+    pub(super) horizon: Option<(Time, String)>,
 }
 
 /// Those that get a table each.
@@ -76,8 +77,8 @@ impl Layout {
             match view.grain() {
                 Grain::CurrentRow => layout.current = Some(copy.name.clone()),
                 Grain::Version(Validity { from, to, open_end, .. }) => {
-                    let (from, to, pruned_to) = (column_name(&from), column_name(&to), table.pruned_to);
-                    layout.versions = Some(Versions { table: copy.name.clone(), from, to, open_end, pruned_to });
+                    let (from, to, horizon) = (column_name(&from), column_name(&to), table.horizon.clone());
+                    layout.versions = Some(Versions { table: copy.name.clone(), from, to, open_end, horizon });
                 }
                 Grain::Key | Grain::Change { .. } => {}
             }

@@ -72,7 +72,7 @@ impl TableCopy<'_> {
             plans.map(|(view, it)| self.plan(view, it, own(&it.name), before.as_ref())).try_collect()?;
         let obsolete = found.iter().filter(|relation| !layout.relations().contains(&relation.name)).collect_vec();
 
-        let mut derived = Derived::find(self.session, &table.name, layout, own(&layout.view))?;
+        let mut derived = Derived::find(self.session, layout, own(&layout.view))?;
         if !obsolete.is_empty() || plans.iter().any(|plan| plan.breaks_views) {
             derived.drop(self.session)?;
         }
@@ -180,7 +180,8 @@ impl TableCopy<'_> {
             false => format!("CREATE INDEX {name}_id ON {table} ({id}); ALTER TABLE {table} REPLICA IDENTITY FULL"),
         };
         let lookup = layout.lookup.iter().map(|column| ident(column)).join(", ");
-        let by_key = if lookup.is_empty() { String::new() } else { format!("CREATE INDEX {name}_key ON {table} ({lookup});") };
+        let by_key =
+            if lookup.is_empty() { String::new() } else { format!("CREATE INDEX {name}_key ON {table} ({lookup});") };
         self.session.execute(&format!("{by_id}; {by_key} ANALYZE {table}"))
     }
 }
@@ -191,14 +192,15 @@ pub(super) fn remove(session: &mut Session, names: &[String], warehouse: &str) -
         return Ok(());
     }
     for name in catalog::recorded_among(session, names)? {
-        let Some(Record { layout, .. }) = catalog::record(session, &name)?.filter(|it| it.warehouse == warehouse) else {
+        let Some(Record { layout, .. }) = catalog::record(session, &name)?.filter(|it| it.warehouse == warehouse)
+        else {
             continue;
         };
         let mut found = catalog::relations(session, &name, layout.relations())?;
         found.retain(|relation| relation.is_own);
         // With no versions, a function that is not annals's own is no fault.
         let layout = Layout { versions: None, ..layout };
-        Derived::find(session, &name, &layout, found.iter().find(|it| it.name == layout.view))?.drop(session)?;
+        Derived::find(session, &layout, found.iter().find(|it| it.name == layout.view))?.drop(session)?;
         for table in found.iter().filter(|relation| relation.name != layout.view) {
             session.execute(&format!("DROP TABLE {}", session.qualified(&table.name)))?;
         }

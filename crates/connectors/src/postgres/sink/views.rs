@@ -2,7 +2,6 @@
 
 use annals_core::error::{Error, Result};
 use annals_core::sql::{Literal, ident};
-use annals_core::time;
 use itertools::Itertools;
 
 use super::catalog::Relation;
@@ -19,7 +18,6 @@ const INSTANT: &str = "CASE
 const HORIZON_GUARD: &str = "_annals_refuse_before";
 
 pub(super) struct Derived<'a> {
-    table: &'a str,
     layout: &'a Layout,
     /// As it stands. `None` if it is missing, or has been dropped.
     view: Option<&'a Relation>,
@@ -43,12 +41,7 @@ pub(super) fn name_taken(name: &str) -> Error {
 }
 
 impl<'a> Derived<'a> {
-    pub(super) fn find(
-        session: &mut Session,
-        table: &'a str,
-        layout: &'a Layout,
-        view: Option<&'a Relation>,
-    ) -> Result<Self> {
+    pub(super) fn find(session: &mut Session, layout: &'a Layout, view: Option<&'a Relation>) -> Result<Self> {
         let function = Object::function(session, layout).name;
         let found = session
             .texts(&format!("SELECT prosrc FROM pg_proc WHERE oid = to_regprocedure({})", literal(&function)))?;
@@ -56,14 +49,7 @@ impl<'a> Derived<'a> {
         if !found.is_empty() && !has_function && layout.versions.is_some() {
             return Err(name_taken(&function));
         }
-        Ok(Self {
-            table,
-            layout,
-            view,
-            has_function,
-            options: view.and_then(|view| view.options.as_ref()),
-            grants: vec![],
-        })
+        Ok(Self { layout, view, has_function, options: view.and_then(|view| view.options.as_ref()), grants: vec![] })
     }
 
     pub(super) fn is_complete(&self) -> bool {
@@ -125,14 +111,14 @@ impl<'a> Derived<'a> {
     fn in_force(&self, session: &mut Session, versions: &Versions) -> Result<String> {
         let (table, from, to) = (session.qualified(&versions.table), ident(&versions.from), ident(&versions.to));
         let rows = format!("{table}\nWHERE {from} <= {INSTANT}\n  AND ({} OR {to} > {INSTANT})", is_open(versions));
-        let Some(horizon) = versions.pruned_to else { return Ok(rows) };
+        let Some((horizon, refusal)) = &versions.horizon else { return Ok(rows) };
         let guard = session.qualified(HORIZON_GUARD);
         session.execute(&format!(
             "CREATE OR REPLACE FUNCTION {guard}(timestamptz, timestamptz, text) RETURNS boolean
              LANGUAGE plpgsql STABLE PARALLEL SAFE AS 'BEGIN IF $1 < $2 THEN RAISE ''%'', $3; END IF; RETURN true; END'"
         ))?;
-        let refusal = format!("the history of {} is pruned up to {}", self.table, time::display(horizon));
-        Ok(format!("{rows}\n  AND {guard}({INSTANT}, {}, {})", horizon.sql(), literal(&refusal)))
+
+        Ok(format!("{rows}\n  AND {guard}({INSTANT}, {}, {})", horizon.sql(), literal(refusal)))
     }
 }
 

@@ -1,0 +1,7 @@
+name: star
+profile: star
+flags:
+  send_anonymous_usage_stats: false
+models:
+  star:
+    +materialized: table
