@@ -1,5 +1,6 @@
 //! The conformance suite: the same tests for every database and capture mode.
 
+mod connections;
 mod faults;
 mod identity;
 mod init;

@@ -27,6 +27,10 @@ impl Endpoint for MySqlEndpoint {
         Ok(Box::new(MySql::connect(&self.0.whole, server, access)?))
     }
 
+    fn reads_ahead(&self) -> bool {
+        true
+    }
+
     fn connect_to_log(&self, server: &Server) -> Result<Box<dyn Log>> {
         Ok(Box::new(Binlog::connect(&self.0.whole, server)?))
     }

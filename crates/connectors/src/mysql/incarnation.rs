@@ -1,5 +1,7 @@
 //! Which MySQL or MariaDB server this is, whether it is a replica, and when a table was made.
 
+use super::MySqlSql;
+use crate::sql::dialect::Dialect;
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -53,15 +55,20 @@ pub(super) fn replicates(database: &mut dyn Database) -> Result<bool> {
 
 /// Loading a dump drops the table and makes it anew, which only its time of creation shows.
 pub(super) fn storage(database: &mut dyn Database, table: &Listed) -> Result<Storage> {
-    let facts = database.one(&format!(
-        "SELECT CAST(create_time AS CHAR), engine IN ('InnoDB', 'RocksDB') OR engine IS NULL, create_time = NOW(), MICROSECOND(NOW(6))
-         FROM information_schema.tables WHERE table_schema = {} AND table_name = {}",
-        database.literal(&table.schema),
-        database.literal(&table.name)
-    ))?;
+    let facts = database.one(&storage_sql(table))?;
     // It has whole seconds, so a table that replaced this one within the same second would pass for it.
     if facts.is_true(2) {
         std::thread::sleep(PAST_THE_SECOND - Duration::from_micros(facts.text(3).parse().unwrap_or(0)));
     }
     Ok(Storage { version: facts.text(0).into(), is_transactional: facts.is_true(1) })
+}
+
+/// Its last column is the table's size in bytes.
+pub(super) fn storage_sql(table: &Listed) -> String {
+    format!(
+        "SELECT CAST(create_time AS CHAR), engine IN ('InnoDB', 'RocksDB') OR engine IS NULL, create_time = NOW(), MICROSECOND(NOW(6)), data_length
+         FROM information_schema.tables WHERE table_schema = {} AND table_name = {}",
+        MySqlSql.literal(&table.schema),
+        MySqlSql.literal(&table.name)
+    )
 }

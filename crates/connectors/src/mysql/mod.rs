@@ -18,7 +18,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use annals_core::config::Plan;
-use annals_core::error::Result;
+use annals_core::error::{Cause, Result};
 use annals_core::fs::Access;
 use annals_core::input::{BATCH_BYTES, BATCH_ROWS, Parts, deferred};
 use futures_util::TryStreamExt;
@@ -27,7 +27,9 @@ use sqlx::mysql::MySqlConnectOptions;
 use sqlx::{AssertSqlSafe, Column, Connection, Executor, MySqlConnection, SqlSafeStr, Statement, TypeInfo};
 
 use self::values::types;
-use crate::sql::dialect::Dialect;
+use crate::listed::Listed;
+use crate::sql::ahead::{Ahead, SMALL_TABLE_BYTES};
+use crate::sql::dialect::{Dialect, Triggers};
 use crate::sql::link::Link;
 use crate::sql::server::Server;
 use crate::sql::{Database, DbColumn, Relation, Select, TextRow, enclosed};
@@ -39,6 +41,7 @@ pub(super) struct MySql {
     link: Link,
     /// The columns in which a date that does not exist was read as NULL.
     zero_dates: Mutex<BTreeSet<String>>,
+    ahead: Ahead,
 }
 
 impl MySql {
@@ -47,7 +50,7 @@ impl MySql {
         let options = options.pipes_as_concat(false).timezone(Some("+00:00".into()));
         let place = format!("MySQL at {}:{}", options.get_host(), options.get_port());
         let (link, connection) = Link::open(server, &place, MySqlConnection::connect_with(&options))?;
-        let mut mysql = Self { connection, link, zero_dates: Mutex::default() };
+        let mut mysql = Self { connection, link, zero_dates: Mutex::default(), ahead: Ahead::default() };
         MySqlSql.prepare(&mut mysql, server, access)?;
         Ok(mysql)
     }
@@ -80,7 +83,45 @@ impl Database for MySql {
     }
 
     fn texts(&mut self, sql: &str) -> Result<Vec<TextRow>> {
-        self.link.texts(sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut self.connection))
+        match self.ahead.answer(sql) {
+            Some(rows) => Ok(rows),
+            None => self
+                .link
+                .texts(sqlx::raw_sql(AssertSqlSafe(self.ahead.with_owed_end(sql))).fetch_all(&mut self.connection)),
+        }
+    }
+
+    /// Reading no row still takes the lock that keeps the table from being altered.
+    fn open_ahead(&mut self, table: &Listed) -> Result<bool> {
+        let from = self.qualified(&table.schema, &table.name);
+        let statements = [
+            format!("SELECT {}", MySqlSql.now_micros()),
+            MySqlSql.snapshot_transaction().statements.concat(),
+            format!("SELECT 1 FROM {from} LIMIT 0"),
+            format!("SHOW FULL COLUMNS FROM {from}"),
+            format!("SHOW CREATE TABLE {from}"),
+            MySqlSql.keys_sql(table).unwrap_or_default(),
+            incarnation::storage_sql(table),
+        ];
+        let all = sqlx::raw_sql(AssertSqlSafe(self.ahead.with_owed_end(&statements.join("; "))));
+        let mut answers = match self.link.texts_of_each(all.fetch_many(&mut self.connection)) {
+            Err(error) if error.cause() == Cause::StatementRejected => vec![],
+            answers => answers?,
+        };
+        let answers = answers.split_off(answers.len().saturating_sub(statements.len()));
+        // Another engine has no snapshot, so what was read ahead could be older than what is read after it.
+        let is_usable = |facts: &TextRow| {
+            facts.is_true(1) && facts.text(4).parse().is_ok_and(|bytes: u64| bytes <= SMALL_TABLE_BYTES)
+        };
+        if !answers.last().and_then(|storage| storage.first()).is_some_and(is_usable) {
+            return self.end().map(|()| false);
+        }
+        self.ahead.open(statements.into_iter().zip(answers));
+        Ok(true)
+    }
+
+    fn ahead(&mut self) -> Option<&mut Ahead> {
+        Some(&mut self.ahead)
     }
 
     fn describe(&mut self, relation: Relation, plan: &Plan) -> Result<(String, Vec<DbColumn>)> {
@@ -110,7 +151,7 @@ impl Database for MySql {
         for (_, column) in select.columns.iter_mut().filter(|(_, column)| column.source.column_type.is_datetime()) {
             column.read = format!("CAST({} AS BINARY)", column.read);
         }
-        let Self { connection, link, zero_dates } = self;
+        let Self { connection, link, zero_dates, .. } = self;
         let mut stream = sqlx::query(AssertSqlSafe(select.sql())).persistent(false).fetch(connection);
         let (select, zero_dates, mut first_line) = (Arc::new(select), &*zero_dates, 1);
         let unbounded = select.columns.iter().positions(|(_, column)| types::may_be_long(column)).collect_vec();

@@ -27,6 +27,7 @@ pub(super) fn look(database: &mut dyn Database) -> Result<Activity> {
         late_numbers: server.is_true(5).then_some("a sequence with CACHE hands out its numbers out of order"),
         ..Activity::default()
     };
+    // The views that annals has opened ahead write nothing.
     // Anyone can see the lock that a transaction holds on its own virtual id, even where its start is hidden.
     let sessions = database.texts(&format!(
         "SELECT {}, 'the open transaction of process ' || a.pid || ' (' || usename || ')', l.virtualxid,
@@ -34,7 +35,8 @@ pub(super) fn look(database: &mut dyn Database) -> Result<Activity> {
          FROM pg_stat_activity a
          LEFT JOIN pg_locks l ON l.pid = a.pid AND l.virtualxid = l.virtualtransaction
          WHERE datname = current_database() AND a.pid <> pg_backend_pid() AND usename IS NOT NULL
-           AND coalesce(backend_type, '') NOT IN ('autovacuum worker', 'walsender')",
+           AND coalesce(backend_type, '') NOT IN ('autovacuum worker', 'walsender')
+           AND NOT coalesce(application_name = 'annals' AND state = 'idle in transaction' AND backend_xid IS NULL, false)",
         micros("xact_start")
     ))?;
     activity.oldest = sessions.iter().filter_map(|session| Some((session.time(0)?, session.text(1).to_owned()))).min();

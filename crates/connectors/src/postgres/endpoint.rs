@@ -35,6 +35,10 @@ impl Endpoint for PostgresEndpoint {
         Ok(Box::new(Postgres::connect(&self.0.whole, server)?))
     }
 
+    fn reads_ahead(&self) -> bool {
+        true
+    }
+
     fn connect_to_log(&self, server: &Server) -> Result<Box<dyn Log>> {
         Ok(Box::new(Wal::connect(&self.0.whole, server)?))
     }

@@ -29,24 +29,37 @@ pub(super) fn look(database: &mut dyn Database) -> Result<Incarnation> {
 /// TRUNCATE and ALTER TABLE give a table a new file, in which an older snapshot sees no rows. That shows once the
 /// table is locked: `pg_class` is read by the snapshot, and the functions tell of the present.
 pub(super) fn snapshot_is_stale(database: &mut dyn Database, from: &str) -> Result<bool> {
-    database.texts(&format!("SELECT 1 FROM {from} LIMIT 0"))?;
-    let changed = database.texts(&format!(
+    let [touch, changed] = staleness_sql(from);
+    database.texts(&touch)?;
+    Ok(!database.texts(&changed)?.is_empty())
+}
+
+pub(super) fn staleness_sql(from: &str) -> [String; 2] {
+    let changed = format!(
         "SELECT 1 FROM ({TOUCHED}) touched LEFT JOIN pg_class c ON c.oid = relation
          WHERE c.oid IS NULL OR relfilenode <> pg_relation_filenode(c.oid)
             OR relname <> (pg_identify_object_as_address('pg_class'::regclass, c.oid, 0)).object_names[2]
             OR (relkind = 'r' AND relispartition <> (pg_partition_root(c.oid) IS NOT NULL))"
-    ))?;
-    Ok(!changed.is_empty())
+    );
+    [format!("SELECT 1 FROM {from} LIMIT 0"), changed]
+}
+
+/// The bytes of what the view has touched, indexes aside.
+pub(super) fn size_sql() -> String {
+    format!("SELECT sum(pg_table_size(oid)) FROM pg_class WHERE oid IN ({TOUCHED}) AND relkind IN ('r', 'm')")
 }
 
 /// Of what the view has touched.
 pub(super) fn storage(database: &mut dyn Database) -> Result<Storage> {
-    let version = database.one(&format!(
+    Ok(Storage { version: database.one(&storage_sql())?.text(0).into(), ..Storage::default() })
+}
+
+pub(super) fn storage_sql() -> String {
+    format!(
         "WITH tables AS (SELECT oid, relfilenode, relnatts FROM pg_class WHERE oid IN ({TOUCHED}) AND relkind IN ('r', 'p', 'm', 'v'))
          SELECT md5(concat(ARRAY(SELECT tables::text FROM tables ORDER BY oid), {}))",
         labels_in("SELECT oid FROM tables")
-    ))?;
-    Ok(Storage { version: version.text(0).into(), ..Storage::default() })
+    )
 }
 
 /// An expression for the enums' labels and the composites' fields anywhere in some tables' types. Renaming one changes

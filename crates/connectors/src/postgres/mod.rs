@@ -9,6 +9,8 @@ mod dialect;
 pub(crate) mod endpoint;
 mod guard;
 mod incarnation;
+mod opening;
+mod parts;
 mod peek;
 mod pgoutput;
 mod publication;
@@ -23,12 +25,13 @@ use std::sync::Arc;
 
 use annals_core::config::Plan;
 use annals_core::error::{Cause, Result};
-use annals_core::input::{BATCH_BYTES, BATCH_ROWS, Parts, deferred};
-use futures_util::TryStreamExt;
+use annals_core::input::Parts;
 use itertools::Itertools;
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{AssertSqlSafe, Column, Connection, Executor, PgConnection, SqlSafeStr, Statement};
 
+use crate::listed::Listed;
+use crate::sql::ahead::Ahead;
 use crate::sql::dialect::Dialect;
 use crate::sql::link::Link;
 use crate::sql::server::Server;
@@ -41,6 +44,12 @@ pub(super) struct Postgres {
     link: Link,
     settings: String,
     is_in_transaction: bool,
+    ahead: Ahead,
+    /// Where its helpers connect, and how many it may have.
+    address: Arc<(String, Server)>,
+    helpers: usize,
+    /// The table that was last described, if this user may read it by its pages.
+    described: Option<String>,
 }
 
 /// `None` if the url cannot be read.
@@ -59,7 +68,21 @@ impl Postgres {
     pub(super) fn connect(url: &str, server: &Server) -> Result<Self> {
         let options = connect_options(url).ok_or_else(|| server.malformed())?;
         let (link, connection) = Link::open(server, &place_of(&options), PgConnection::connect_with(&options))?;
-        Ok(Self { connection, link, settings: PostgresSql.transaction_settings(server), is_in_transaction: false })
+        Ok(Self {
+            connection,
+            link,
+            settings: PostgresSql.transaction_settings(server),
+            is_in_transaction: false,
+            ahead: Ahead::default(),
+            address: Arc::new((url.into(), server.clone())),
+            helpers: 0,
+            described: None,
+        })
+    }
+
+    /// The statements that start a transaction, with its settings.
+    fn beginning(&self, statements: &[&str]) -> String {
+        format!("{}; {}", statements.join("; "), self.settings)
     }
 
     /// Does `work` under a transaction's settings. Whatever it sets is taken back, and its failure ends no open view.
@@ -82,12 +105,29 @@ impl Database for Postgres {
     }
 
     fn texts(&mut self, sql: &str) -> Result<Vec<TextRow>> {
-        self.link.texts(sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut self.connection))
+        match self.ahead.answer(sql) {
+            Some(rows) => Ok(rows),
+            None => self
+                .link
+                .texts(sqlx::raw_sql(AssertSqlSafe(self.ahead.with_owed_end(sql))).fetch_all(&mut self.connection)),
+        }
+    }
+
+    fn open_ahead(&mut self, table: &Listed) -> Result<bool> {
+        opening::open(self, table)
+    }
+
+    fn ahead(&mut self) -> Option<&mut Ahead> {
+        Some(&mut self.ahead)
+    }
+
+    fn allow_helpers(&mut self, count: usize) {
+        self.helpers = count;
     }
 
     fn open_with(&mut self, statements: &[&str]) -> Result<()> {
         self.is_in_transaction = true;
-        self.texts(&format!("{}; {}", statements.join("; "), self.settings)).map(drop)
+        self.texts(&self.beginning(statements)).map(drop)
     }
 
     fn end(&mut self) -> Result<()> {
@@ -100,6 +140,10 @@ impl Database for Postgres {
             Relation::Table(table) => self.qualified(&table.schema, &table.name),
             Relation::Query(query) => format!("{} AS query", enclosed(query)),
         };
+        self.described = matches!(relation, Relation::Table(table) if !table.is_restricted).then(|| from.clone());
+        if let Some(known) = self.ahead.answer(&opening::columns_sql(&from)) {
+            return Ok((from, known.iter().map(|facts| types::column(facts.text(4), facts, plan)).collect()));
+        }
         let statement =
             self.link.wait(self.connection.prepare(AssertSqlSafe(format!("SELECT * FROM {from}")).into_sql_str()))?;
         // Only the table that a column comes from knows a numeric's precision.
@@ -132,28 +176,7 @@ impl Database for Postgres {
         for (_, column) in select.columns.iter_mut().filter(|(_, column)| column.source.name.is_empty()) {
             column.read = format!("({})::int8", column.read);
         }
-        let Self { connection, link, .. } = self;
-        let copy = format!("COPY ({}) TO STDOUT (FORMAT binary)", select.sql());
-        let mut messages = link.wait(connection.copy_out_raw(&copy))?;
-        let (select, mut first_line, mut at_start) = (Arc::new(select), 1, true);
-        let mut next_part = move || {
-            let (mut bytes, mut rows) = (Vec::with_capacity(1 << 20), 0);
-            link.wait(async {
-                // The server sends one message a row.
-                while rows < BATCH_ROWS
-                    && bytes.len() < BATCH_BYTES
-                    && let Some(row) = messages.try_next().await?
-                {
-                    bytes.extend_from_slice(&row);
-                    rows += 1;
-                }
-                Ok(())
-            })?;
-            let (select, line, with_header) = (select.clone(), first_line, std::mem::take(&mut at_start));
-            first_line += rows as i64;
-            Ok((rows > 0).then(|| deferred(move || copy::decode(&select, line, &bytes, with_header))))
-        };
-        Ok(Box::new(std::iter::from_fn(move || next_part().transpose())))
+        parts::read(self, select)
     }
 }
 

@@ -1,9 +1,10 @@
-//! The connection that the polled tables of one database share during a command.
+//! A connection to a database, with what it has found out about that.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use annals_core::value::time::Time;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use annals_core::error::{Error, Result};
+use annals_core::error::Result;
 use annals_core::fs::Access;
 use annals_core::source::identity::Incarnation;
 
@@ -17,8 +18,16 @@ use crate::statements::Logged;
 
 /// An earlier look at the open transactions is as safe as a new one, and on MySQL a new one costs 0.1 s.
 const ACTIVITY_KEEPS: Duration = Duration::from_secs(5);
-/// After a wait for the warehouse, a connection made before it may be closed, and its list of tables outdated.
-const LONGEST_IDLE: Duration = Duration::from_secs(1);
+
+/// What the connections to one source share.
+#[derive(Default)]
+pub(super) struct Shared {
+    /// The last look at the open transactions, and the server's instance that gave it. Looks that overlap would keep
+    /// MySQL's cache of them from being refreshed.
+    activity: Option<(Instant, String, Activity)>,
+    /// The warnings about the whole source that have been given.
+    said: Vec<String>,
+}
 
 /// One source, as its tables share it during a command.
 pub struct Connection {
@@ -26,73 +35,52 @@ pub struct Connection {
     pub tables: Vec<Listed>,
     pub zone: Zone,
     pub(crate) incarnation: Incarnation,
-    activity: Option<(Instant, Activity)>,
-    /// The warnings about the whole source that have been given.
-    said: Vec<String>,
+    shared: Arc<Mutex<Shared>>,
+    /// While it has a view that was opened ahead: the look that came before that, and this machine's time then.
+    pub(super) opened_ahead: Option<(Option<Activity>, Time)>,
     /// What was last read of the statement log, which the next table most likely needs too.
     pub(crate) statements: Option<(Extent, Arc<[Logged]>)>,
 }
 
 impl Connection {
     pub fn open(server: &Server, access: Access) -> Result<Self> {
-        let mut database = server.connect(access)?;
+        Self::over(server.connect(access)?, server, Arc::default())
+    }
+
+    pub(super) fn over(mut database: Box<dyn Database>, server: &Server, shared: Arc<Mutex<Shared>>) -> Result<Self> {
         let (tables, zone) = (catalog::tables(&mut *database)?, database.dialect().zone(&mut *database)?);
         let incarnation = database.incarnation(server)?;
-        Ok(Self { database, tables, zone, incarnation, activity: None, said: vec![], statements: None })
+        Ok(Self { database, tables, zone, incarnation, shared, opened_ahead: None, statements: None })
     }
 
     /// Also returns the source's clock now.
-    pub(crate) fn activity(&mut self, fresh: bool) -> Result<(Activity, annals_core::value::time::Time)> {
-        if let Some((_, activity)) = self.activity.as_ref().filter(|(at, _)| !fresh && at.elapsed() < ACTIVITY_KEEPS) {
-            return Ok((activity.clone(), self.database.clock()?));
-        }
-        let activity = Activity::sample(&mut *self.database)?;
-        self.activity = Some((Instant::now(), activity.clone()));
-        let clock = activity.clock;
+    pub(crate) fn activity(&mut self, fresh: bool) -> Result<(Activity, Time)> {
+        let (activity, is_new) = match self.opened_ahead.clone() {
+            Some((Some(before), _)) => (before, false),
+            _ => self.recent_activity(fresh)?,
+        };
+        let clock = if is_new { activity.clock } else { self.database.clock()? };
         Ok((activity, clock))
     }
 
+    /// Also returns whether it has just been sampled.
+    pub(super) fn recent_activity(&mut self, fresh: bool) -> Result<(Activity, bool)> {
+        let (mut shared, instance) =
+            (self.shared.lock().unwrap_or_else(PoisonError::into_inner), &self.incarnation.identity.instance);
+        match &shared.activity {
+            Some((at, of, activity)) if !fresh && at.elapsed() < ACTIVITY_KEEPS && of == instance => {
+                Ok((activity.clone(), false))
+            }
+            _ => {
+                let activity = Activity::sample(&mut *self.database)?;
+                shared.activity = Some((Instant::now(), instance.clone(), activity.clone()));
+                Ok((activity, true))
+            }
+        }
+    }
+
     pub(crate) fn once(&mut self, warning: Option<String>) -> Option<String> {
-        warning.filter(|warning| !self.said.contains(warning)).inspect(|warning| self.said.push(warning.clone()))
+        let said = &mut self.shared.lock().unwrap_or_else(PoisonError::into_inner).said;
+        warning.filter(|warning| !said.contains(warning)).inspect(|warning| said.push(warning.clone()))
     }
-}
-
-/// A database that could not be reached is not tried again for each of its tables.
-#[derive(Clone, Default)]
-pub(crate) struct SharedConnection(Arc<Mutex<Slot>>);
-
-#[derive(Default)]
-struct Slot {
-    connection: Option<Result<Connection>>,
-    /// When `prepare` made it, until it is first used.
-    prepared_at: Option<Instant>,
-}
-
-impl SharedConnection {
-    /// Connects ahead of the first table. `needs_activity` also has it look at the open transactions.
-    pub(crate) fn prepare(&self, server: &Server, needs_activity: bool) {
-        let mut connection = open(server);
-        // After a failure there, the table's run starts afresh, and reports it.
-        if !(needs_activity && connection.as_mut().is_ok_and(|open| open.activity(true).is_err())) {
-            *self.slot() = Slot { connection: Some(connection), prepared_at: Some(Instant::now()) };
-        }
-    }
-
-    /// A failure leaves the connection in a state that nobody knows, so it is dropped.
-    pub(crate) fn with<T>(&self, server: &Server, work: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
-        let mut slot = self.slot();
-        if slot.prepared_at.take().is_some_and(|at| at.elapsed() >= LONGEST_IDLE) {
-            slot.connection = None;
-        }
-        let connection = slot.connection.get_or_insert_with(|| open(server)).as_mut().map_err(|error| error.clone())?;
-        work(connection).inspect_err(|_| slot.connection = None)
-    }
-
-    fn slot(&self) -> MutexGuard<'_, Slot> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-fn open(server: &Server) -> Result<Connection> {
-    Connection::open(server, Access::Read).map_err(Error::out_of_retries)
 }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use annals_core::error::{Cause, Error, OrFail, Result};
-use sqlx::{ColumnIndex, Decode, Row};
+use futures_util::{Stream, TryStreamExt};
+use sqlx::{ColumnIndex, Decode, Either, Row};
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::timeout;
 
@@ -89,10 +90,37 @@ impl Link {
         usize: ColumnIndex<R>,
         for<'r> Option<String>: Decode<'r, R::Database>,
     {
-        let texts =
-            |row: &R| (0..row.len()).map(|at| row.try_get_unchecked(at)).collect::<sqlx::Result<_>>().map(TextRow);
-        self.wait(async { answer.await?.iter().map(texts).collect() })
+        self.wait(async { answer.await?.iter().map(text_row).collect() })
     }
+
+    /// The rows of each of several statements that were sent together.
+    pub(crate) fn texts_of_each<R: Row, Done>(
+        &self,
+        answer: impl Stream<Item = sqlx::Result<Either<Done, R>>>,
+    ) -> Result<Vec<Vec<TextRow>>>
+    where
+        usize: ColumnIndex<R>,
+        for<'r> Option<String>: Decode<'r, R::Database>,
+    {
+        self.wait(async {
+            let (mut all, mut rows) = (Vec::new(), Vec::new());
+            for part in answer.try_collect::<Vec<_>>().await? {
+                match part {
+                    Either::Left(_) => all.push(std::mem::take(&mut rows)),
+                    Either::Right(row) => rows.push(text_row(&row)?),
+                }
+            }
+            Ok(all)
+        })
+    }
+}
+
+fn text_row<R: Row>(row: &R) -> sqlx::Result<TextRow>
+where
+    usize: ColumnIndex<R>,
+    for<'r> Option<String>: Decode<'r, R::Database>,
+{
+    (0..row.len()).map(|at| row.try_get_unchecked(at)).collect::<sqlx::Result<_>>().map(TextRow)
 }
 
 pub(crate) fn timed_out(patience: Duration) -> Error {

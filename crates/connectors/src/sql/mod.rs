@@ -1,5 +1,6 @@
 //! Databases as sources. Each vendor has a folder that implements `Database`, and this one is written against that.
 
+pub(crate) mod ahead;
 mod audit;
 pub(crate) mod capture;
 pub mod catalog;
@@ -15,6 +16,7 @@ pub(crate) mod history_log;
 pub(crate) mod link;
 pub(crate) mod log;
 mod named;
+mod pool;
 mod read_ahead;
 mod receipt;
 pub mod server;
@@ -42,6 +44,9 @@ pub use table_read::TableRead;
 
 /// Writers queue behind a statement that waits to lock their table, so none waits longer than this.
 pub(crate) const LOCK_WAIT_SECONDS: u32 = 3;
+
+/// The filter of a `Select` that has none.
+pub(crate) const EVERY_ROW: &str = "1 = 1";
 
 /// A connection to a database.
 pub trait Database: Send {
@@ -95,6 +100,20 @@ pub trait Database: Send {
     fn describe(&mut self, relation: Relation, plan: &Plan) -> Result<(String, Vec<DbColumn>)>;
 
     fn select(&mut self, select: Select) -> Result<Parts<'_>>;
+
+    /// In one round trip, reads the clock, opens a view of a table, and asks all that a run asks before the rows. Returns
+    /// false, with no view open, if the table is not small or the client cannot.
+    fn open_ahead(&mut self, _table: &Listed) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// What is known of such a view.
+    fn ahead(&mut self) -> Option<&mut ahead::Ahead> {
+        None
+    }
+
+    /// Says how many more connections `select` may open, to read a large table in parts.
+    fn allow_helpers(&mut self, _count: usize) {}
 
     /// Warnings about the values read since the last call.
     fn remarks(&mut self) -> Vec<String> {
@@ -171,6 +190,7 @@ impl DbColumn {
 /// Declared types' names, their stored type, and the expression that reads them.
 pub(crate) type Types = [(&'static str, ColumnType, &'static str)];
 
+#[derive(Clone)]
 pub struct Select {
     pub from: String,
     /// With each one's position in the description.
@@ -211,6 +231,11 @@ impl TextRow {
 impl dyn Database + '_ {
     pub(crate) fn one(&mut self, sql: &str) -> Result<TextRow> {
         Ok(self.texts(sql)?.pop().unwrap_or(TextRow(vec![])))
+    }
+
+    /// Tells the server of a view's end, if that has been put off.
+    pub(crate) fn settle(&mut self) -> Result<()> {
+        self.ahead().and_then(ahead::Ahead::take_owed_end).map_or(Ok(()), |end| self.texts(end).map(drop))
     }
 
     /// Runs statements as one transaction, where the database takes them in one and its client need not open it.

@@ -45,6 +45,11 @@ pub trait Endpoint: Send + Sync {
         None
     }
 
+    /// Whether its client can read a table before that table's turn.
+    fn reads_ahead(&self) -> bool {
+        false
+    }
+
     /// Whether the setting `dialect` applies to it.
     fn takes_dialect(&self) -> bool {
         false
@@ -59,6 +64,7 @@ pub struct Server {
     pub connect_timeout: Duration,
     pub statement_timeout: Duration,
     pub retries: u8,
+    pub connections: usize,
     pub slot: Option<String>,
     pub statement_log: String,
     pub audit: bool,
@@ -128,6 +134,7 @@ impl Server {
             connect_timeout: section.connect_timeout()?,
             statement_timeout: timeout("statement_timeout", settings.statement_timeout.as_deref(), "1h")?,
             retries: section.retries(),
+            connections: settings.connections.map_or(4, |count| count.get().into()),
             slot: settings.slot.clone(),
             statement_log: settings.statement_log.clone().unwrap_or_else(|| "history_log".into()),
             audit: settings.audit.unwrap_or(true),

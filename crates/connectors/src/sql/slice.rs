@@ -6,7 +6,7 @@ use annals_core::sql;
 use itertools::Itertools;
 
 use super::DbColumn;
-use super::table_read::TableRead;
+use super::table_read::{TableRead, outside};
 
 impl Verifiable for TableRead<'_> {
     fn slice(&mut self, start: &Bound, rows: u64) -> Result<Option<Slice>> {
@@ -36,7 +36,7 @@ impl Verifiable for TableRead<'_> {
     }
 
     fn restrict_to(&mut self, slice: Option<&Slice>, except: Option<&str>) {
-        let unread = except.map(|read| format!("CASE WHEN {read} THEN 0 ELSE 1 END = 1"));
+        let unread = except.map(outside);
         let conditions = slice.map(|slice| format!("({})", slice.condition)).into_iter().chain(unread).collect_vec();
         self.restrict((!conditions.is_empty()).then(|| sql::all(conditions)));
     }

@@ -1,5 +1,8 @@
 //! Reading one table of any database in one view: everything, or what is new since the last run.
 
+use std::collections::HashSet;
+
+use super::ahead;
 use annals_core::config::{Plan, Timestamps};
 use annals_core::error::{Error, OrFail, Result, did_you_mean};
 use annals_core::input::{Batch, Description, Events, Input, Missed, Parts, adjusted, deferred};
@@ -14,7 +17,7 @@ use arrow::datatypes::{DataType, Int64Type};
 use itertools::Itertools;
 
 use super::change_log::{self, ChangeLog};
-use super::{Database, DbColumn, Relation, Select, catalog};
+use super::{Database, DbColumn, EVERY_ROW, Relation, Select, catalog};
 use crate::listed::Listed;
 
 /// How often a view is begun again because the table was emptied or replaced just then.
@@ -232,6 +235,30 @@ impl<'a> TableRead<'a> {
         self.log = log;
     }
 
+    /// In a view that was opened ahead, reads and holds what a run with this window will select. Unless it `needs_all`,
+    /// that is only the window's rows.
+    pub(super) fn hold(&mut self, window: Option<String>, needs_all: bool) -> Result<()> {
+        let kept: HashSet<_> = self.kept().into_iter().map(|column| &column.source.name).collect();
+        let positions = self.columns.iter().positions(|column| kept.contains(&column.source.name));
+        let (columns, is_whole) =
+            (self.wanted(&positions.collect_vec(), window.as_deref().map(flag)), needs_all || window.is_none());
+        let filter = window.as_deref().filter(|_| !is_whole).unwrap_or(EVERY_ROW);
+        let select =
+            Select { from: self.from.clone(), columns, filter: format!("{filter} LIMIT {}", ahead::MOST_ROWS) };
+        let outside = window.as_deref().filter(|_| is_whole).map(|window| (sql::all([outside(window)]), Some(0)));
+        let filters = window.iter().map(|window| (window.clone(), Some(1))).chain(outside).collect();
+        let rows = ahead::Rows::of(select.clone(), self.database.select(select)?, filters, is_whole)?;
+        self.database.ahead().into_iter().zip([rows]).for_each(|(ahead, rows)| ahead.hold(rows));
+        Ok(())
+    }
+
+    fn select(&mut self, select: Select) -> Result<Parts<'_>> {
+        match self.database.ahead().and_then(|ahead| ahead.select(&select)) {
+            Some(held) => Ok(held),
+            None => self.database.select(select),
+        }
+    }
+
     fn wanted(&self, positions: &[usize], computed: impl IntoIterator<Item = String>) -> Vec<(usize, DbColumn)> {
         let own = positions.iter().map(|position| (*position, self.columns[*position].clone()));
         own.chain((self.columns.len()..).zip(computed.into_iter().map(DbColumn::computed))).collect()
@@ -244,12 +271,13 @@ impl Input for TableRead<'_> {
     }
 
     fn read(&mut self, wanted: &[usize]) -> Result<Parts<'_>> {
-        let filter =
-            self.window.as_ref().map_or("1 = 1".into(), |window| [window].into_iter().chain(&self.missed).join(" OR "));
+        let filter = self
+            .window
+            .as_ref()
+            .map_or(EVERY_ROW.into(), |window| [window].into_iter().chain(&self.missed).join(" OR "));
         let Some(log) = &self.log else {
             let gone = (!self.gone.is_empty()).then(|| self.deletions(wanted)).map(|batch| Ok(deferred(|| batch)));
-            let rows =
-                self.database.select(Select { from: self.from.clone(), columns: self.wanted(wanted, []), filter })?;
+            let rows = self.select(Select { from: self.from.clone(), columns: self.wanted(wanted, []), filter })?;
             return Ok(Box::new(rows.chain(gone)));
         };
         let names = wanted.iter().map(|position| self.database.ident(&self.columns[*position].source.name)).join(", ");
@@ -257,7 +285,7 @@ impl Input for TableRead<'_> {
             log.beside_rows(&names, &filter),
             self.wanted(wanted, change_log::ENTRY.map(|name| self.database.ident(name))),
         );
-        Ok(adjusted(self.database.select(Select { from, columns, filter: "1 = 1".into() })?, |batch| {
+        Ok(adjusted(self.database.select(Select { from, columns, filter: EVERY_ROW.into() })?, |batch| {
             let (at, gone, ids) = (integers(batch)?, integers(batch)?, integers(batch)?);
             batch.lines.iter_mut().zip(&ids).for_each(|(line, id)| *line = id.unwrap_or(*line));
             batch.events =
@@ -269,9 +297,9 @@ impl Input for TableRead<'_> {
     fn scan_keys(&mut self, wanted: &[usize]) -> Result<Option<Parts<'_>>> {
         let Some(window) = &self.window else { return Ok(None) };
         let read = self.log.as_ref().map_or_else(|| window.clone(), ChangeLog::has_entry);
-        let columns = self.wanted(wanted, [format!("CASE WHEN {read} THEN 1 ELSE 0 END")]);
+        let columns = self.wanted(wanted, [flag(&read)]);
         Ok(Some(adjusted(
-            self.database.select(Select { from: self.from.clone(), columns, filter: "1 = 1".into() })?,
+            self.select(Select { from: self.from.clone(), columns, filter: EVERY_ROW.into() })?,
             |batch| {
                 let flags = cast(&integers(batch)?, &ColumnType::Boolean.arrow()).or_fail("reading the keys")?;
                 batch.columns.push(flags);
@@ -294,6 +322,16 @@ impl Input for TableRead<'_> {
             Missed::Everything => self.window = None,
         }
     }
+}
+
+/// An expression: 1 for a row that meets the condition, and 0 for any other.
+fn flag(condition: &str) -> String {
+    format!("CASE WHEN {condition} THEN 1 ELSE 0 END")
+}
+
+/// A condition for the rows that do not meet another, or for which it is NULL.
+pub(super) fn outside(condition: &str) -> String {
+    format!("CASE WHEN {condition} THEN 0 ELSE 1 END = 1")
 }
 
 /// `None` for a query.

@@ -1,6 +1,7 @@
 //! The section `[sources.NAME]`, as it is written.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU8;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -26,6 +27,8 @@ pub struct SourceConfig {
     pub statement_timeout: Option<String>,
     /// How often to try again after a fault that may pass. The default is 3.
     pub retries: Option<u8>,
+    /// How many connections annals may have open to it at once. The default is 4.
+    pub connections: Option<NonZeroU8>,
     /// The name of Postgres's replication slot and publication. The default is "annals_<database>_<source>".
     pub slot: Option<String>,
     /// librdkafka's settings, such as those for TLS and SASL. For a bucket, object_store's.

@@ -1,5 +1,6 @@
 //! One read of a database table: what its capture mode asks for, its verification, and where they leave the checkpoint.
 
+mod ahead;
 mod consumed;
 mod cursor;
 mod sequence;
@@ -26,9 +27,10 @@ use self::consumed::Consumed;
 use self::cursor::Cursor;
 use crate::listed::Listed;
 use crate::sql::catalog;
-use crate::sql::connection::{Connection, SharedConnection};
+use crate::sql::connection::Connection;
 use crate::sql::continuity::{Continuity, Lapse};
 use crate::sql::history_log::HistoryLog;
+use crate::sql::pool::Pool;
 use crate::sql::server::Server;
 use crate::sql::table_read::TableRead;
 use crate::statements::Logged;
@@ -61,8 +63,11 @@ struct Selection {
 /// A table that is read from its database once for each run.
 pub(super) struct PolledTable {
     pub(super) server: Arc<Server>,
-    pub(super) connection: SharedConnection,
+    pub(super) pool: Arc<Pool>,
     pub(super) table: SourceTable,
+    /// The source's polled tables in the order of their runs, and this one's place among them.
+    pub(super) all: Arc<[SourceTable]>,
+    pub(super) turn: usize,
     pub(super) options: ReadOptions,
 }
 
@@ -84,14 +89,18 @@ impl Source for PolledTable {
     }
 
     fn prepare(&mut self) {
-        self.connection.prepare(&self.server, self.table.settings.capture == Some(Capture::Timestamp));
+        self.pool.prepare(self.all.len() == 1, self.table.settings.capture == Some(Capture::Timestamp));
     }
 
     fn read(&mut self, loader: &dyn Loader) -> Result<()> {
         let (input, kind) = self.failed_run(&self.table);
         let extraction = Extraction::new(&self.table, &input, kind, |run| {
             let table = run.table()?;
-            self.connection.with(&self.server, |connection| self.extract(run, &table, connection))
+            let readings = match self.pool.needs_readings() {
+                true => ahead::readings(run.catalog(), &self.all, self.options)?,
+                false => Default::default(),
+            };
+            self.pool.with(self.turn, readings, |connection| self.extract(run, &table, connection))
         });
         loader.load_each(&mut [extraction]).map(drop)
     }
@@ -201,7 +210,8 @@ impl<'a> Poll<'a> {
             (capture == Capture::Statements).then(|| HistoryLog::of(server, &connection.tables, plan)).transpose()?;
         let window::Marked { mut next, late_rows, hidden } =
             window::mark_time(connection, plan, history_log.as_ref(), previous.as_ref())?;
-        let clocks = Clocks::at(next.current_load);
+        let mut clocks = Clocks::at(next.current_load);
+        clocks.own = connection.opened_ahead.as_ref().map_or(clocks.own, |(_, at)| *at);
         let mut warnings = connection.once(hidden).into_iter().collect();
         let listed = history_log
             .as_ref()
