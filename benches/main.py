@@ -3,7 +3,9 @@
 import sys
 
 import databases
+import distant
 import erasing
+import growth
 import lake
 import logs
 import nights
@@ -24,6 +26,11 @@ BENCHMARKS = {
         databases.postgres,
         databases.mysql,
         databases.small,
+        distant.latency,
+        distant.throttled,
+        growth.growth,
+        growth.late,
+        growth.wide,
         logs.logs,
         nights.nights,
         erasing.forget,

@@ -15,6 +15,8 @@ use crate::project::{Outcome, Project, in_repository};
 
 static FLAG: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?:^|[ (\[])--([a-z][a-z-]*)").unwrap());
 static SETTING: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"\b([a-z_]+) = (?:["'\[{]|true|false)"#).unwrap());
+/// SQL that a hint shows as an example, or for a server.
+static SQL: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"such as "\w+ = '|SET GLOBAL \w+"#).unwrap());
 static QUOTED_COMMAND: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"`(?:annals )?([^` ]*)([^`]*)`").unwrap());
 
 /// Each command's flags, from its help.
@@ -50,7 +52,7 @@ fn unknown_names(text: &str, commands: &[&String]) -> Vec<String> {
             None => {}
         }
     }
-    let prose = QUOTED_COMMAND.replace_all(text, "");
+    let prose = SQL.replace_all(&QUOTED_COMMAND.replace_all(text, ""), "").into_owned();
     unknown.extend(found(&FLAG, &prose).filter(|flag| !commands.iter().any(|command| FLAGS[*command].contains(flag))));
     unknown.extend(found(&SETTING, &prose).filter(|setting| !SETTINGS.contains(setting)));
     unknown

@@ -111,7 +111,7 @@ fn a_terminal_gets_what_changed_in_colour_and_no_line_too_long() {
     for line in ["changes t", "history t 1", "runs"] {
         let plain = on_a_terminal(&project, line, "1").unwrap();
         assert!(!plain.contains('\x1b') && plain.lines().all(|line| line.chars().count() <= 60), "{plain}");
-        assert_eq!(plain.contains("of 18 columns"), line == "runs");
+        assert_eq!(plain.contains("of 19 columns"), line == "runs");
     }
 }
 

@@ -90,9 +90,13 @@ impl Screen {
             content.min(NARROWEST).max(number.unwrap_or(0))
         };
         let least = self.table.column_max_content_widths().into_iter().enumerate().map(least).collect_vec();
-        let worth = |at: usize| match at < 2 || at + 1 == least.len() {
-            true => Worth::Edge,
-            false => self.worth.get(at).copied().unwrap_or(Worth::Empty),
+        // When a version was loaded matters less than when it was valid.
+        let ends_with_load = headings.iter().rev().take(2).map(|heading| &heading.name).eq(["loaded_at", "run"]);
+        let last = least.len().saturating_sub(if ends_with_load { 3 } else { 1 });
+        let worth = |at: usize| match at {
+            _ if at > last => Worth::Empty,
+            _ if at < 2 || at == last => Worth::Edge,
+            _ => self.worth.get(at).copied().unwrap_or(Worth::Empty),
         };
         let mut shown = (0..least.len()).collect_vec();
         while shown.len() > 1 && shown.iter().map(|at| usize::from(least[*at] + FRAME)).sum::<usize>() >= width.into() {

@@ -78,8 +78,13 @@ fn play(seed: u64) {
                 log.push(format!("undo {}", runs.remove(at)[0]));
             }
         }
-        let load =
-            std::iter::repeat_with(|| world.load()).find(|load| inputs == Inputs::Any || load.is_whole()).unwrap();
+        // The key of a malformed row is a guess among its fields, so erasing a column erases the guesses that match no key.
+        let erases = changes.iter().any(|change| matches!(change, Change::DropColumn | Change::Hash(_)));
+        let fits = |load: &Load| match inputs {
+            Inputs::Any => !erases || load.snapshot.as_ref().is_none_or(|snapshot| snapshot.quarantined.is_empty()),
+            Inputs::Whole => load.is_whole(),
+        };
+        let load = std::iter::repeat_with(|| world.load()).find(fits).unwrap();
         if inputs == Inputs::Any || days.insert(load.snapshot.as_ref().unwrap().day) {
             runs.push([altered.load(&load), from_the_start.load(&load)]);
             log.push(format!("run {}: {:?}", runs.last().unwrap()[0], load.snapshot));

@@ -128,7 +128,9 @@ fn definition(column_type: ColumnType) -> serde_json::Value {
         ColumnType::TimestampTz => logical("long", "timestamp-micros"),
         ColumnType::Uuid => logical("string", "uuid"),
         ColumnType::Blob => json!("bytes"),
-        ColumnType::Unknown | ColumnType::Numeric | ColumnType::Json | ColumnType::Text => json!("string"),
+        ColumnType::Unknown | ColumnType::Numeric | ColumnType::Duration | ColumnType::Json | ColumnType::Text => {
+            json!("string")
+        }
     }
 }
 
@@ -154,6 +156,8 @@ fn value(values: &ArrayRef, row: usize, column_type: ColumnType) -> AvroResult<V
         ColumnType::TimestampTz => Value::TimestampMicros(micros()),
         ColumnType::Uuid => Value::Uuid(text().parse().unwrap_or_default()),
         ColumnType::Blob => Value::Bytes(values.as_binary::<i32>().value(row).into()),
-        ColumnType::Unknown | ColumnType::Numeric | ColumnType::Json | ColumnType::Text => Value::String(text().into()),
+        ColumnType::Unknown | ColumnType::Numeric | ColumnType::Duration | ColumnType::Json | ColumnType::Text => {
+            Value::String(text().into())
+        }
     })
 }

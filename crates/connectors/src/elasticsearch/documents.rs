@@ -50,7 +50,7 @@ impl FieldType {
             Integer { .. } | Decimal { precision: ..=18, scale: 0 } => Self::Long,
             Decimal { .. } | Float | Double => Self::Double,
             Date | Timestamp | TimestampNs | TimestampTz => Self::Date,
-            Time | Uuid => Self::Keyword,
+            Time | ColumnType::Duration | Uuid => Self::Keyword,
             Blob => Self::Bytes,
             Unknown | Numeric | Json | Text => Self::Text,
         }

@@ -15,7 +15,7 @@ use parquet::file::metadata::{ColumnChunkMetaData, FileMetaData, ParquetMetaData
 use super::{Rewrite, typed};
 use crate::error::{Error, OrFail, Result};
 use crate::file::Plain;
-use crate::input::{BATCH_ROWS, Batch, Description, Input, Part, Parts};
+use crate::input::{BATCH_BYTES, BATCH_ROWS, Batch, Description, Input, Part, Parts};
 use crate::panics::{decoding, decoding_each};
 use crate::value::{ColumnType, coded_text, is_packed, timestamp_text, with_leaves};
 
@@ -117,6 +117,29 @@ impl Parquet {
         })))
     }
 
+    /// As many of a row group's rows as take `BATCH_BYTES`. A dictionary can hide how long the values are, unless the writer
+    /// has counted them.
+    fn batch_rows(&self, group: usize) -> usize {
+        let group = self.metadata.metadata().row_group(group);
+        let bytes = |chunk: &ColumnChunkMetaData| {
+            let entries =
+                chunk.statistics().and_then(|statistics| statistics.distinct_count_opt()).filter(|_| is_coded(chunk));
+            let decoded = entries.map(|entries| {
+                (chunk.uncompressed_size() / entries.max(1).cast_signed()).saturating_mul(group.num_rows())
+            });
+            chunk
+                .unencoded_byte_array_data_bytes()
+                .or(decoded.filter(|_| {
+                    chunk.column_type() == Physical::BYTE_ARRAY
+                        && chunk.uncompressed_size() > group.num_rows().saturating_mul(8)
+                }))
+                .unwrap_or(0)
+                .max(chunk.uncompressed_size())
+        };
+        let a_row = group.columns().iter().map(bytes).fold(0, i64::saturating_add) / group.num_rows().max(1);
+        (BATCH_BYTES / a_row.max(1) as usize).clamp(1, BATCH_ROWS)
+    }
+
     fn reader(
         &self,
         metadata: ArrowReaderMetadata,
@@ -126,7 +149,7 @@ impl Parquet {
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(self.file.open()?, metadata)
             .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), wanted.iter().copied()))
             .with_row_groups(vec![group])
-            .with_batch_size(BATCH_ROWS);
+            .with_batch_size(self.batch_rows(group));
         decoding(|| builder.build()).map(decoding_each).map_err(|error| damaged(&self.file, error))
     }
 }

@@ -40,6 +40,7 @@ pub fn type_of(data_type: &DataType) -> ColumnType {
         Timestamp(_, Some(_)) => ColumnType::TimestampTz,
         Timestamp(TimeUnit::Nanosecond, None) => ColumnType::TimestampNs,
         Timestamp(_, None) => ColumnType::Timestamp,
+        Duration(_) => ColumnType::Duration,
         Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => ColumnType::Blob,
         Dictionary(_, values) => type_of(values),
         nested if nested.is_nested() => ColumnType::Json,

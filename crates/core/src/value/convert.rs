@@ -1,6 +1,6 @@
 //! Turns a column of one batch into a stored type. A value that would not survive is reported, never rounded.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use arrow::array::{
     Array, ArrayRef, ArrowPrimitiveType, AsArray, BooleanArray, PrimitiveArray, StringArray, new_null_array,
@@ -12,6 +12,7 @@ use arrow::datatypes::{
     TimestampNanosecondType, UInt64Type, *,
 };
 use chrono_tz::Tz;
+use regex::Regex;
 
 use super::arrow_types::is_packed;
 use super::datetime::{has_short_year, parse_datetime, parse_iso, parse_time};
@@ -106,7 +107,10 @@ impl Conversion<'_> {
     }
 
     fn parse_all(&self, texts: &StringArray, value_format: &ValueFormat, lines: &[i64]) -> Result<Converted> {
-        let is_textual = matches!(self.to, ColumnType::Text | ColumnType::Json | ColumnType::Uuid | ColumnType::Blob);
+        let is_textual = matches!(
+            self.to,
+            ColumnType::Text | ColumnType::Json | ColumnType::Duration | ColumnType::Uuid | ColumnType::Blob
+        );
         let usual_nulls = value_format.usual_nulls && !is_textual;
         let mut column = Parser {
             to: self.to,
@@ -174,6 +178,13 @@ impl Conversion<'_> {
         }
         Ok(Converted { cast_failures, array, profile: column.profile })
     }
+}
+
+/// Whether it is just as Arrow writes one.
+fn is_duration(text: &str) -> bool {
+    static PATTERN: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r"^(P0D|-?PT[0-9]{1,19}(\.[0-9]{0,8}[1-9])?S)$").ok());
+    PATTERN.as_ref().is_some_and(|pattern| pattern.is_match(text))
 }
 
 fn without_trailing_zeros(number: &str) -> &str {
@@ -320,7 +331,7 @@ impl Parser<'_> {
     }
 
     fn texts(&mut self) -> StringArray {
-        if matches!(self.to, ColumnType::Uuid | ColumnType::Json) {
+        if matches!(self.to, ColumnType::Duration | ColumnType::Uuid | ColumnType::Json) {
             return self.texts.iter().map(|text| self.checked_text(text?)).collect();
         }
         for (row, text) in self.texts.iter().enumerate() {
@@ -337,6 +348,8 @@ impl Parser<'_> {
     fn checked_text(&mut self, text: &str) -> Option<String> {
         let value = if self.to == ColumnType::Json {
             serde_json::from_str::<serde::de::IgnoredAny>(text).ok().map(|_| text.to_owned())
+        } else if self.to == ColumnType::Duration {
+            is_duration(text).then(|| text.to_owned())
         } else {
             uuid::Uuid::try_parse(text.trim()).ok().map(|uuid| uuid.to_string())
         };

@@ -34,6 +34,8 @@ pub enum ColumnType {
     Timestamp,
     TimestampNs,
     TimestampTz,
+    /// Stored as ISO 8601 text in seconds, such as `PT90.5S`. An INTERVAL has no nanoseconds, and loses more in Parquet.
+    Duration,
     Uuid,
     Json,
     Text,
@@ -43,7 +45,7 @@ pub enum ColumnType {
 impl ColumnType {
     /// Whether Spark has such a type.
     pub fn fits_spark(self) -> bool {
-        !matches!(self, Self::Integer { signed: false, .. } | Self::Time | Self::TimestampNs | Self::Uuid | Self::Json)
+        !matches!(self, Integer { signed: false, .. } | Time | TimestampNs | Duration | Uuid | Json)
     }
 
     pub const BIGINT: Self = Integer { bits: 64, signed: true };
@@ -123,7 +125,7 @@ impl ColumnType {
     }
 
     pub fn sql(self) -> String {
-        if self == Unknown { Text.to_string() } else { self.to_string() }
+        if matches!(self, Unknown | Duration) { Text.to_string() } else { self.to_string() }
     }
 
     pub fn arrow(self) -> DataType {
@@ -145,7 +147,7 @@ impl ColumnType {
             Timestamp => DataType::Timestamp(TimeUnit::Microsecond, None),
             TimestampNs => DataType::Timestamp(TimeUnit::Nanosecond, None),
             TimestampTz => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
-            Unknown | Numeric | Uuid | Json | Text => DataType::Utf8,
+            Unknown | Numeric | Duration | Uuid | Json | Text => DataType::Utf8,
             Blob => DataType::Binary,
         }
     }
@@ -170,6 +172,7 @@ const NAMES: &[(ColumnType, &[&str])] = &[
     (Timestamp, &["TIMESTAMP", "DATETIME"]),
     (TimestampNs, &["TIMESTAMP_NS"]),
     (TimestampTz, &["TIMESTAMPTZ", "TIMESTAMP WITH TIME ZONE"]),
+    (Duration, &["DURATION"]),
     (Uuid, &["UUID"]),
     (Json, &["JSON"]),
     (Text, &["VARCHAR", "TEXT", "STRING"]),

@@ -14,6 +14,7 @@ use crate::table::{Column, Role};
 
 const AS_TEXT: &str = "export it again without passing it through a spreadsheet, or import that column there as text";
 const IN_FULL: &str = "export it again with the values in full, and not as a spreadsheet displays them";
+const CONDITIONS_AT_ONCE: usize = 250;
 const AS_DOUBLE: &str = "TRY_CAST(replace({}, ',', '.') AS DOUBLE)";
 
 /// In each expression, `{}` stands for a value's canonical text, and `{value}` for the value, which is quicker to test.
@@ -105,12 +106,16 @@ impl Suspect<'_> {
 
     /// How many of the changed rows meet each condition.
     fn count_changed(&self, conditions: Vec<String>) -> Result<Vec<u64>> {
-        if conditions.is_empty() || self.changes.updated == 0 {
+        if self.changes.updated == 0 {
             return Ok(vec![]);
         }
-        let counts = conditions.iter().map(|condition| format!("count(*) FILTER ({condition})")).join(", ");
-        let read = |row: &duckdb::Row| (0..conditions.len()).map(|at| row.get(at)).collect();
-        Ok(self.warehouse.first(&format!("SELECT {counts} FROM {CHANGED}"), read)?.unwrap_or_default())
+        // DuckDB gives each FILTER a copy of every column, and each expression buffers of its own.
+        let count = |some: &[String]| {
+            let counts = some.iter().map(|condition| format!("count(CASE WHEN {condition} THEN 1 END)")).join(", ");
+            let read = |row: &duckdb::Row| (0..some.len()).map(|at| row.get(at)).collect::<Result<Vec<u64>, _>>();
+            self.warehouse.one(&format!("SELECT {counts} FROM {CHANGED}"), read)
+        };
+        conditions.chunks(CONDITIONS_AT_ONCE).map(count).flatten_ok().collect()
     }
 
     /// A damaged key is a new one, beside the stored one that it was.

@@ -125,7 +125,9 @@ impl Comparison<'_> {
             ignored::refuse_renamed(table, plan, &description, Some(observing.time()) >= table.newest)?;
         }
         let binding = Binding::new(engine, table, history, plan, &description, self.elsewhere)?;
-        let mut typing = Typing::new(engine, table, &binding, plan, history, &description)?;
+        let mut typing = crate::storage::while_blank(engine, table, history.is_empty(), |table| {
+            Typing::new(engine, table, &binding, plan, history, &description)
+        })?;
         let InputRead { mut scan, key_scan, spared, covered, stored, met, digest } =
             match self.spark.zip(Export::of(input)) {
                 Some((spark, export)) => self.read_on_spark(spark, table, export, &binding, &mut typing)?,

@@ -96,13 +96,17 @@ impl Comparison<'_> {
             let differ = Differ { is_first_load: true, ..self.differ(table, binding, typing, None) };
             let scan = Scan::store(warehouse, &differ, input, self.run, self.progress)?;
             // What was stored under a type that gives way would only be in the way.
-            if scan.staged > 0 && typing.must_widen(table, binding, &scan.shown) {
+            let must_widen = typing.must_widen(table, binding, &scan.shown);
+            if scan.staged > 0 && must_widen {
                 crate::storage::create_storage(self.engine, table)?;
             }
-            if !typing.settle(self.engine, table, binding, &scan.shown)? {
+            let settle = |table: &mut Table| typing.settle(self.engine, table, binding, &scan.shown);
+            if !crate::storage::while_blank(self.engine, table, must_widen, settle)? {
                 break scan;
             }
-            crate::storage::create_storage(self.engine, table)?;
+            if !must_widen {
+                crate::storage::create_storage(self.engine, table)?;
+            }
         };
         self.progress.storing();
         if duplicates::any_stored(warehouse, table)? {

@@ -195,7 +195,7 @@ pub(crate) fn type_name(column_type: ColumnType) -> String {
         Blob => "BINARY".into(),
         // The fingerprint, which is always NULL here.
         Integer { signed: false, .. } => "BIGINT".into(),
-        Unknown | Numeric | Text | Time | TimestampNs | Uuid | Json => "STRING".into(),
+        Unknown | Numeric | Text | Time | TimestampNs | Duration | Uuid | Json => "STRING".into(),
         same => same.to_string(),
     }
 }

@@ -38,7 +38,7 @@ pub fn changes(warehouse: Warehouse, name: &str, period: Period, mode: Option<Mo
             format!("{keys}, v.changed_at")
         }
     );
-    Ok(Rows::marked(warehouse, sql))
+    Ok(Rows::marked(warehouse, sql).of(&table))
 }
 
 /// A query for `change`, the stored columns, `changed_at` and `marks`. The conditions are those of `bounds`.

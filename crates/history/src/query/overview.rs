@@ -211,7 +211,7 @@ fn compared(table: &Table) -> Vec<&Column> {
 fn busiest_columns(warehouse: &Warehouse, table: &Table, pairs: &str) -> Result<Vec<(String, u64)>> {
     let columns = compared(table);
     let counts: String =
-        columns.iter().map(|column| format!("count(*) FILTER ({}), ", column.differs("v", "p"))).collect();
+        columns.iter().map(|column| format!("count(CASE WHEN {} THEN 1 END), ", column.differs("v", "p"))).collect();
     let counts: Vec<u64> = warehouse
         .one(&format!("SELECT {counts} count(*) {pairs} AND v.run IS NOT NULL AND p.run IS NOT NULL"), |row| {
             (0..columns.len()).map(|at| row.get(at)).collect()

@@ -67,5 +67,5 @@ pub fn restated(warehouse: Warehouse, name: &str, from: Time, to: Time) -> Resul
         now = clipped(&now),
         named = table.all_named("v")
     );
-    Ok(Rows::marked(warehouse, sql))
+    Ok(Rows::marked(warehouse, sql).of(table))
 }

@@ -1,16 +1,20 @@
 //! A result as text, with just enough of each column's type to write it well.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
+use std::sync::Arc;
 
 use annals_core::error::{Error, OrFail, Result};
 use annals_core::fs::atomic;
 use annals_core::row::{Heading, Row, headings, rows_as_text};
 use annals_core::sql::{Literal, ident};
+use annals_core::value::ColumnType;
 use arrow::array::RecordBatch;
+use arrow::datatypes::{Field, FieldRef, Schema};
 use itertools::Itertools;
 
 use super::in_users_sql;
+use crate::table::Table;
 use crate::warehouse::Warehouse;
 
 /// The last column of a marked result. It has one character for each of the first columns, and is not shown.
@@ -22,13 +26,15 @@ pub struct Rows {
     warehouse: Warehouse,
     sql: String,
     marked: bool,
+    /// By name, the columns that Arrow gets as text though they are none.
+    true_types: HashMap<String, ColumnType>,
     /// The way out if it fails, where a user wrote some of it.
     users_hint: Option<&'static str>,
 }
 
 impl Rows {
     pub(super) fn new(warehouse: Warehouse, sql: String) -> Self {
-        Self { warehouse, sql, warnings: vec![], marked: false, users_hint: None }
+        Self { warehouse, sql, warnings: vec![], marked: false, true_types: HashMap::new(), users_hint: None }
     }
 
     pub(super) fn marked(warehouse: Warehouse, sql: String) -> Self {
@@ -37,6 +43,12 @@ impl Rows {
 
     pub(super) fn by_user(warehouse: Warehouse, sql: String, hint: &'static str) -> Self {
         Self { users_hint: Some(hint), ..Self::new(warehouse, sql) }
+    }
+
+    /// They have this table's columns.
+    pub(super) fn of(self, table: &Table) -> Self {
+        let columns = table.shown().filter(|it| matches!(it.column_type, ColumnType::Duration | ColumnType::Uuid));
+        Self { true_types: columns.map(|column| (column.name.clone(), column.column_type)).collect(), ..self }
     }
 
     /// A user's own query.
@@ -94,12 +106,15 @@ impl Rows {
             .map_err(|error| if writing_failed { error } else { self.blamed(error) })
     }
 
-    /// Hands the rows over as Arrow has them. An empty result gives one batch without rows.
+    /// Hands the rows over as Arrow has them. An empty result gives one batch without rows. A table's UUIDs and durations
+    /// are text, and their fields' metadata has `annals.type`.
     pub fn each_batch(&self, mut write: impl FnMut(&RecordBatch) -> Result<()>) -> Result<()> {
         let mut written = None;
         let mut shown = |batch: RecordBatch| {
             let columns = (0..batch.num_columns() - usize::from(self.marked)).collect_vec();
-            write(&batch.project(&columns).or_fail("selecting columns")?)
+            let batch = batch.project(&columns).or_fail("selecting columns")?;
+            let schema = Schema::new(batch.schema().fields().iter().map(|field| self.labelled(field)).collect_vec());
+            write(&RecordBatch::try_new(Arc::new(schema), batch.columns().to_vec()).or_fail("selecting columns")?)
         };
         let streamed = self.warehouse.stream(&self.sql, |batch| written.insert(shown(batch)).clone());
         match (streamed, written) {
@@ -115,6 +130,14 @@ impl Rows {
         let hidden = if self.marked { format!("EXCLUDE ({MARKS})") } else { String::new() };
         let relation = self.warehouse.portable(&format!("(SELECT * {hidden} FROM query({}))", self.sql.sql()));
         self.warehouse.write_parquet(&format!("FROM {}", relation.map_err(|error| self.blamed(error))?), path)
+    }
+
+    fn labelled(&self, field: &FieldRef) -> Field {
+        let mut field = Field::clone(field);
+        if let Some(true_type) = self.true_types.get(field.name()) {
+            field.metadata_mut().insert("annals.type".to_owned(), true_type.to_string());
+        }
+        field
     }
 
     fn blamed(&self, error: Error) -> Error {

@@ -55,8 +55,8 @@ pub fn show(
         table.visible_key().iter().map(|name| ident(name)).join(", ")
     );
     Ok(match condition {
-        Some(_) => Rows::by_user(warehouse, sql, WHERE_HINT),
-        None => Rows::new(warehouse, sql),
+        Some(_) => Rows::by_user(warehouse, sql, WHERE_HINT).of(&table),
+        None => Rows::new(warehouse, sql).of(&table),
     })
 }
 
@@ -106,5 +106,5 @@ pub fn history(warehouse: Warehouse, name: &str, values: &[String], known_at: Op
         marks = table.shown().map(mark).join(", "),
         is_key = key.condition()
     );
-    Ok(Rows::marked(warehouse, sql))
+    Ok(Rows::marked(warehouse, sql).of(&table))
 }

@@ -33,6 +33,27 @@ pub fn create_storage(engine: &dyn Engine, table: &Table) -> Result<()> {
     Ok(())
 }
 
+/// Lets `work` choose the columns' types. If the storage `is_blank`, it is made anew once, and not altered for each column,
+/// which in DuckDB costs as much as the table is wide.
+pub(crate) fn while_blank<T>(
+    engine: &dyn Engine,
+    table: &mut Table,
+    is_blank: bool,
+    work: impl FnOnce(&mut Table) -> Result<T>,
+) -> Result<T> {
+    if !is_blank || engine.is_spark() {
+        return work(table);
+    }
+    let before = table.columns.clone();
+    table.is_blank = true;
+    let done = work(table);
+    table.is_blank = false;
+    if done.is_ok() && table.columns != before {
+        create_storage(engine, table)?;
+    }
+    done
+}
+
 pub fn add_to_storage(engine: &dyn Engine, table: &Table, column: &Column) -> Result<()> {
     alter(engine, table, Alteration::Add(&column.stored(), column.column_type))
 }

@@ -25,7 +25,7 @@ pub(crate) fn retype(engine: &dyn Engine, table: &mut Table, index: usize, to: C
             .join(" UNION ALL ")
     };
     if from != ColumnType::Unknown {
-        if engine.exists(&lost)? {
+        if table.relations().next().is_some() && engine.exists(&lost)? {
             return Ok(false);
         }
         displaced::keep_values(engine.warehouse(), table, &table.columns[index].clone(), &is_lost(DUCKDB))?;

@@ -151,6 +151,8 @@ pub struct Table {
     pub first_load: Option<presentation::FirstLoad>,
     /// `None` until a run displaces a segment.
     pub displaced: Option<displaced::Displaced>,
+    /// Only during `storage::while_blank`.
+    pub is_blank: bool,
 }
 
 impl Table {
@@ -284,7 +286,8 @@ impl Table {
 
     /// Every relation that has its columns, but that of the displaced segments, which is in DuckDB on either engine.
     pub fn relations(&self) -> impl Iterator<Item = Relation> {
-        self.storage().into_iter().chain(self.changes())
+        let storage = (!self.is_blank).then(|| self.storage());
+        storage.into_iter().flatten().chain(self.changes())
     }
 
     pub fn topic(&self) -> &str {

@@ -88,17 +88,29 @@ pub(super) fn rewrite(engine: &dyn Engine, table: &mut Table, run: i64) -> Resul
 /// Makes `lineage`. An old version lives on in the first new one that overlaps it with the same tracked values.
 /// Where several live on in one, the earliest gives it its id and is the `successor` of them all.
 fn trace_lineage(engine: &dyn Engine, table: &Table) -> Result<Relation> {
-    engine.create_as("lineage", &|_| format!("SELECT k, version_id, version,
-                       if(version IS NULL, NULL, first_value(version_id) OVER (PARTITION BY k, version ORDER BY born)) AS successor
-             FROM (
-                 SELECT o.k, o.version_id, min(o.valid_from) AS born,
-                        min(f.version) FILTER (WHERE NOT {differs}) AS version
-                 FROM stored o LEFT JOIN folded f ON f.k = o.k AND o.observed_at < f.valid_to AND f.observed_at < o.valid_to
-                 GROUP BY o.k, o.version_id
-             )",
-            differs = table.differs("f", "o", |role| role == Role::Tracked)
-        ),
-    )
+    // Two segments overlap if they start together, or one starts within the other. Only the few that the edit has moved
+    // do the latter, so no search costs the square of a key's versions.
+    let pairs = |old: &str, new: &str, overlap: &str| {
+        let differs = table.differs("f", "o", |role| role == Role::Tracked);
+        format!(
+            "SELECT o.k, o.version_id, o.valid_from, f.version FROM {old} o JOIN {new} f ON f.k = o.k AND {overlap} WHERE NOT {differs}"
+        )
+    };
+    let moved = |own: &str, other: &str| format!("(SELECT * FROM {own} ANTI JOIN {other} USING (k, observed_at))");
+    let pairs = [
+        pairs("stored", "folded", "f.observed_at = o.observed_at"),
+        pairs(&moved("stored a", "folded b"), "folded", "f.observed_at < o.observed_at AND o.observed_at < f.valid_to"),
+        pairs("stored", &moved("folded a", "stored b"), "o.observed_at < f.observed_at AND f.observed_at < o.valid_to"),
+        "SELECT k, version_id, valid_from, NULL FROM stored".into(),
+    ]
+    .join(" UNION ALL ");
+    engine.create_as("lineage", &|_| {
+        format!(
+            "SELECT k, version_id, version,
+                    if(version IS NULL, NULL, first_value(version_id) OVER (PARTITION BY k, version ORDER BY born)) AS successor
+             FROM (SELECT k, version_id, min(valid_from) AS born, min(version) AS version FROM ({pairs}) GROUP BY k, version_id)"
+        )
+    })
 }
 
 /// Earlier entries are pointed past the ids that vanish, so that one lookup always ends at a version that exists.

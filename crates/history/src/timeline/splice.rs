@@ -113,19 +113,24 @@ fn recover(engine: &dyn Engine, table: &Table, snapshots: &Snapshots, run: i64, 
                  FROM marks m JOIN stored o ON o.k = m.k AND o.observed_at <= m.observed_at AND m.observed_at < o.valid_to
              ), instants AS {materialized} (
                  SELECT k, observed_at FROM marks
-                 UNION SELECT k, observed_at FROM stored WHERE NOT anchor
                  UNION SELECT k, min(s.taken_at)
                        FROM marked o JOIN snapshots s ON s.floor <= o.mark AND o.mark < s.taken_at
                        WHERE {speaks} GROUP BY k, mark
+             ), held AS (
+                 -- A segment's own start needs no search, which would cost the square of its key's versions.
+                 SELECT o.observed_at AS instant, o.* FROM stored o WHERE NOT anchor
+                 UNION ALL
+                 SELECT p.observed_at, o.*
+                 FROM instants p JOIN stored o ON o.k = p.k AND o.observed_at <= p.observed_at AND p.observed_at < o.valid_to
+                 WHERE o.anchor OR o.observed_at < p.observed_at
              )
              SELECT * FROM (
                  SELECT o.k, s.taken_at AS observed_at, s.run, false AS gone, o.valid_to AS confirmed,
                         s.taken_at AS valid_from, false AS anchor, o.fingerprint, {all}
-                 FROM instants p
-                 JOIN stored o ON o.k = p.k AND o.observed_at <= p.observed_at AND p.observed_at < o.valid_to
-                 JOIN snapshots s ON s.taken_at = p.observed_at
+                 FROM held o
+                 JOIN snapshots s ON s.taken_at = o.instant
                  -- Where runs share an instant, every observation up to the last one noted is noted itself.
-                 ANTI JOIN noted n ON n.k = p.k AND n.observed_at = p.observed_at AND n.run >= s.run
+                 ANTI JOIN noted n ON n.k = o.k AND n.observed_at = o.instant AND n.run >= s.run
                  WHERE s.run <> {unstored} AND {speaks}
                  UNION ALL
                  SELECT k, observed_at, run, false, valid_to, if(anchor, valid_from, observed_at), anchor, fingerprint, {all}
@@ -178,10 +183,10 @@ fn fold(engine: &dyn Engine, table: &Table, snapshots: &Snapshots) -> Result<Rel
 fn merge(engine: &dyn Engine, table: &Table) -> Result<Relation> {
     engine.create_as("folded", &|dialect @ Dialect { max_by_with_nulls, .. }| format!("WITH numbered AS (
                  SELECT o.*, b.k IS NULL OR {differs} AS starts_segment,
-                        count(*) FILTER (WHERE b.k IS NULL OR {differs}) OVER so_far AS segment,
-                        count(*) FILTER (WHERE b.k IS NULL OR {starts_version}) OVER so_far AS version
+                        count(CASE WHEN b.k IS NULL OR {differs} THEN 1 END) OVER so_far AS segment,
+                        count(CASE WHEN b.k IS NULL OR {starts_version} THEN 1 END) OVER so_far AS version
                  FROM stretches o LEFT JOIN stretches b ON b.k = o.k AND b.valid_to = o.observed_at
-                 WINDOW so_far AS (PARTITION BY o.k ORDER BY o.observed_at)
+                 WINDOW so_far AS (PARTITION BY o.k ORDER BY o.observed_at ROWS UNBOUNDED PRECEDING)
              ), segments AS (
                  SELECT k, segment, max(valid_to) AS valid_to, {max_by_with_nulls}(end_run, observed_at) AS end_run,
                         max_by(fingerprint, observed_at) AS fingerprint

@@ -4,7 +4,7 @@ use annals_core::sql::Literal;
 use itertools::Itertools;
 
 use super::{View, changed};
-use crate::table::Table;
+use crate::table::{Column, Table};
 
 pub(super) fn first_seen(table: &Table, steps: &str) -> View {
     View::of_source(table, format!("{steps} v WHERE v.n = 1"))
@@ -14,15 +14,25 @@ pub(super) fn first_seen(table: &Table, steps: &str) -> View {
 pub(super) fn changes(table: &Table, steps: &str) -> View {
     let keys = table.keys("v");
     let nothing = "CAST(NULL AS VARCHAR)";
-    let by_column = table.tracked().map(|column| {
+    let difference = |column: &Column| {
         format!(
-            " UNION ALL SELECT {keys}, version_id, valid_to, valid_from, 'changed', {}, {}, {} FROM steps v WHERE {}",
+            "CASE WHEN {} THEN {{'attribute': {}, 'old_value': {}, 'new_value': {}}} END",
+            changed(column),
             column.name.sql(),
             column.as_text(&format!("v.previous_{}", column.stored())),
-            column.text_of("v"),
-            changed(column)
+            column.text_of("v")
         )
-    });
+    };
+    // One pass serves all columns. With one for each, the plan would grow with the square of their number.
+    let by_column = match table.tracked().map(difference).join(", ") {
+        none if none.is_empty() => none,
+        differences => format!(
+            "UNION ALL
+             SELECT {keys}, version_id, valid_to, valid_from, 'changed', v.d.attribute, v.d.old_value, v.d.new_value
+             FROM (SELECT {keys}, version_id, valid_to, valid_from, unnest([{differences}]) AS d FROM steps v WHERE v.n > 1) v
+             WHERE v.d IS NOT NULL"
+        ),
+    };
     let from = format!(
         "(WITH steps AS {steps}
           SELECT {keys}, version_id, valid_to, valid_from AS changed_at, 'new' AS change,
@@ -30,8 +40,7 @@ pub(super) fn changes(table: &Table, steps: &str) -> View {
           FROM steps v WHERE previous_to IS DISTINCT FROM valid_from
           UNION ALL
           SELECT {keys}, version_id, valid_to, valid_to, 'deleted', NULL, NULL, NULL FROM steps v WHERE valid_to IS DISTINCT FROM next_from
-          {by_column}) v",
-        by_column = by_column.format("")
+          {by_column}) v"
     );
     let key = table.key().into_iter().map(|column| (column.name.clone(), column.of("v")));
     let added = ["changed_at", "change", "attribute", "old_value", "new_value"]

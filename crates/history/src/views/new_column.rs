@@ -42,15 +42,19 @@ fn newest(column: &Column) -> String {
     format!("last({} ORDER BY v.n)", column.of("v"))
 }
 
+/// It has no FILTER, since DuckDB gives each a copy of every column.
 fn with_previous(column: &Column) -> [(String, String); 3] {
     let (name, changed) = (&column.name, changed(column));
     [
         (name.clone(), newest(column)),
         (
             format!("{name}_previous"),
-            format!("last(v.previous_{} ORDER BY v.n) FILTER (WHERE {changed})", column.stored()),
+            format!(
+                "last(CASE WHEN {changed} THEN v.previous_{} END ORDER BY CASE WHEN {changed} THEN v.n ELSE 0 END)",
+                column.stored()
+            ),
         ),
-        (format!("{name}_changed_at"), format!("max(v.valid_from) FILTER (WHERE {changed})")),
+        (format!("{name}_changed_at"), format!("max(CASE WHEN {changed} THEN v.valid_from END)")),
     ]
 }
 
@@ -66,7 +70,8 @@ fn appended(column: &Column, slots: u64, limit: u64) -> impl Iterator<Item = (St
 
 /// For each tracked column, the most values that one live key has had.
 fn most_values(warehouse: &Warehouse, table: &Table, from: &str) -> Result<Vec<u64>> {
-    let counts = table.tracked().map(|column| format!("count(*) FILTER ({}) + 1", changed(column))).collect_vec();
+    let counts =
+        table.tracked().map(|column| format!("count(CASE WHEN {} THEN 1 END) + 1", changed(column))).collect_vec();
     if counts.is_empty() {
         return Ok(vec![]);
     }

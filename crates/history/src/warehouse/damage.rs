@@ -3,6 +3,7 @@
 use annals_core::config::EngineKind;
 use annals_core::error::{Cause, Error, Result};
 use annals_core::sql::ident;
+use bytesize::ByteSize;
 
 use super::{DOING, Warehouse};
 use crate::table::Table;
@@ -29,6 +30,14 @@ impl Warehouse {
                 .with_hint(RESTORE)
                 .with_cause(Cause::DamagedWarehouse)
                 .with_source(error);
+        }
+        if cause.contains("Out of Memory Error") {
+            let (limit, first) = (ByteSize(self.memory_limit).display().si(), cause.lines().next().unwrap_or_default());
+            return Error::failed(format!(
+                "it needs more memory than memory_limit, {limit}, and nothing was changed ({first})"
+            ))
+            .with_hint("raise memory_limit in the config, or lower threads")
+            .with_source(error);
         }
         Error::failed(format!("{DOING}: {cause}")).with_source(error)
     }

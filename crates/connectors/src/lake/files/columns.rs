@@ -24,12 +24,12 @@ pub(crate) struct LakeSchema {
 
 /// The type that holds a column's values exactly, and that both formats and their usual readers have.
 fn in_lake(column_type: ColumnType) -> ColumnType {
-    use ColumnType::{Decimal, Integer, Json, Numeric, Text, Time, TimestampNs, Unknown, Uuid};
+    use ColumnType::{Decimal, Duration, Integer, Json, Numeric, Text, Time, TimestampNs, Unknown, Uuid};
     match column_type {
         Integer { bits: ..32, .. } | Integer { bits: 32, signed: true } => Integer { bits: 32, signed: true },
         Integer { bits: 64, signed: false } => Decimal { precision: 20, scale: 0 },
         Integer { .. } => ColumnType::BIGINT,
-        Unknown | Numeric | Time | TimestampNs | Uuid | Json => Text,
+        Unknown | Numeric | Time | TimestampNs | Duration | Uuid | Json => Text,
         same => same,
     }
 }

@@ -154,7 +154,7 @@ impl Column {
             Uuid => "uuid",
             Json => "jsonb",
             Blob => "bytea",
-            Unknown | Numeric | Text => "text",
+            Unknown | Numeric | ColumnType::Duration | Text => "text",
         }
         .into()
     }

@@ -53,7 +53,7 @@ impl Stored {
             }
             (Integer { signed: false, .. }, _) => (column_type.join(Integer { bits: 8, signed: true }), Way::AsTyped),
             (Json | Text, DataType::Utf8) => (Text, Way::AsTyped),
-            (Text, _) | (_, DataType::Float16) => (column_type, Way::None),
+            (Text | ColumnType::Duration, _) | (_, DataType::Float16) => (column_type, Way::None),
             _ => (column_type, if column_type.fits_spark() { Way::AsTyped } else { Way::None }),
         };
         Self { name: name.into(), column_type, way }
