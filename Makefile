@@ -27,7 +27,7 @@ PROFILE ?= release
 ARCHIVE := annals-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-$(shell uname -sm | tr 'A-Z ' 'a-z-')
 BUILT := "$(TARGET)/$(PROFILE)/annals" "$(TARGET)/$(PROFILE)/$(LIBRARY)"
 
-.PHONY: build debug install dist demo test test-all test-search test-spark bench fuzz lint lint-fuzz lint-scripts
+.PHONY: build debug install dist wheel demo test test-all test-python test-search test-spark bench fuzz lint lint-fuzz lint-scripts
 
 build: $(PREBUILT)
 	cargo build $(FLAGS) --release
@@ -49,6 +49,9 @@ dist: $(if $(filter debug,$(PROFILE)),debug,build)
 	tar -czf "$(DIST)/$(ARCHIVE).tar.gz" -C "$(DIST)" "$(ARCHIVE)"
 	rm -r "$(DIST)/$(ARCHIVE)"
 
+wheel: $(PREBUILT) $(filter debug,$(PROFILE))
+	TARGET="$(TARGET)" TOOLS="$(CACHE)/wheel" PROFILE=$(PROFILE) scripts/wheel.sh "$(DIST)"
+
 demo: debug
 	rm -rf "$(TARGET)/demo"
 	"$(TARGET)/debug/annals" demo "$(TARGET)/demo"
@@ -60,6 +63,11 @@ test: debug
 # The same, with throwaway Postgres and MariaDB servers, and with the long loops at their full size.
 test-all: debug
 	ANNALS_TEST_THOROUGH=1 scripts/with-servers.sh $(MAKE) test
+
+# The Python package, and the manual's commands. Needs the packages of tests/requirements.txt.
+test-python: debug
+	folder=$$(cd "$(TARGET)/debug" && pwd) && ANNALS="$$folder/annals" PATH="$$folder:$$PATH" PYTHONPATH="$(CURDIR)/python" \
+		scripts/with-servers.sh pytest -q -p no:cacheprovider python/tests tests/manual
 
 # The search sink, on a throwaway OpenSearch. OPENSEARCH names conda-forge's program.
 test-search: debug
@@ -90,9 +98,9 @@ lint-fuzz: $(PREBUILT) fuzz/Cargo.toml
 # Needs shellcheck, and the packages of tests/requirements.txt.
 lint-scripts:
 	shellcheck .ci/run scripts/*.sh fixtures/*/make*.sh
-	ruff format --check --no-cache benches crates tests
-	ruff check --no-cache benches crates tests
-	mypy --strict --cache-dir=/dev/null --ignore-missing-imports benches crates/history/src/engine/spark
+	ruff format --check --no-cache benches crates python tests
+	ruff check --no-cache benches crates python tests
+	mypy --strict --cache-dir=/dev/null --ignore-missing-imports benches crates/history/src/engine/spark python/annals
 
 # With a second package that has a binary in the repository, `cargo install --git` would ask which package is meant.
 # The copied lock gives the fuzzer the same versions as the product has.

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the debug build, and unpacks its archive, outside the checkout. Each must then play the demo.
+# Installs the debug build, unpacks its archive and installs its wheel, outside the checkout. Each must then play the demo.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -10,9 +10,14 @@ fi
 
 place=$(mktemp -d)
 trap 'rm -rf "$place"' EXIT
-make install dist PROFILE=debug PREFIX="$place/a prefix" DIST="$place"
+make install dist wheel PROFILE=debug PREFIX="$place/a prefix" DIST="$place"
 cd "$place"
 tar -xzf annals-*.tar.gz
-for annals in "a prefix/bin/annals" annals-*/annals; do
-  env -u LD_LIBRARY_PATH "./$annals" demo "$(mktemp -d -p .)" >/dev/null
+python3 -m venv venv
+venv/bin/pip install --quiet annals_history-*.whl
+unset LD_LIBRARY_PATH PYTHONPATH
+for annals in "a prefix/bin/annals" annals-*/annals venv/bin/annals; do
+  demo=$(mktemp -d -p .)
+  "./$annals" demo "$demo" >/dev/null
 done
+venv/bin/python -c 'import annals, sys; assert annals.open(sys.argv[1]).show("customers").num_rows > 0' "$demo/annals.toml"
