@@ -5,6 +5,7 @@ import sys
 import databases
 import distant
 import erasing
+import frames
 import growth
 import lake
 import logs
@@ -20,6 +21,7 @@ BENCHMARKS = {
         snapshots.variants,
         snapshots.large,
         snapshots.engines,
+        frames.arrow,
         lake.lake,
         sinks.sink,
         databases.delta,

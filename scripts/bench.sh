@@ -9,13 +9,13 @@ cd "$(dirname "$0")/.."
 install() {
   local folder=$BENCH_DIR/python/$1
   shift
-  [ -e "$folder/installed" ] && return
+  [ "$(cat "$folder/installed" 2>/dev/null)" = "$*" ] && return
   python3 -m venv "$folder"
   "$folder/bin/pip" install --quiet "$@"
-  touch "$folder/installed"
+  echo "$*" >"$folder/installed"
 }
 
-install base duckdb pytz
+install base duckdb pytz pyarrow
 if [ $# = 0 ] || [[ " $* " == *" peers "* ]]; then
   install dbt dbt-duckdb 'dbt-core<1.12' # 1.12 downloads from GitHub while it is installed.
   install dlt 'dlt[duckdb,parquet]' pyarrow
@@ -27,4 +27,4 @@ fi
 if [ $# = 0 ] || [[ " $* " == *" engines "* ]]; then
   install spark 'pyspark==4.3.*'
 fi
-scripts/with-servers.sh "$BENCH_DIR/python/base/bin/python" benches/main.py "$@"
+PYTHONPATH=$PWD/python scripts/with-servers.sh "$BENCH_DIR/python/base/bin/python" benches/main.py "$@"

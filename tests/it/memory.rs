@@ -170,3 +170,24 @@ fn pretend_many_versions(project: &Project) {
     let warehouse = duckdb::Connection::open(project.path("warehouse.duckdb")).unwrap();
     warehouse.execute_batch("UPDATE _annals.tables SET next_version_id = 2000000").unwrap();
 }
+
+#[test]
+fn many_quarantined_rows_are_all_kept() {
+    let project = Project::new();
+    let row = |id: u32| if id.is_multiple_of(4) { format!("{id},{id}\n") } else { format!("{id},bad {id}\n") };
+    project.write("t.csv", format!("id,n\n{}", (0..16_000).map(row).join("")));
+    for day in [1, 2] {
+        project.ok(&format!("load t t.csv --key id --types n=int --on-bad-row quarantine --as-of 2024-01-0{day}"));
+    }
+    let kept = "SELECT count(*), count(DISTINCT line) FROM _annals.rejects WHERE record LIKE '%bad ' || (line - 2) || '\"%' GROUP BY run";
+    assert_eq!(project.query(kept), "12000,12000\n12000,12000");
+}
+
+#[test]
+fn running_out_of_memory_names_the_setting() {
+    let project = Project::new();
+    project.write("annals.toml", "memory_limit = '200MB'").write("t.csv", "id,v\n1,a\n").ok("load t t.csv --key id");
+    let said =
+        project.run("sql 'SELECT len(list(i)) FROM range(100000000) t(i)'").expect(1, "raise memory_limit").stderr;
+    assert!(!said.contains("SET"), "{said}");
+}

@@ -41,6 +41,8 @@ pub enum Cause {
     LogGap,
     /// The warehouse's file is damaged, and no statement is to blame.
     DamagedWarehouse,
+    /// The work does not fit in `memory_limit`.
+    OutOfMemory,
     /// Whoever was reading the output has gone.
     BrokenPipe,
     /// The caller has cancelled the operation.

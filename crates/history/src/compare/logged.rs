@@ -15,7 +15,7 @@ use itertools::Itertools;
 use super::binding::Binding;
 use super::classify::{earliest, filter_of_keys};
 use super::rejects::Reject;
-use super::stage::{self, Scan};
+use super::stage::Scan;
 use crate::dialect::DUCKDB;
 use crate::table::Table;
 use crate::warehouse::Warehouse;
@@ -125,7 +125,7 @@ impl Logged<'_> {
         let rejects = found.into_iter().map(|(line, reason, record)| Reject::new(input, line, &reason, Some(record)));
         let rejects = rejects.collect_vec();
         scan.rejected.count += rejects.len() as u64;
-        stage::add_rejects(warehouse, &rejects)?;
+        super::kept_rejects::add(warehouse, &rejects)?;
         warehouse.execute(&format!("DELETE FROM incoming WHERE line IN (SELECT line FROM {faults})"))
     }
 

@@ -14,6 +14,7 @@ mod file_typing;
 mod forgetting;
 pub(crate) mod guards;
 mod ignored;
+mod kept_rejects;
 mod key_scan;
 mod keyless;
 mod logged;
@@ -143,7 +144,7 @@ impl Comparison<'_> {
             return Err(refusal);
         }
         if quarantine {
-            stage::stage_rejects(engine, &scan.rejected.rows)?;
+            std::mem::take(&mut scan.overflow).stage(engine, &scan.rejected.rows)?;
             stage::stage_columns(engine, QUARANTINED, &table.key(), spared)?;
         }
         let may_lack_keys = description.file.is_some() || table.settings.is_keyless();

@@ -9,20 +9,20 @@ use annals_core::progress::{self, Progress};
 use annals_core::value::ColumnType;
 use annals_core::value::time::Time;
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
-    UInt64Array,
+    Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, TimestampMicrosecondArray, UInt64Array,
 };
 use arrow::compute::min;
 use arrow::datatypes::{DataType, TimestampMicrosecondType};
 use itertools::Itertools;
 
 use super::differ::{BatchDiff, Differ, Shown, or_nulls};
+use super::kept_rejects::Overflow;
 use super::parallel::each_batch;
-use super::rejects::{Reject, Rejected};
+use super::rejects::Rejected;
 use super::staged_keys::StagedKeys;
 use crate::engine::Engine;
 use crate::index::{Found, Index, MATCHED, SPARED, STAGED, pick};
-use crate::table::relation::{REJECTED, Relation};
+use crate::table::relation::Relation;
 use crate::table::{Column, Table};
 use crate::warehouse::Warehouse;
 use crate::warehouse::append::{STAGING, batch_of};
@@ -46,6 +46,8 @@ pub(super) struct Scan {
     pub(super) padded: u64,
     pub(super) first_padded: Option<i64>,
     pub(super) rejected: Rejected,
+    /// It has the quarantined rows that `rejected` no longer has.
+    pub(super) overflow: Overflow,
     pub(super) scope_hashes: HashSet<u64>,
     pub(super) scopes: Vec<Vec<ArrayRef>>,
 }
@@ -152,6 +154,7 @@ impl Scan {
             self.padded += diff.padded.len() as u64;
             self.first_padded = diff.padded.into_iter().chain(self.first_padded).min();
             self.rejected.merge(diff.rejected);
+            self.overflow.relieve(&mut self.rejected.rows)?;
             if let Some((hashes, columns)) = diff.scopes {
                 let fresh = hashes.into_iter().positions(|hash| self.scope_hashes.insert(hash)).collect_vec();
                 self.scopes.push(columns.iter().map(|column| pick(column, &fresh)).try_collect()?);
@@ -220,24 +223,6 @@ pub(super) fn stage_columns(
 ) -> Result<()> {
     engine.create(relation, &columns.iter().map(|column| column.definition()).collect_vec())?;
     engine.append(relation, &mut batches.into_iter().map(batch_of))
-}
-
-/// Makes `REJECTED`.
-pub(super) fn stage_rejects(engine: &dyn Engine, rejects: &[Reject]) -> Result<()> {
-    let columns = [("line", ColumnType::BIGINT), ("reason", ColumnType::Text), ("record", ColumnType::Text)];
-    engine.create(REJECTED, &columns.map(|(name, column_type)| (name.into(), column_type)))?;
-    add_rejects(engine, rejects)
-}
-
-pub(super) fn add_rejects(engine: &dyn Engine, rejects: &[Reject]) -> Result<()> {
-    let mut batches = rejects.chunks(8192).map(|rejects| {
-        batch_of(vec![
-            Arc::new(Int64Array::from_iter_values(rejects.iter().map(|reject| reject.line))),
-            Arc::new(StringArray::from_iter_values(rejects.iter().map(|reject| &reject.reason))),
-            Arc::new(rejects.iter().map(|reject| reject.record.as_deref()).collect::<StringArray>()),
-        ])
-    });
-    engine.append(REJECTED, &mut batches)
 }
 
 fn definitions<'a>(columns: impl IntoIterator<Item = &'a Column>) -> String {

@@ -52,5 +52,8 @@ fn known(warehouse: &Warehouse, table: &Table, at: Time) -> Result<Known> {
 
 /// The failure of SQL that a user wrote, which is theirs to mend unless the warehouse is damaged.
 pub fn in_users_sql(error: Error, hint: &str) -> Error {
-    if error.cause() == Cause::DamagedWarehouse { error } else { Error::usage(error.source_message()).with_hint(hint) }
+    match error.cause() {
+        Cause::DamagedWarehouse | Cause::OutOfMemory => error,
+        _ => Error::usage(error.source_message()).with_hint(hint),
+    }
 }

@@ -37,6 +37,7 @@ impl Warehouse {
                 "it needs more memory than memory_limit, {limit}, and nothing was changed ({first})"
             ))
             .with_hint("raise memory_limit in the config, or lower threads")
+            .with_cause(Cause::OutOfMemory)
             .with_source(error);
         }
         Error::failed(format!("{DOING}: {cause}")).with_source(error)
