@@ -29,7 +29,7 @@ trap 'rm -rf "$stage"' EXIT
 cp -R Cargo.toml python "$stage"
 install -D -t "$stage/python/annals/bin" "$binary" "$DUCKDB_LIB_DIR/libduckdb.so"
 strip "$stage/python/annals/bin/annals"
-(cd "$stage/python" && hatchling build -t wheel -d "$stage" >/dev/null)
+(cd "$stage/python" && hatchling build -t wheel -d "$stage" 2>&1 | sed "/\.whl$/d")
 name=$(wheel tags --remove --platform-tag "$platform" "$stage"/*.whl)
 mkdir -p "$1"
 rm -f "$1"/annals_history-*.whl

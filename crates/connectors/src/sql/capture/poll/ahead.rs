@@ -52,5 +52,7 @@ fn read(connection: &mut Connection, plan: &Plan, last_load: Option<Time>, optio
     let window =
         timestamps.zip(last_load).map(|(columns, last)| read.modified_since(columns, last.min(clock) - plan.overlap));
     let verifies = plan.settings.verify != Some(Verify::Off) && options.mode != ReadMode::OnlyWhatIsNew;
-    read.hold(window.transpose()?, verifies || !plan.ignores_deletes())
+    // Just as `window::since` spells it, since a held answer is found by its text.
+    let window = window.transpose()?.map(|window| annals_core::sql::any([window]));
+    read.hold(window, verifies || !plan.ignores_deletes())
 }
