@@ -101,11 +101,12 @@ impl LakeTable<'_> {
         let state = State::decode(file.map_err(lost)?)?;
         if state.warehouse == self.warehouse {
             let used = state.tags();
-            let is_spent = |path: &&str| {
-                Tag::within(path).is_some_and(|tag| tag.version() <= head.version && !used.contains(&tag))
-            };
+            // SeaweedFS's catalog may accept two commits of one version, and keep the later. So a rival's files stay
+            // until the next version, unless this one erases.
+            let settled = head.version - u64::from(!state.kept.is_empty());
+            let is_spent =
+                |path: &&str| Tag::within(path).is_some_and(|tag| tag.version() <= settled && !used.contains(&tag));
             let mut spent = log.maintain(&state, &head)?;
-
             spent.extend(head.listing.iter().map(String::as_str).filter(is_spent));
             storage.delete(&spent)?;
         }
