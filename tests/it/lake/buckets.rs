@@ -74,6 +74,8 @@ fn a_folder_in_a_bucket_is_read_as_a_local_one_is() {
         ("parts/dt=2024-01-01/_SUCCESS", ""),
     ];
     run(&first, &["loaded"; 3]);
+    // A bucket's times are whole seconds, and a file whose time and tag stand is not even looked at.
+    std::thread::sleep(std::time::Duration::from_secs(1));
     // The same bytes again are no new file, and an export without its marker waits.
     run(&[first[0], ("parts/dt=2024-01-02/region=eu/part-0.csv", "id\n1\n2\n")], &["skipped"; 2]);
     run(&[("parts/dt=2024-01-02/_SUCCESS", ""), ("t_2024-01-02.csv", "id,v\n1,c\n")], &["loaded", "refused"]);

@@ -152,15 +152,17 @@ fn lookalike(name: &str) -> Result<Option<(String, &'static str)>> {
 fn unclear(name: &str, found: &str, format: &str) -> Error {
     let before = name.split(found).next().unwrap_or_default().replace('%', "%%");
     let format = if format == "%Y-%m" && !found.contains('-') { "%Y%m" } else { format };
-    Error::refused(format!("{found} in the name {name} looks like a time, and annals cannot tell which")).with_hint(format!(
-        "say how it is written, as with --name-format '{before}{format}' (name_format = \"...\"), or give the time with \
-         --as-of. If it is no time, use --name-format ''"
-    ))
+    Error::refused(format!("{found} in the name {name} looks like a time, and annals cannot tell which")).with_hint(
+        format!(
+            "say how it is written, as with --name-format '{before}{format}' (name_format = \"{before}{format}\"), or \
+         give the time with --as-of. If it is no time, use --name-format ''"
+        ),
+    )
 }
 
 fn several_dates(name: &str) -> Error {
     Error::refused(format!("the name {name} holds more than one date")).with_hint(
-        "say which it is with --name-format, as in 'dt=%Y-%m-%d' (name_format = \"...\"), or give it with --as-of",
+        "say which it is, as with --name-format 'dt=%Y-%m-%d' (name_format = \"dt=%Y-%m-%d\"), or give it with --as-of",
     )
 }
 
@@ -228,7 +230,7 @@ pub fn time_in_name(name: &str) -> Result<Option<Time>> {
     }
     match times.into_iter().dedup().at_most_one() {
         Ok(Some(None)) => Err(Error::refused(format!("the date in the name {name} is ambiguous or impossible")).with_hint(
-            "say how it is written with --name-format, as in '%d-%m-%Y' (name_format = \"...\"), or give it with --as-of",
+            "say how it is written, as with --name-format '%d-%m-%Y' (name_format = \"%d-%m-%Y\"), or give it with --as-of",
         )),
         Ok(time) => Ok(time.flatten()),
         Err(_) => Err(several_dates(name)),
