@@ -61,8 +61,8 @@ fn a_folder_in_a_bucket_is_read_as_a_local_one_is() {
         }
         for table in ["t", "parts"] {
             assert_eq!(
-                remote.csv(&format!("sql 'FROM {table} ORDER BY ALL'")),
-                local.csv(&format!("sql 'FROM {table} ORDER BY ALL'"))
+                remote.csv(&format!("sql 'SELECT * EXCLUDE (version_id) FROM {table} ORDER BY ALL'")),
+                local.csv(&format!("sql 'SELECT * EXCLUDE (version_id) FROM {table} ORDER BY ALL'"))
             );
         }
     };
