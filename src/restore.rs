@@ -83,7 +83,9 @@ impl Annals {
         let kin = present.as_ref().filter(|present| present.id == copy.id);
         if let Some(later) = kin.and_then(|present| last_run(present).ok()).zip(last_run(&copy).ok()) {
             let lost = (later.0 - later.1).max(0).cast_unsigned();
-            restored.warnings.extend((lost > 0).then(|| format!("the backup lacks the last {}", counted(lost, "run"))));
+            restored
+                .warnings
+                .extend((lost > 0).then(|| format!("the backup lacks {} made since", counted(lost, "run"))));
         }
         restored.warnings.extend(kin.and_then(|present| shape_changes(present, &copy).ok()).into_iter().flatten());
         let lost_from = gaps::start_after_backup(&copy, kin)?;

@@ -101,7 +101,7 @@ fn restore_changes_nothing_unless_it_is_agreed_to_and_the_backup_is_sound() {
     project.ok("load t 2024-01-02.csv");
     let (before, backup) = ["warehouse.duckdb", "copy.duckdb"].map(|name| fs::read(project.path(name)).unwrap()).into();
     project.run("restore copy.duckdb").expect(2, "add --yes");
-    project.run("restore copy.duckdb --dry-run").expect(0, "lacks the last 1 run");
+    project.run("restore copy.duckdb --dry-run").expect(0, "lacks 1 run made since");
     project.run("restore none.duckdb --yes").expect(2, "is no file");
     project.run("restore warehouse.duckdb --yes").expect(2, "is the warehouse itself");
     project.run("restore 2024-01-01.csv --yes").expect(1, "is no backup");
