@@ -13,7 +13,7 @@ use super::rows::{MARKS, Rows};
 use super::{added, require_past};
 use crate::table::typed_key::TypedKey;
 use crate::table::{Column, Role, Table};
-use crate::views::{changed, in_force_at, steps_of, versions};
+use crate::views::{in_force_at, versions};
 use crate::warehouse::Warehouse;
 
 pub const WHERE_HINT: &str = "--where takes a condition in DuckDB's SQL, such as \"city = 'Oslo'\"";
@@ -68,21 +68,34 @@ pub fn history(warehouse: Warehouse, name: &str, values: &[String], known_at: Op
         None => (versions(&table), table.segments(None), table),
     };
     let key = TypedKey::new(&table, values)?;
-    let mark = |column: &Column| {
-        if column.role == Role::Tracked { format!("if({}, '~', ' ')", changed(column)) } else { "' '".into() }
+    // The columns are compared as one list. With expressions of its own for each, a wide table's plan would not fit in memory.
+    let text =
+        |column: &Column| if column.role == Role::Tracked { column.text_of("v") } else { "NULL::VARCHAR".into() };
+    let steps = format!(
+        "(SELECT *, row_number() OVER w AS n, lag(valid_to) OVER w AS previous_to, lead(valid_from) OVER w AS next_from,
+                 lag(texts, 1, texts) OVER w AS previous_texts
+          FROM (SELECT *, [{}] AS texts FROM {versions} v WHERE {}) v
+          WINDOW w AS (PARTITION BY {} ORDER BY valid_from))",
+        table.shown().map(text).join(", "),
+        key.condition(),
+        table.keys("v")
+    );
+    let each_column = |value: &str, separator: &str| {
+        format!("list_aggr(list_transform(texts, lambda text, i: {value}), 'string_agg', '{separator}')")
     };
-    let change = |column: &Column| {
-        let text = |value: &str| format!("coalesce({}, 'NULL')", column.as_text(value));
-        let (old, new) = (text(&format!("v.previous_{}", column.stored())), text(&column.of("v")));
-        format!("if({}, {} || ': ' || {old} || ' -> ' || {new}, NULL)", changed(column), column.name.sql())
-    };
-    let what = [format!(
-        "if(n = 1, if(valid_from <= {}, NULL, 'new'), if(previous_to < valid_from, 'returned', NULL))",
-        table.pruned_to.sql()
-    )]
-    .into_iter()
-    .chain(table.tracked().map(change))
-    .chain(["if(valid_to IS DISTINCT FROM next_from, 'then deleted', NULL)".into()]);
+    let changed = "text IS DISTINCT FROM previous_texts[i]";
+    let change = format!(
+        "[{}][i] || ': ' || coalesce(previous_texts[i], 'NULL') || ' -> ' || coalesce(text, 'NULL')",
+        table.shown().map(|column| column.name.sql()).join(", ")
+    );
+    let what = [
+        format!(
+            "if(n = 1, if(valid_from <= {}, NULL, 'new'), if(previous_to < valid_from, 'returned', NULL))",
+            table.pruned_to.sql()
+        ),
+        each_column(&format!("if({changed}, {change}, NULL)"), "; "),
+        "if(valid_to IS DISTINCT FROM next_from, 'then deleted', NULL)".into(),
+    ];
     let batch = match warehouse.format {
         1 => "NULL".into(),
         _ => format!(
@@ -94,16 +107,15 @@ pub fn history(warehouse: Warehouse, name: &str, values: &[String], known_at: Op
         ["valid_from", "valid_to", "version_id", "what_changed", "run", "loaded_at"].map(|name| added(&table, name));
     let sql = format!(
         "SELECT {all}, v.valid_from AS {valid_from}, v.valid_to AS {valid_to}, v.version_id AS {version_id},
-                concat_ws('; ', {what}) AS {what_changed}, l.run AS {run}, coalesce({batch}, r.finished_at) AS {loaded_at}, concat({marks}) AS {MARKS}
+                concat_ws('; ', {what}) AS {what_changed}, l.run AS {run}, coalesce({batch}, r.finished_at) AS {loaded_at}, {marks} AS {MARKS}
          FROM {steps} v
          JOIN (SELECT version_id, arg_min(run, observed_at) AS run, min(observed_at) AS observed_at
                FROM {segments} v WHERE {is_key} GROUP BY version_id) l ON l.version_id = v.version_id
          LEFT JOIN (SELECT run, finished_at FROM _annals.runs) r ON r.run = l.run
          ORDER BY v.n",
         all = table.all_named("v"),
-        what = what.format(", "),
-        steps = steps_of(&table, &format!("(FROM {versions} v WHERE {})", key.condition())),
-        marks = table.shown().map(mark).join(", "),
+        what = what.join(", "),
+        marks = each_column(&format!("if({changed}, '~', ' ')"), ""),
         is_key = key.condition()
     );
     Ok(Rows::marked(warehouse, sql).of(&table))

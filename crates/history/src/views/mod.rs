@@ -199,7 +199,7 @@ pub(crate) fn steps(table: &Table) -> String {
     steps_of(table, &versions(table))
 }
 
-pub(crate) fn steps_of(table: &Table, versions: &str) -> String {
+fn steps_of(table: &Table, versions: &str) -> String {
     let before: String =
         table.tracked().map(|column| format!(", lag({0}) OVER w AS previous_{0}", column.stored())).collect();
     format!(

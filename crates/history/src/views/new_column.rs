@@ -60,7 +60,8 @@ fn with_previous(column: &Column) -> [(String, String); 3] {
 
 /// The last slot that the limit allows holds the newest value, so the present is never hidden.
 fn appended(column: &Column, slots: u64, limit: u64) -> impl Iterator<Item = (String, String)> {
-    let values = format!("(list({} ORDER BY v.n) FILTER (WHERE v.n = 1 OR {}))", column.of("v"), changed(column));
+    let values =
+        format!("flatten(list(CASE WHEN v.n = 1 OR {} THEN [{}] END ORDER BY v.n))", changed(column), column.of("v"));
     (1..=slots).map(move |slot| match slot {
         1 => (column.name.clone(), format!("{values}[1]")),
         _ if slot == limit => (format!("{}_{slot}", column.name), format!("{values}[greatest({slot}, len({values}))]")),
