@@ -160,6 +160,11 @@ def limited(command: list[str], folder: Path, megabytes: int) -> tuple[str, floa
     return str(cost), cost.mebibytes
 
 
+def most_mebibytes(memory_limit: int) -> int:
+    """The target for a process under a limit in MB."""
+    return round(memory_limit * MEBIBYTES_IN_A_MEGABYTE + 200)
+
+
 def growth() -> None:
     for shape in SHAPES:
         if os.environ.get("BENCH_SHAPE", "") not in shape.name:
@@ -171,7 +176,7 @@ def growth() -> None:
         tenfold = cpu_cost(command, folder)
         report(f"CPU for ten times the {shape.name}", f"{tenfold} against {usual}", tenfold.seconds / usual.seconds, 13)
         measured, peak = limited(command, spare, shape.memory_limit)
-        most = round(shape.memory_limit * MEBIBYTES_IN_A_MEGABYTE + 200)
+        most = most_mebibytes(shape.memory_limit)
         report(f'MiB for that with `memory_limit = "{shape.memory_limit}MB"`', measured, peak, most)
 
 

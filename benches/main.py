@@ -5,6 +5,7 @@ import sys
 import databases
 import distant
 import erasing
+import events
 import frames
 import growth
 import lake
@@ -34,6 +35,8 @@ BENCHMARKS = {
         growth.late,
         growth.wide,
         logs.logs,
+        events.huge,
+        events.delivered,
         nights.nights,
         erasing.forget,
     )

@@ -4,7 +4,7 @@ use annals_connectors::events;
 use annals_connectors::listed::Listed;
 use annals_connectors::statements::{Effect, Logged, command_of};
 use annals_core::change::cells;
-use annals_core::change::event::Known;
+use annals_core::change::event::{Event, Known};
 use annals_core::change::journal::Journal;
 use annals_core::config::{Format, Plan, Settings};
 use annals_core::error::{OrFail, Result};
@@ -31,13 +31,11 @@ pub fn parse(parser: &str, bytes: &[u8]) -> Result<()> {
         let stored = types.iter().zip('a'..).map(|(column_type, name)| (name.into(), *column_type)).collect();
         let found = events::read_file(&spooled(bytes)?, format, &Known { plan: &plan, stored }, None)?;
         let mut journal = Journal::default();
-        for event in found.events {
-            event
-                .changes
-                .into_iter()
-                .for_each(|change| journal.push(event.at.unwrap_or_default(), event.log_position, change));
+        for event in found.events.into_items() {
+            let Event { at, log_position, changes, premise, .. } = event?;
+            changes.into_iter().for_each(|change| journal.push(at.unwrap_or_default(), log_position, change, premise));
         }
-        read(&mut journal.read("input", &plan, &[]))
+        read(&mut journal.read("input", &plan, &[])?)
     };
     match parser {
         "csv" => {

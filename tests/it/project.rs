@@ -13,6 +13,9 @@ use tempfile::TempDir;
 
 use crate::hints::assert_hints_fit;
 
+/// Before a command, this puts each change of a log in a page of its own on the disk, as if the input were huge.
+pub(crate) const SPOOLED: &str = "ANNALS_SPOOL_BYTES=1";
+
 pub(crate) struct Project(TempDir);
 
 #[derive(Debug)]

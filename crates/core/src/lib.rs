@@ -18,6 +18,7 @@ pub mod retry;
 pub mod row;
 pub mod sink;
 pub mod source;
+pub mod spool;
 pub mod sql;
 pub mod value;
 

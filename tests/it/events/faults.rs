@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{START, event, from_postgres, lines, timeline};
 use crate::logs::stories;
-use crate::project::{Outcome, Project, in_repository, skips_long_tests};
+use crate::project::{Outcome, Project, SPOOLED, in_repository, skips_long_tests};
 
 const DEBEZIUM: &str = "--format debezium --key id";
 
@@ -17,10 +17,18 @@ fn load(project: &Project, text: &str, flags: &str) -> Outcome {
     project.write("events.txt", text).run(&format!("load t events.txt {flags}"))
 }
 
+/// It also checks that a file too large for memory gives the same.
 #[track_caller]
 fn loaded(text: &str, flags: &str, warning: &str) -> Project {
     let project = Project::new();
     load(&project, text, flags).expect(0, warning);
+    let spooled = Project::new();
+    spooled.write("events.txt", text).ok(&format!("{SPOOLED} load t events.txt {flags}"));
+    // Undated rows are dated by the file's load.
+    let versions = |project: &Project| {
+        project.query("SELECT * EXCLUDE (version_id, valid_from, valid_to), rank() OVER (ORDER BY valid_from) FROM t ORDER BY ALL")
+    };
+    assert_eq!(versions(&spooled), versions(&project));
     project
 }
 

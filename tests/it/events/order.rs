@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{event, lines, timeline};
-use crate::project::{Outcome, Project, counts, skips_long_tests};
+use crate::project::{Outcome, Project, SPOOLED, counts, skips_long_tests};
 
 const LOAD: &str = "load t --format debezium --key id events.json";
 
@@ -12,13 +12,14 @@ fn load(project: &Project, events: &[Value]) -> Outcome {
     project.write("events.json", lines(events)).run(LOAD)
 }
 
-/// The events give this history both in one file and in one file each.
+/// The events give this history in one file, in one that is too large for memory, and in one file each.
 #[track_caller]
 fn gives(events: &[Value], expected: &str) -> Project {
-    let (together, apart) = (Project::new(), Project::new());
+    let (together, spooled, apart) = (Project::new(), Project::new(), Project::new());
+    spooled.write("events.json", lines(events)).ok(&format!("{SPOOLED} {LOAD}"));
     load(&together, events).expect(0, "");
     events.chunks(1).for_each(|event| drop(load(&apart, event).expect(0, "")));
-    assert_eq!([timeline(&together), timeline(&apart)], [expected, expected]);
+    assert_eq!([&together, &spooled, &apart].map(timeline), [expected; 3]);
     apart.ok("check");
     apart
 }
@@ -89,6 +90,34 @@ fn events_that_are_delivered_again_change_nothing() {
     let project = gives(&[&five()[..], &five()[..3]].concat(), FIVE);
     let report = project.write("events.json", lines(&five()[..3])).json(LOAD);
     assert_eq!((counts(&report), &report["runs"][0]["unchanged"]), (json!([0, 0, 0]), &json!(3)));
+    assert_eq!(timeline(&project), FIVE);
+}
+
+#[test]
+fn a_prune_leaves_each_runs_span_of_times_and_repeats_still_change_nothing() {
+    let (project, events) = (Project::new(), (1..=30).map(|at| event("u", 1, &format!("v{at}."), i64::from(at), at)));
+    let events = events.collect_vec();
+    for file in [&events[..10], &events[12..]] {
+        load(&project, file).expect(0, "");
+    }
+    project.ok("prune t --before 2024-01-01T00:00:29Z --yes");
+    assert_eq!(
+        project.query("SELECT string_agg(second(stamped_at), ' ' ORDER BY stamped_at) FROM _annals.delivered"),
+        "1 10 13 28 29 30"
+    );
+    load(&project, &events[3..6]).expect(0, "left out 3 events");
+    load(&project, &events[10..12]).expect(3, "pruned");
+    // The last is timestamped in the pruned past, and its position shows that it is new.
+    let more = [event("u", 1, "A", 40, 31), event("u", 1, "B", 20, 32)];
+    load(&project, &[&events[20..], &more].concat()).expect(0, "left out 7 events");
+    assert_eq!(timeline(&project), "1v29.[29-30) 1v30.[30-40) 1A[40-40.000001) 1B[40.000001-)");
+}
+
+#[test]
+fn a_file_too_large_for_memory_needs_room_under_tmpdir() {
+    let project = Project::new();
+    project.write("events.json", lines(&five())).run(&format!("{SPOOLED} TMPDIR=missing {LOAD}")).expect(1, "TMPDIR");
+    project.ok(&format!("{SPOOLED} {LOAD}"));
     assert_eq!(timeline(&project), FIVE);
 }
 

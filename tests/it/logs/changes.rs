@@ -1,10 +1,11 @@
 //! What each kind of change at the source does to history.
 
+use itertools::Itertools;
 use serde_json::json;
 
 use super::{started, stories};
 use crate::database::{Kind, Source};
-use crate::project::counts;
+use crate::project::{SPOOLED, counts};
 
 #[test]
 fn each_committed_state_is_a_version_and_no_other() {
@@ -37,6 +38,25 @@ fn each_committed_state_is_a_version_and_no_other() {
         source.ok("run");
         assert_eq!(stories(&source, "t"), "1:ABCAD_.E. 2:X. 3:X.G 4:F.");
         source.ok("check --source");
+    }
+}
+
+#[test]
+fn a_transaction_too_large_for_memory_is_one_commit() {
+    for source in Source::on_servers() {
+        source.execute("CREATE TABLE u (id INTEGER PRIMARY KEY, v VARCHAR(20))");
+        started(&source, "[tables.u]\ncapture = 'log'");
+        let rows = (3..=5000).map(|id| format!("({id}, 'N')")).join(", ");
+        source.session().execute(&format!(
+            "BEGIN; INSERT INTO t VALUES {rows}; INSERT INTO u SELECT * FROM t; UPDATE t SET v = 'M' WHERE id % 2 = 1;
+             SAVEPOINT s; UPDATE t SET v = 's'; ROLLBACK TO SAVEPOINT s;
+             DELETE FROM u WHERE id > 4000; UPDATE t SET id = 0 WHERE id = 2; COMMIT"
+        ));
+        assert_eq!(counts(&source.json("ANNALS_SPOOL_BYTES=20000 run")), json!([4999, 1, 1]));
+        source.assert_mirrors("t", "id, v");
+        source.assert_mirrors("u", "id, v");
+        let times = "SELECT count(DISTINCT valid_from) FROM (FROM t_current UNION ALL FROM u_current)";
+        assert_eq!(source.query(times), "1");
     }
 }
 
@@ -95,7 +115,7 @@ fn a_value_that_the_log_leaves_out_is_carried_forward() {
             session.execute(statement);
             source.ok("run stepwise");
         }
-        source.ok("run");
+        source.ok(&format!("{SPOOLED} run"));
         for table in ["t", "stepwise"] {
             let sql = format!("SELECT string_agg(concat(id, v, length(big)), ' ' ORDER BY valid_from) FROM {table}");
             assert_eq!(source.query(&sql), "1A9000 1B9000 2B9000 2C9000 2C8000 1D8000 1E 1F");

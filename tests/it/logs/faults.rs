@@ -2,7 +2,7 @@
 
 use super::{started, stories};
 use crate::database::{Kind, OwnServers, Source};
-use crate::project::{Project, listed};
+use crate::project::{Project, SPOOLED, listed};
 
 #[test]
 fn a_slot_is_installed_shown_lost_renewed_and_removed() {
@@ -235,6 +235,13 @@ fn binlog_files(source: &Source) {
     project.ok(&load);
     assert_eq!(project.json(&load)["runs"][1]["unchanged"], 3);
     assert_eq!(stories(&project, "f"), "1:AB.C 2:X. 3:X.");
+    // A commit is known again, whether or not it was taken in pieces.
+    assert_eq!(project.json(&format!("{SPOOLED} {load}"))["runs"][1]["unchanged"], 3);
+    let spooled = Project::new();
+    spooled.ok(&format!("{SPOOLED} {load}"));
+    assert_eq!(spooled.json(&load)["runs"][1]["unchanged"], 3);
+    let versions = |project: &Project| project.query("SELECT id, v, valid_from, valid_to FROM f ORDER BY ALL");
+    assert_eq!(versions(&spooled), versions(&project));
 
     let whole = std::fs::read(first).unwrap();
     for length in (0..whole.len()).step_by(97) {

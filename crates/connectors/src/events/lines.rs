@@ -8,6 +8,7 @@ use annals_core::config::Format;
 use annals_core::error::{Error, Result};
 use annals_core::file::{LONGEST_ROW, Plain};
 use annals_core::input::log_position::LogPosition;
+use annals_core::spool::Spool;
 use serde::de::IgnoredAny;
 
 use super::Decoder;
@@ -19,7 +20,8 @@ const WITH_KEYS: &str = r"read the topic itself, or print each message's key too
 
 pub(super) fn read(file: &Plain, format: Format, known: &Known) -> Result<EventFile> {
     let (mut lines, mut decoder) = (file.text(known.plan.encoding)?, Decoder::new(format, known));
-    let (mut events, mut deleted, mut unexplained_void) = (Vec::<Event>::new(), None, None);
+    let (mut events, mut deleted, mut unexplained_void) = (Spool::default(), None, None);
+    let mut last_is_delete = None;
     let mut start = Vec::new();
     lines.by_ref().take(START_BYTES).read_to_end(&mut start).map_err(|error| file.unreadable(&error))?;
     let is_tombstone = |line: &[u8]| {
@@ -48,18 +50,21 @@ pub(super) fn read(file: &Plain, format: Format, known: &Known) -> Result<EventF
         let is_void = is_none(value) && (key.is_some() || !value.is_empty());
         // kcat prints nothing for a tombstone, where a blank line in a saved file means nothing.
         let may_be_tombstone = is_void || (value.is_empty() && file.is_stdin());
-        if may_be_tombstone && key.is_none() && events.last().is_some_and(|last| !last.is_delete()) {
+        if may_be_tombstone && key.is_none() && last_is_delete == Some(false) {
             unexplained_void.get_or_insert(number);
         }
-        match decoder.decode(LogPosition::Line(number), key, (!is_void).then_some(value), &mut deleted) {
+        let event = match decoder.decode(LogPosition::Line(number), key, (!is_void).then_some(value), &mut deleted) {
+            None => continue,
             // Its delete is in the file before.
-            Some(event) if is_void && format == Format::Debezium && event.is_delete() && events.is_empty() => {}
+            Some(event) if is_void && format == Format::Debezium && event.is_delete() && events.is_empty() => continue,
             Some(event) if format == Format::Debezium && event.is_delete() && event.identity.is_none() => {
                 let undated = Change::bad("a tombstone has no delete before it, and no time", "read the topic itself");
-                events.push(Event { changes: vec![undated], ..event });
+                Event { changes: vec![undated], ..event }
             }
-            event => events.extend(event),
-        }
+            Some(event) => event,
+        };
+        last_is_delete = Some(event.is_delete());
+        events.push(event);
     }
     let warning = unexplained_void.filter(|_| matches!(format, Format::Debezium | Format::Connect)).map(|line| {
         format!("{}, line {line}: a message without a value may be a delete, and has no key; {WITH_KEYS}", file.label)

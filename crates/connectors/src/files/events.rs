@@ -11,8 +11,6 @@ use annals_core::time;
 use annals_core::value::time::Time;
 
 use crate::events;
-use crate::sequencing::keys::Keys;
-use crate::sequencing::repeats::without_repeats;
 use crate::sequencing::{Channel, Stream, known};
 
 /// `at` dates the events that have no time.
@@ -20,23 +18,23 @@ pub(crate) fn load_file(run: &mut dyn Run, file: &Plain, format: Format, at: Tim
     let target = run.table()?;
     let mut stream = Stream::of(run.checkpoint()?, &target)?;
     let table = target.plan.settings.events_of.as_deref().or(stream.events_of.as_deref());
-    let EventFile { events: mut found, mut warnings, decimal } =
-        events::read_file(file, format, &known(&target), table)?;
+    let EventFile { events: found, mut warnings, decimal } = events::read_file(file, format, &known(&target), table)?;
     if format == Format::Binlog {
         stream.events_of = table.map(Into::into);
     }
     run.plan()?.decimal = target.plan.decimal.or(decimal);
-    let is_undated = |event: &&mut Event| {
+    let is_undated = |event: &Event| {
         event.at.is_none()
             && (format == Format::Connect || (format == Format::SqlserverCdc && event.source_order.is_some()))
     };
-    let undated = found.iter_mut().filter(is_undated).map(|event| event.at = Some(at)).count();
-    if undated > 0 && format == Format::SqlserverCdc {
-        let (stored, keys) = (target.stored.as_ref(), &Keys::new(&target.plan));
-        let (new, _) = without_repeats(run.catalog(), stored, found.clone(), keys, &Default::default(), false)?;
-        if new.iter().any(|event| {
-            event.source_order.zip(stream.source_order).is_some_and(|(own, highest)| own.order <= highest.order)
-        }) {
+    let mut has_undated = false;
+    let date = |_, event: Event| {
+        has_undated |= is_undated(&event);
+        Some(if is_undated(&event) { Event { at: Some(at), ..event } } else { event })
+    };
+    let found = if matches!(format, Format::Connect | Format::SqlserverCdc) { found.rewrite(date)? } else { found };
+    if has_undated && format == Format::SqlserverCdc {
+        if stream.reaches_back(run.catalog(), &target, &found)? {
             return Err(Error::refused(format!(
                 "{} reaches back before changes that are loaded, and has no times to place them by",
                 file.label

@@ -191,7 +191,7 @@ impl Topic {
                 return Err(self.moved());
             }
             if !(quietly && events.is_empty()) {
-                open_run = stream.store(run, std::mem::take(&mut events), Channel::Topic, open_run.as_ref())?;
+                open_run = stream.store(run, std::mem::take(&mut events).into(), Channel::Topic, open_run.as_ref())?;
             }
             stream.catching_up.take_if(|_| ending == Ending::AtBounds);
             Extracted::up_to(&stream.checkpoint())

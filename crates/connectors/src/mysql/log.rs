@@ -299,15 +299,19 @@ impl Log for Binlog {
             let event = link.wait_with(replica::fault, events.try_next())?.ok_or_else(ended)?;
             let Some(mut commit) = decoder.decode(&event)? else { continue };
             if !parents.is_empty() {
-                let own = |(index, change): (usize, Change)| match index.checked_sub(tables.len()) {
-                    None => Some((index, change)),
-                    Some(parent) => parents[parent].needs_snapshot(&change),
-                };
-                commit.changes = commit.changes.into_iter().filter_map(own).collect();
+                commit.changes =
+                    commit.changes.rewrite(|_, (index, change)| match index.checked_sub(tables.len()) {
+                        None => Some((index, change)),
+                        Some(parent) => parents[parent].needs_snapshot(&change),
+                    })?;
             }
-            for (_, change) in commit.changes.iter_mut().filter(|_| self.audit) {
-                if let Change::Statement(log_position, text @ None) = change {
-                    *text = annotations.at(*log_position, &self.stem, link, connection)?.map(Into::into);
+            if self.audit {
+                for change in std::mem::take(&mut commit.changes).into_items() {
+                    let (index, mut change) = change?;
+                    if let Change::Statement(log_position, text @ None) = &mut change {
+                        *text = annotations.at(*log_position, &self.stem, link, connection)?.map(Into::into);
+                    }
+                    commit.changes.push((index, change));
                 }
             }
             if !take(commit)? {

@@ -324,7 +324,7 @@ impl Log for LogMiner {
                 tables.first().and_then(|first| local_time(row.text(1), &first.plan, offset)).unwrap_or(horizon.clock)
             };
             let (start, end) = (LogPosition::Scn(scn, u64::MAX), LogPosition::Scn(scn + 1, begun));
-            commit.get_or_insert_with(|| Commit { id: 0, start, end, at: at(), changes: vec![] });
+            commit.get_or_insert_with(|| Commit { id: 0, start, end, at: at(), changes: Default::default() });
             open.1.add(record);
             Ok(true)
         });

@@ -12,6 +12,7 @@ use crate::sql::Database;
 
 /// So many messages share one round trip for the values that the server respells.
 const MESSAGES_A_CHUNK: usize = 4096;
+const CHUNK_BYTES: usize = 4 << 20;
 const MOST_IN_MEMORY: usize = 32 << 20;
 const DOING: &str = "setting the log's changes aside";
 
@@ -39,18 +40,18 @@ impl Peeked {
             postgres.texts(&format!("{NO_TIME_LIMIT}; {ROOM}"))?;
             let Postgres { connection, link, .. } = postgres;
             let mut rows = link.wait(connection.copy_out_raw(&copy))?;
-            let mut count = MESSAGES_A_CHUNK;
-            while count == MESSAGES_A_CHUNK {
+            let mut has_more = true;
+            while has_more {
                 let mut chunk = Vec::new();
-                count = 0;
-                link.wait(async {
-                    while count < MESSAGES_A_CHUNK
-                        && let Some(row) = rows.try_next().await?
-                    {
+                has_more = link.wait(async {
+                    for _ in 0..MESSAGES_A_CHUNK {
+                        let Some(row) = rows.try_next().await? else { return Ok(false) };
                         chunk.extend_from_slice(&row);
-                        count += 1;
+                        if chunk.len() >= CHUNK_BYTES {
+                            break;
+                        }
                     }
-                    Ok(())
+                    Ok(true)
                 })?;
                 bytes.write_all(&chunk).or_fail(DOING)?;
                 lengths.push(chunk.len());

@@ -5,6 +5,7 @@ use annals_core::change::overlaps::net_effect;
 use annals_core::config::Plan;
 use annals_core::error::{Error, Result};
 use annals_core::input::log_position::LogPosition;
+use annals_core::spool::Spool;
 use annals_core::value::time::Time;
 use itertools::Itertools;
 
@@ -191,7 +192,8 @@ struct Decoder<'a> {
 impl Decoder<'_> {
     /// Returns the commits that the messages complete.
     fn decode<'m>(&mut self, database: &mut Postgres, messages: impl Iterator<Item = &'m [u8]>) -> Result<Vec<Commit>> {
-        let mut commits = Vec::new();
+        // `fresh` has the messages' changes, each with the index that its commit has or will have.
+        let (mut commits, mut fresh) = (Vec::new(), Vec::new());
         for bytes in messages {
             let at = |error: Error| {
                 self.open.as_ref().map_or_else(|| error.clone(), |commit| error.clone().about(commit.start))
@@ -199,7 +201,8 @@ impl Decoder<'_> {
             match pgoutput::parse(bytes).ok_or_else(damaged).map_err(at)? {
                 Message::Begin { lsn, at, id } => {
                     let start = LogPosition::Lsn(lsn);
-                    self.open = (start >= self.from).then_some(Commit { id, start, end: start, at, changes: vec![] });
+                    self.open =
+                        (start >= self.from).then_some(Commit { id, start, end: start, at, changes: Spool::default() });
                 }
                 Message::Commit { end } => {
                     self.from = self.from.max(LogPosition::Lsn(end));
@@ -212,30 +215,45 @@ impl Decoder<'_> {
                         }
                     }
                 }
-                message => self.change(&message),
+                message if self.open.is_some() => {
+                    fresh.extend(self.changes(&message).map(|change| (commits.len(), change)))
+                }
+                _ => {}
             }
         }
         for (index, relation) in &self.relations {
-            let changes = commits.iter_mut().flat_map(|commit| &mut commit.changes);
-            relation.restyle(database, changes.filter(|(own, _)| own == index).map(|(_, change)| change))?;
+            let own = fresh.iter_mut().map(|(_, change)| change).filter(|(own, _)| own == index);
+            relation.restyle(database, own.map(|(_, change)| change))?;
+        }
+        for (number, change) in fresh {
+            if let Some(commit) = commits.get_mut(number).or(self.open.as_mut()) {
+                commit.changes.push(change);
+            }
         }
         for index in self.tables.iter().positions(|watched| watched.keys_may_overlap) {
             for Commit { changes, .. } in commits.iter_mut().filter(|commit| commit.changes.len() > 1) {
-                let own = changes.extract_if(.., |(own, _)| *own == index).map(|(_, change)| change).collect();
+                let mut own = Vec::new();
+                *changes = std::mem::take(changes).rewrite(|_, (table, change)| {
+                    if table != index {
+                        return Some((table, change));
+                    }
+                    own.push(change);
+                    None
+                })?;
                 changes.extend(net_effect(own).into_iter().map(|change| (index, change)));
             }
         }
         Ok(commits)
     }
 
-    fn change(&mut self, message: &Message) {
-        let Some(commit) = &mut self.open else { return };
+    /// Each with its table's index.
+    fn changes(&self, message: &Message) -> impl Iterator<Item = (usize, Change)> {
         let ids = match message {
             Message::Insert(id, _) | Message::Update(id, ..) | Message::Delete(id, _) => std::slice::from_ref(id),
             Message::Truncate(ids) => ids,
-            _ => return,
+            _ => &[],
         };
-        for index in self.tables.iter().positions(|watched| ids.contains(&watched.id)) {
+        self.tables.iter().positions(|watched| ids.contains(&watched.id)).map(move |index| {
             let change = present(&self.relations, index).and_then(|relation| {
                 let (shape, row) = (relation.shape.clone(), |tuple| relation.row(tuple));
                 Some(match message {
@@ -248,8 +266,8 @@ impl Decoder<'_> {
             });
             let bad =
                 || Change::bad("the row does not fit the table as the log describes it", "run `annals run --full`");
-            commit.changes.push((index, change.unwrap_or_else(bad)));
-        }
+            (index, change.unwrap_or_else(bad))
+        })
     }
 }
 

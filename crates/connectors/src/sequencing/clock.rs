@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use annals_core::change::Change;
 use annals_core::change::event::Event;
 use annals_core::change::journal::Journal;
-use annals_core::error::counted;
+use annals_core::error::{Result, counted};
 use annals_core::value::time::{TICK, Time};
 use chrono::TimeDelta;
-use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+
+use super::Events;
 
 /// MySQL timestamps an event with the start of its statement. No transaction is taken to have run for longer than this.
 pub(crate) const LONGEST_TRANSACTION: TimeDelta = TimeDelta::days(1);
@@ -58,6 +59,11 @@ impl Clock {
         last.is_some_and(|tick| Some(tick.timestamped) == event.at && tick.transaction == event.transaction)
     }
 
+    /// Whether an event is timestamped after its partition's last one.
+    pub(super) fn is_before(&self, event: &Event) -> bool {
+        self.0.get(&event.log_position.partition()).is_some_and(|tick| Some(tick.timestamped) < event.at)
+    }
+
     /// Whether an event's transaction has begun in the events that were dated.
     pub(super) fn has_begun(&self, event: &Event) -> bool {
         self.0.values().any(|tick| tick.goes_on_in(event, event.at))
@@ -71,46 +77,48 @@ impl Clock {
     }
 
     /// Puts each commit on the clock of its partitions. Returns a warning of statements that may have changed rows.
-    pub(super) fn date(&mut self, events: Vec<Event>, journal: &mut Journal) -> Option<String> {
-        let (mut clock, mut unlogged) = (Time::MIN_UTC, Vec::new());
-        let mut events = events.into_iter().peekable();
-        while let Some(first) = events.next() {
-            let transaction = first.transaction;
-            let rest = events.peeking_take_while(|next| transaction.is_some() && next.transaction == transaction);
-            let commit = [first].into_iter().chain(rest).collect_vec();
-            let at = self.time_of(&commit, clock);
+    pub(super) fn date(&mut self, events: Events, journal: &mut Journal) -> Result<Option<String>> {
+        let (mut clock, mut first_unlogged, mut unlogged) = (Time::MIN_UTC, None, 0);
+        let mut events = events.into_items().peekable();
+        while let Some(first) = events.next().transpose()? {
+            let (mut rest, mut timestamped) = (Events::default(), first.at);
+            let mut partitions = vec![first.log_position.partition()];
+            let goes_on = |next: &Event| first.transaction.is_some() && next.transaction == first.transaction;
+            while let Some(Ok(event)) = events.next_if(|next| next.as_ref().is_ok_and(goes_on)) {
+                let partition = event.log_position.partition();
+                partitions.extend((!partitions.contains(&partition)).then_some(partition));
+                timestamped = timestamped.max(event.at);
+                rest.push(event);
+            }
+            let at = timestamped.map(|timestamped| self.time_of(&first, timestamped, &partitions, clock));
             clock = at.unwrap_or(clock);
-            for Event { log_position, changes, premise, .. } in commit {
+            for event in [Ok(first)].into_iter().chain(rest.into_items()) {
+                let Event { log_position, changes, premise, .. } = event?;
                 for change in changes {
                     match change {
-                        Change::NeedsSnapshot { why, .. } => unlogged.push((log_position, why)),
-                        bad if bad.is_bad() => journal.push(clock, log_position, bad),
-                        change if at.is_some() => {
-                            journal.push(clock, log_position, change);
-                            premise.into_iter().for_each(|premise| journal.assume(premise));
+                        Change::NeedsSnapshot { why, .. } => {
+                            first_unlogged.get_or_insert((log_position, why));
+                            unlogged += 1;
                         }
+                        bad if bad.is_bad() => journal.push(clock, log_position, bad, None),
+                        change if at.is_some() => journal.push(clock, log_position, change, premise),
                         _ => {
                             let hint = "have the connector include it, in its usual unit";
-                            journal.push(
-                                clock,
-                                log_position,
-                                Change::bad("the event has no time, or one out of range", hint),
-                            );
+                            let undated = Change::bad("the event has no time, or one out of range", hint);
+                            journal.push(clock, log_position, undated, None);
                         }
                     }
                 }
             }
         }
-        unlogged.first().map(|(log_position, why)| {
-            let count = counted(unlogged.len() as u64, "such statement");
+        Ok(first_unlogged.map(|(log_position, why)| {
+            let count = counted(unlogged, "such statement");
             format!("{log_position}: {why}. If that changed rows, load a snapshot ({count} in all)")
-        })
+        }))
     }
 
-    /// Dates a commit after `previous`, and moves its partitions on to it. `None` if it has no timestamp.
-    fn time_of(&mut self, commit: &[Event], previous: Time) -> Option<Time> {
-        let (first, timestamped) = (commit.first()?, commit.iter().filter_map(|event| event.at).max()?);
-        let partitions = commit.iter().map(|event| event.log_position.partition()).unique().collect_vec();
+    /// Dates the commit that starts with `first` after `previous`, and moves its partitions on to it.
+    fn time_of(&mut self, first: &Event, timestamped: Time, partitions: &[i32], previous: Time) -> Time {
         let is_begun = |tick: &Tick| tick.goes_on_in(first, Some(timestamped));
         let begun_at = self.0.values().filter(|tick| is_begun(tick)).map(|tick| tick.at).max();
         let before = partitions.iter().filter_map(|partition| self.0.get(partition));
@@ -119,6 +127,6 @@ impl Clock {
         self.0.extend(
             partitions.iter().map(|partition| (*partition, Tick { at, timestamped, transaction: first.transaction })),
         );
-        Some(at)
+        at
     }
 }

@@ -1,31 +1,41 @@
 //! Change events from a file or a topic: picks the table's, drops those delivered before, and dates the rest.
+//!
+//! A file may be larger than memory. So each step is a pass over a spool, and keeps little of each event.
 
 mod clock;
-pub(crate) mod keys;
+mod keys;
 mod order;
 mod overlaps;
+mod pruned;
 mod reliance;
-pub(crate) mod repeats;
+mod repeats;
+mod twins;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use annals_core::change::Change;
+use annals_core::change::caution::Caution;
 use annals_core::change::event::{Event, Known, SourceOrder, text_digest};
 use annals_core::change::journal::Journal;
 use annals_core::error::{Error, Result};
 use annals_core::input::links::Lateness;
-use annals_core::source::catalog::{StoredTable, TableState};
+use annals_core::source::catalog::{Catalog, StoredTable, TableState};
 use annals_core::source::checkpoint::{Checkpoint, EVENTS, parse_checkpoint};
 use annals_core::source::run::{ChangeBatch, OpenRun, Run};
+use annals_core::spool::Spool;
 use annals_core::time;
 use annals_core::value::time::Time;
+use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use self::clock::Clock;
 use self::keys::Keys;
+use self::repeats::Repeats;
 
 pub(crate) use self::clock::LONGEST_TRANSACTION;
+
+type Events = Spool<Event>;
 
 /// The cursor of a table that takes events.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -74,6 +84,33 @@ pub(crate) enum Channel {
     Topic,
 }
 
+/// What is to be known of events before the first is dated.
+#[derive(Default)]
+struct Outline {
+    /// The time and the source order of the first that has a time.
+    first: Option<(Time, Option<SourceOrder>)>,
+    earliest: Option<Time>,
+    has_fractions_of_seconds: bool,
+    highest: Option<SourceOrder>,
+}
+
+impl Outline {
+    fn of(events: &Events) -> Result<Self> {
+        let mut outline = Self::default();
+        events.scan(|_, &Event { at, source_order, .. }| {
+            outline.first = outline.first.or(at.map(|at| (at, source_order)));
+            outline.earliest = outline.earliest.into_iter().chain(at).min();
+            outline.has_fractions_of_seconds |= at.is_some_and(|at| at.timestamp_subsec_micros() != 0);
+            outline.highest = higher(outline.highest, source_order);
+        })?;
+        Ok(outline)
+    }
+}
+
+fn higher(known: Option<SourceOrder>, other: Option<SourceOrder>) -> Option<SourceOrder> {
+    if other > known { other } else { known }
+}
+
 pub(crate) fn known(TableState { plan, stored }: &TableState) -> Known<'_> {
     Known { plan, stored: stored.iter().flat_map(|table| table.columns.clone()).collect() }
 }
@@ -100,43 +137,41 @@ impl Stream {
     pub(crate) fn store(
         &mut self,
         run: &mut dyn Run,
-        events: Vec<Event>,
+        events: Events,
         channel: Channel,
         open_run: Option<&OpenRun>,
     ) -> Result<Option<OpenRun>> {
         let (target, label, number, mut warnings) =
             (&run.table()?, run.report().input.clone(), run.report().run, Vec::new());
         let catalog = run.catalog();
-        let mut events = self.pick(events, target, &label, &mut warnings)?;
+        let (events, cautions) = self.pick(events, target, &label, &mut warnings)?;
         let (keys, stored) = (Keys::new(&target.plan), target.stored.as_ref());
-        warnings.extend(self.cautions(&mut events).map(|caution| format!("{label}: {caution}")));
+        warnings.extend(self.cautions(cautions).map(|caution| format!("{label}: {caution}")));
         let mut catch_up = if channel == Channel::File { Some(CatchUp::default()) } else { self.catching_up.clone() };
-        let (mut events, repeats) =
-            repeats::without_repeats(catalog, stored, events, &keys, &self.ticks, catch_up.is_none())?;
+        let repeats = Repeats { catalog, target, keys: &keys, stream: self, follows: catch_up.is_none() };
+        let (mut events, repeats, warning) = repeats.drop_from(events)?;
+        warnings.extend(warning.map(|warning| format!("{label}: {warning}")));
         if channel == Channel::File {
-            events = order::as_logged(events, &keys);
+            events = order::as_logged(events, &keys)?;
         }
-        order::put_old_keys_first(&mut events, &keys);
+        let events = order::with_old_keys_first(events, &keys)?;
 
-        let mut journal = Journal::default();
-        if let Some(first) = events.iter().find(|event| event.at.is_some()) {
+        let (mut journal, outline) = (Journal::default(), Outline::of(&events)?);
+        if let Some((first, earliest)) = outline.first.zip(outline.earliest) {
             catch_up.take_if(|_| stored.is_none_or(|table| !self.is_late(first, table)));
             if let Some((catch_up, table)) = catch_up.as_mut().zip(stored) {
                 let first_run = *catch_up.first_run.get_or_insert(number);
-                reliance::refuse_if_relied_on(catalog, table, &events, &keys, first_run, &label)?;
-                let whole_seconds =
-                    events.iter().filter_map(|event| event.at).all(|at| at.timestamp_subsec_micros() == 0);
-                journal.lateness =
-                    Some(Lateness { unit: if whole_seconds { "second" } else { "millisecond" }, first_run });
+                let relying = catalog.relying_since(table, earliest, first_run)?;
+                reliance::refuse_if_relied_on(&relying, &events, &keys, &label)?;
+                let unit = if outline.has_fractions_of_seconds { "millisecond" } else { "second" };
+                journal.lateness = Some(Lateness { unit, first_run });
             }
         }
-        let mut marks = reliance::marks(&events, &keys);
-        marks.extend(overlaps::resolve(catalog, stored, &mut events, &keys, &self.ticks)?);
-        for source_order in events.iter().map(|event| event.source_order) {
-            self.source_order = if source_order > self.source_order { source_order } else { self.source_order };
-        }
+        let mut marks = reliance::marks(&events, &keys)?;
+        let events = overlaps::resolve(catalog, stored, events, &keys, &self.ticks, &mut marks)?;
+        self.source_order = higher(self.source_order, outline.highest);
         let ticks = catch_up.as_mut().map_or(&mut self.ticks, |catch_up| &mut catch_up.ticks);
-        warnings.extend(ticks.date(events, &mut journal).map(|warning| format!("{label}, {warning}")));
+        warnings.extend(ticks.date(events, &mut journal)?.map(|warning| format!("{label}, {warning}")));
         catch_up.iter().for_each(|catch_up| self.ticks.advance_to(&catch_up.ticks));
         if channel == Channel::Topic {
             self.catching_up = catch_up;
@@ -154,18 +189,36 @@ impl Stream {
         run.record_events(&marks).map(|()| open_run)
     }
 
-    /// The events of the table that is named, else of the one with this table's name, else of the only one.
+    /// Whether a file has new events from before a position that is stored.
+    pub(crate) fn reaches_back(&self, catalog: &dyn Catalog, target: &TableState, events: &Events) -> Result<bool> {
+        let (mut copy, mut reaches_back) = (Events::default(), false);
+        events.scan(|_, event| copy.push(event.clone()))?;
+        let stream = &Self { ticks: Clock::default(), ..self.clone() };
+        let repeats = Repeats { catalog, target, keys: &Keys::new(&target.plan), stream, follows: false };
+        repeats.drop_from(copy)?.0.scan(|_, event| {
+            reaches_back |=
+                event.source_order.zip(self.source_order).is_some_and(|(own, last)| own.order <= last.order);
+        })?;
+        Ok(reaches_back)
+    }
+
+    /// The events of the table that is named, else of the one with this table's name, else of the only one. It takes
+    /// their cautions out of them.
     fn pick(
         &mut self,
-        mut events: Vec<Event>,
+        events: Events,
         target: &TableState,
         label: &str,
         warnings: &mut Vec<String>,
-    ) -> Result<Vec<Event>> {
-        let has_rows = |event: &&Event| {
-            event.table.is_some() && event.changes.iter().any(|change| !matches!(change, Change::NeedsSnapshot { .. }))
-        };
-        let tables = events.iter().filter(has_rows).unique_by(|event| &event.table).collect_vec();
+    ) -> Result<(Events, IndexSet<Caution>)> {
+        let mut tables = IndexMap::new();
+        events.scan(|_, event| {
+            let has_rows = event.changes.iter().any(|change| !matches!(change, Change::NeedsSnapshot { .. }));
+            if event.table.is_some() && has_rows && !tables.contains_key(&event.table) {
+                tables.insert(event.table.clone(), Event { table: event.table.clone(), ..Event::of(vec![]) });
+            }
+        })?;
+        let tables = tables.values().collect_vec();
         let given = target.plan.settings.events_of.as_ref().or(self.events_of.as_ref());
         let named =
             tables.iter().filter(|event| event.is_of(given.unwrap_or(&target.plan.table))).copied().collect_vec();
@@ -185,17 +238,22 @@ impl Stream {
             }
         };
         let is_found = !named.is_empty();
-        events.retain(|event| picked.as_ref().is_none_or(|picked| event.is_of(picked)));
+        let mut cautions = IndexSet::new();
+        let events = events.rewrite(|_, mut event| {
+            picked.as_ref().is_none_or(|picked| event.is_of(picked)).then(|| {
+                cautions.extend(std::mem::take(&mut event.cautions));
+                Event { table: None, ..event }
+            })
+        })?;
         if target.plan.settings.events_of.is_none() || is_found {
             self.events_of = picked;
         }
-        Ok(events)
+        Ok((events, cautions))
     }
 
     /// One warning for each risk that the events show.
-    fn cautions(&mut self, events: &mut [Event]) -> impl Iterator<Item = String> + use<> {
-        let all = events.iter_mut().flat_map(|event| std::mem::take(&mut event.cautions)).unique();
-        let due = all.filter(|caution| {
+    fn cautions(&mut self, all: IndexSet<Caution>) -> impl Iterator<Item = String> + use<> {
+        let due = all.into_iter().filter(|caution| {
             !caution.risk.is_told_once()
                 || self.warned.insert(text_digest(&format!("{:?} {}", caution.risk, caution.subject)))
         });
@@ -206,12 +264,12 @@ impl Stream {
     }
 
     /// A commit can be timestamped before the one that it follows, so the log's own order is asked too.
-    fn is_late(&self, first: &Event, table: &StoredTable) -> bool {
-        let Some(last) = self.ticks.last_timestamp() else { return first.at <= table.newest };
-        match first.source_order.zip(self.source_order) {
-            Some((own, highest)) if own.exact && highest.exact && first.at <= Some(last) => own.order < highest.order,
-            Some((own, highest)) if own.exact == highest.exact => own.order < highest.order && first.at < Some(last),
-            _ => first.at < Some(last),
+    fn is_late(&self, (at, source_order): (Time, Option<SourceOrder>), table: &StoredTable) -> bool {
+        let Some(last) = self.ticks.last_timestamp() else { return Some(at) <= table.newest };
+        match source_order.zip(self.source_order) {
+            Some((own, highest)) if own.exact && highest.exact && at <= last => own.order < highest.order,
+            Some((own, highest)) if own.exact == highest.exact => own.order < highest.order && at < last,
+            _ => at < last,
         }
     }
 }

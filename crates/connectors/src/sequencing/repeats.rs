@@ -1,48 +1,99 @@
 //! Tells the events that were delivered before from those that only look like them.
 
-use std::collections::{HashMap, HashSet};
-
 use annals_core::change::Change;
 use annals_core::change::event::Event;
 use annals_core::error::Result;
-use annals_core::source::catalog::{Catalog, StoredTable};
+use annals_core::source::catalog::{Catalog, TableState};
+use annals_core::spool::Sorter;
+use annals_core::time;
 use annals_core::value::time::Time;
 use itertools::Itertools;
 
-use super::clock::Clock;
 use super::keys::Keys;
+use super::pruned::PrunedPast;
+use super::twins::{self, PossibleTwins};
+use super::{Events, Stream};
 
-/// Returns the new events, and how many changes were delivered before. `follows` says that the events come right
-/// after the stored ones.
-pub(crate) fn without_repeats(
-    catalog: &dyn Catalog,
-    table: Option<&StoredTable>,
-    mut events: Vec<Event>,
-    keys: &Keys,
-    clock: &Clock,
-    follows: bool,
-) -> Result<(Vec<Event>, u64)> {
-    number_twins(&mut events, keys);
-    let marks = events.iter().filter_map(mark).collect_vec();
-    let stored = table.map(|table| catalog.delivered_among(table, &marks)).transpose()?.unwrap_or_default();
-    let mut seen = HashSet::with_capacity(marks.len());
-    let is_new = |event: &Event| mark(event).is_none_or(|mark| seen.insert(mark) && !stored.contains_key(&mark));
-    let mut kept = events.iter().map(is_new).collect_vec();
-    let all = changes_in(&events);
-    let end = if follows { events.len() } else { kept.iter().rposition(|is_new| *is_new).unwrap_or(0) };
-    keep_possible_twins(&mut events, &mut kept, end, keys, clock);
-    let events = events.into_iter().zip(kept).filter_map(|(event, is_kept)| is_kept.then_some(event));
-    let events = events.map(reject_if_headless).collect_vec();
-    let repeats = all - changes_in(&events);
-    Ok((events, repeats))
+/// The catalog is asked about so many events at once.
+const EVENTS_A_LOOKUP: usize = 1 << 18;
+
+pub(super) struct Repeats<'a> {
+    pub(super) catalog: &'a dyn Catalog,
+    pub(super) target: &'a TableState,
+    pub(super) keys: &'a Keys<'a>,
+    pub(super) stream: &'a Stream,
+    /// The events come right after the stored ones.
+    pub(super) follows: bool,
 }
 
-fn mark(event: &Event) -> Option<(Time, u64)> {
-    event.at.zip(event.identity)
+/// Each vector has one entry an event.
+struct Found {
+    is_new: Vec<bool>,
+    /// Another event of the input has its time and its identity.
+    is_shared: Vec<bool>,
+    has_headless: bool,
+    earliest: Option<Time>,
 }
 
-fn changes_in(events: &[Event]) -> u64 {
-    events.iter().map(|event| event.changes.len() as u64).sum()
+impl Repeats<'_> {
+    /// Returns the new events, how many changes were delivered before, and a warning if that is not sure of them all.
+    pub(super) fn drop_from(&self, mut events: Events) -> Result<(Events, u64, Option<String>)> {
+        let mut found = self.find(&events)?;
+        if found.is_shared.contains(&true) {
+            events = twins::numbered(events, &found.is_shared, self.keys)?;
+            found = self.find(&events)?;
+        }
+        let Found { mut is_new, has_headless, earliest, .. } = found;
+        let warning =
+            PrunedPast::of(self, earliest)?.map(|past| past.pass_over(&events, &mut is_new)).transpose()?.flatten();
+        if !is_new.contains(&false) && !has_headless {
+            return Ok((events, 0, warning));
+        }
+        let end = if self.follows { events.len() } else { is_new.iter().rposition(|is_new| *is_new).unwrap_or(0) };
+        let possible_twins = PossibleTwins::among(&events, &is_new[..end], self.keys, &self.stream.ticks)?;
+        let (mut repeats, mut is_kept) = (0, true);
+        let events = events.rewrite(|index, mut event| {
+            let changes = event.changes.len();
+            if !event.is_continuation {
+                is_kept = is_new[index] || possible_twins.cut_down(index, &mut event);
+            }
+            repeats += (changes - if is_kept { event.changes.len() } else { 0 }) as u64;
+            is_kept.then(|| reject_if_headless(event))
+        })?;
+        Ok((events, repeats, warning))
+    }
+
+    /// A continuation is not new of itself.
+    fn find(&self, events: &Events) -> Result<Found> {
+        let (is_new, is_shared) = (vec![true; events.len()], vec![false; events.len()]);
+        let (mut found, mut marks) =
+            (Found { is_new, is_shared, has_headless: false, earliest: None }, Sorter::default());
+        events.scan(|index, event| {
+            found.has_headless |= event.is_headless;
+            match event.at.zip(event.identity) {
+                _ if event.is_continuation => found.is_new[index] = false,
+                Some((at, identity)) => marks.push((at.timestamp_micros(), identity, index), ()),
+                None => {}
+            }
+        })?;
+        // In order of time, each lookup reads only its own stretch of what is stored.
+        let (mut marks, mut previous) = (marks.sorted().peekable(), None);
+        while marks.peek().is_some() {
+            let some = marks.by_ref().take(EVENTS_A_LOOKUP);
+            let some = some.map_ok(|((at, identity, index), ())| ((time::from_micros(at), identity), index));
+            let (own, indexes): (Vec<_>, Vec<_>) = some.try_collect()?;
+            found.earliest = found.earliest.or(own.first().map(|(at, _)| *at));
+            let stored = self.target.stored.as_ref().map(|table| self.catalog.delivered_among(table, &own));
+            let stored = stored.transpose()?.unwrap_or_default();
+            for (mark, index) in own.into_iter().zip(indexes) {
+                found.is_new[index] = !stored.contains_key(&mark);
+                if let Some((_, earlier)) = previous.replace((mark, index)).filter(|(before, _)| *before == mark) {
+                    (found.is_shared[earlier], found.is_shared[index], found.is_new[index]) = (true, true, false);
+                }
+            }
+        }
+        Ok(found)
+    }
 }
 
 /// An export may cut off a transaction that an earlier one had whole. That shows in its events being repeats.
@@ -54,67 +105,4 @@ fn reject_if_headless(mut event: Event) -> Event {
         );
     }
     event
-}
-
-/// Events that nothing in their log tells apart: a stretch of one time, transaction and position.
-#[derive(Default)]
-struct Stretch {
-    shared: (Option<Time>, Option<u64>, Option<u64>),
-    /// For each key, the identity of its last event and whether that was a delete. `None` is for a truncate.
-    last: HashMap<Option<u64>, (u64, bool)>,
-    /// How often each identity has come again.
-    twins: HashMap<u64, u64>,
-}
-
-/// An insert, a delete and the same insert are three events. So one that comes again in its stretch, after another of
-/// its key, gets an identity of its own.
-fn number_twins(events: &mut [Event], keys: &Keys) {
-    if events.iter().filter_map(mark).all_unique() {
-        return;
-    }
-    let mut stretches = HashMap::<i32, Stretch>::new();
-    for event in events {
-        let Some(identity) = event.identity else { continue };
-        let (stretch, shared) = (
-            stretches.entry(event.log_position.partition()).or_default(),
-            (event.at, event.transaction, event.position),
-        );
-        if stretch.shared != shared {
-            *stretch = Stretch { shared, ..Stretch::default() };
-        }
-        let own = (identity, event.is_delete());
-        let subjects = if event.is_truncate() { vec![None] } else { keys.of(event).into_iter().map(Some).collect() };
-        let follows_another = subjects.iter().any(|key| stretch.last.get(key) != Some(&own));
-        let twins = stretch.twins.entry(identity).and_modify(|twins| *twins += u64::from(follows_another)).or_insert(0);
-        event.identity = Some(identity.wrapping_add(*twins));
-        if event.is_truncate() {
-            stretch.last.clear();
-        }
-        stretch.last.remove(&None);
-        stretch.last.extend(subjects.into_iter().map(|key| (key, own)));
-    }
-}
-
-/// A twin of a stored event may come at the start of the next input. Of the repeats before `end` that could be one,
-/// this keeps each key's last change. If it is a repeat after all, it says what is stored.
-fn keep_possible_twins(events: &mut [Event], kept: &mut [bool], end: usize, keys: &Keys, clock: &Clock) {
-    let may_be_twin = |event: &Event| event.position.is_none() && clock.ends_as(event);
-    let Some(first) = (0..end).find(|index| !kept[*index] && may_be_twin(&events[*index])) else { return };
-    let mut later = HashSet::new();
-    for index in (first..events.len()).rev() {
-        let event = &mut events[index];
-        let is_candidate = !kept[index] && index < end && may_be_twin(event);
-        let subjects = keys.of(event);
-        if event.is_truncate() {
-            return;
-        }
-        if is_candidate {
-            let is_last = |change: &Change| {
-                [keys.before(change), keys.after(change)].iter().all(|key| key.is_some_and(|key| !later.contains(&key)))
-            };
-            event.changes.retain(is_last);
-            kept[index] = !event.changes.is_empty();
-        }
-        later.extend(subjects);
-    }
 }

@@ -6,6 +6,7 @@ use annals_core::change::Change;
 use annals_core::config::{Plan, Start};
 use annals_core::error::{Cause, Error, Result};
 use annals_core::input::log_position::LogPosition;
+use annals_core::spool::Spool;
 use annals_core::value::time::Time;
 use serde::{Deserialize, Serialize};
 
@@ -158,7 +159,7 @@ pub struct Commit {
     pub end: LogPosition,
     pub at: Time,
     /// Each with its table's index among the watched.
-    pub changes: Vec<(usize, Change)>,
+    pub changes: Spool<(usize, Change)>,
 }
 
 pub(crate) fn no_such_start() -> Error {

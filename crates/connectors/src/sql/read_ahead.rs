@@ -24,13 +24,16 @@ pub(crate) fn read_ahead(
         let reader = scope.spawn(move || {
             let (mut parcel, mut bytes) = (Vec::new(), 0);
             let reached = log.read(from, horizon, tables, &mut |commit| {
-                bytes += size_of::<Commit>() + commit.changes.iter().map(|(_, change)| change.size()).sum::<usize>();
+                bytes += size_of::<Commit>() + commit.changes.memory();
+                // One that is on the disk holds a file open.
+                bytes += if commit.changes.is_on_disk() { PARCELS / 4 * PARCEL_BYTES } else { 0 };
                 parcel.push(commit);
                 if bytes < PARCEL_BYTES {
                     return Ok(true);
                 }
-                bytes = 0;
-                Ok(sender.send(std::mem::take(&mut parcel)).is_ok())
+                // A large parcel takes the room of several, which empty ones fill.
+                let mut room = 0..std::mem::take(&mut bytes) / PARCEL_BYTES;
+                Ok(room.all(|_| sender.send(std::mem::take(&mut parcel)).is_ok()))
             });
             // Nobody is left to take it only if the reading was stopped.
             let _ = sender.send(parcel);

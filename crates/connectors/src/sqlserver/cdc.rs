@@ -283,7 +283,7 @@ impl Log for Cdc {
                             start: LogPosition::Change(lsn),
                             end: LogPosition::Change(lsn.next()),
                             at,
-                            changes: vec![],
+                            changes: Default::default(),
                         },
                     )
                 })

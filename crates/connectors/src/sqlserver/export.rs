@@ -76,7 +76,7 @@ pub(crate) fn read(file: &Plain, known: &Known) -> Result<EventFile> {
     }
     let last = LogPosition::Line(lines.last().map_or(0, |(_, line)| line.line));
     events.extend(pairing.finish().map(|fault| Event { log_position: last, ..Event::of(vec![fault]) }));
-    Ok(EventFile { events, warnings, decimal: Some(export.description.decimal) })
+    Ok(EventFile { events: events.into(), warnings, decimal: Some(export.description.decimal) })
 }
 
 /// The word that the client writes for NULL, if the file shows one, or else a warning if it may have one.

@@ -1,16 +1,18 @@
 //! What a connector's settings may have lost or garbled before annals met its events.
 
 use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Caution {
     pub risk: Risk,
     /// A column's name, or a setting's.
     pub subject: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Risk {
     Encoded,
     UnchangedAsNull,

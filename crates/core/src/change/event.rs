@@ -8,15 +8,17 @@ use super::caution::Caution;
 use crate::config::{Plan, same_name};
 use crate::input::links::Premise;
 use crate::input::log_position::LogPosition;
+use crate::spool::{Spool, Spooled};
 use crate::value::time::Time;
 use crate::value::{ColumnType, DecimalMark};
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Event {
     pub log_position: LogPosition,
     /// The source's table, as `database.name`.
     pub table: Option<String>,
     /// When the source committed it.
+    #[serde(with = "chrono::serde::ts_microseconds_option")]
     pub at: Option<Time>,
     /// Neighbours that share this were committed together.
     pub transaction: Option<u64>,
@@ -32,7 +34,19 @@ pub struct Event {
     pub keys_may_overlap: bool,
     /// The input lacks the start of its transaction.
     pub is_headless: bool,
+    /// It has more changes of the event before, which was too large to hold. It is a repeat if that one is.
+    pub is_continuation: bool,
     pub cautions: Vec<Caution>,
+}
+
+impl Spooled for Event {
+    fn changes(&self) -> &[Change] {
+        &self.changes
+    }
+
+    fn changes_mut(&mut self) -> &mut [Change] {
+        &mut self.changes
+    }
 }
 
 /// Where the source's own log has an event.
@@ -76,6 +90,7 @@ impl Event {
             premise: None,
             keys_may_overlap: false,
             is_headless: false,
+            is_continuation: false,
             cautions: vec![],
         }
     }
@@ -127,7 +142,7 @@ impl Known<'_> {
 /// What a file has.
 #[derive(Default)]
 pub struct EventFile {
-    pub events: Vec<Event>,
+    pub events: Spool<Event>,
     pub warnings: Vec<String>,
     /// How it may write numbers, if it is a table that a spreadsheet can have saved.
     pub decimal: Option<DecimalMark>,

@@ -4,28 +4,41 @@ pub mod caution;
 pub mod cells;
 pub mod event;
 pub mod journal;
+mod journal_input;
 pub mod overlaps;
+pub(crate) mod shapes;
 mod unchanged_values;
+
+use std::fmt;
+use std::io::Write;
+use std::sync::{Arc, LazyLock};
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::input::SourceColumn;
 use crate::input::log_position::LogPosition;
-use std::fmt;
-use std::io::Write;
-use std::sync::Arc;
+use crate::spool::Spooled;
 
 /// The columns that a row has.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Shape {
     pub columns: Vec<SourceColumn>,
     pub primary_key: Vec<String>,
 }
 
-#[derive(Clone)]
+/// What a change has when it is read from a spool's file, until the spool gives it its own.
+fn no_shape() -> Arc<Shape> {
+    static NONE: LazyLock<Arc<Shape>> = LazyLock::new(Arc::default);
+    NONE.clone()
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Change {
-    Insert(Arc<Shape>, Row),
+    Insert(#[serde(skip, default = "no_shape")] Arc<Shape>, Row),
     /// The row before, as far as the log has it, and the row after.
-    Update(Arc<Shape>, Option<Row>, Row),
-    Delete(Arc<Shape>, Row),
+    Update(#[serde(skip, default = "no_shape")] Arc<Shape>, Option<Row>, Row),
+    Delete(#[serde(skip, default = "no_shape")] Arc<Shape>, Row),
     Truncate,
     /// Something happened that may have changed rows, or surely did, and the log does not show them.
     NeedsSnapshot {
@@ -37,9 +50,20 @@ pub enum Change {
     /// An event that cannot be decoded.
     Bad {
         reason: String,
+        #[serde(skip)]
         hint: &'static str,
         text: Option<String>,
     },
+}
+
+impl Spooled for Change {
+    fn changes(&self) -> &[Change] {
+        std::slice::from_ref(self)
+    }
+
+    fn changes_mut(&mut self) -> &mut [Change] {
+        std::slice::from_mut(self)
+    }
 }
 
 impl Change {
@@ -90,6 +114,7 @@ impl Change {
                 Self::Insert(_, row) | Self::Delete(_, row) => row.0.len(),
                 Self::Update(_, before, after) => before.as_ref().map_or(0, |row| row.0.len()) + after.0.len(),
                 Self::Statement(_, Some(text)) => text.len(),
+                Self::Bad { reason, text, .. } => reason.len() + text.as_ref().map_or(0, String::len),
                 _ => 0,
             }
     }
@@ -108,8 +133,8 @@ const NULL: u32 = u32::MAX;
 const ABSENT: u32 = u32::MAX - 1;
 
 /// Cells end to end, each after its length.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Row(Vec<u8>);
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Row(#[serde(with = "serde_bytes")] Vec<u8>);
 
 impl Row {
     pub fn with_capacity(bytes: usize) -> Self {
@@ -133,6 +158,10 @@ impl Row {
         let _ = write!(self.0, "{text}");
         let length = (self.0.len() - start - 4) as u32;
         self.0[start..start + 4].copy_from_slice(&length.to_ne_bytes());
+    }
+
+    pub fn digest(&self) -> u128 {
+        xxh3_128(&self.0)
     }
 
     pub fn cells(&self) -> impl Iterator<Item = Cell<'_>> {

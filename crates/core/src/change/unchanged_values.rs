@@ -2,34 +2,48 @@
 
 use std::collections::HashMap;
 
-use super::Cell;
-use super::journal::{JournalEntry, JournalInput};
+use super::journal_input::{JournalEntry, JournalInput};
+use super::{Cell, Row};
+use crate::error::Result;
 use crate::input::links::{Origin, UnchangedValue};
+use crate::spool::{Recurrences, Spool};
 
 impl JournalInput<'_> {
     /// Follows each row through the entries, and through changes of its key.
-    pub(super) fn trace_unchanged_values(&self) -> Vec<UnchangedValue> {
-        let width = self.description.columns.len();
-        let (mut unchanged_values, mut origins) = (Vec::new(), HashMap::<Vec<Cell>, Vec<Origin>>::new());
-        let mut just_deleted = None;
-        for (line, entry) in (0..).zip(&self.entries) {
-            let JournalEntry::Row(row) = entry else { continue };
-            let cells = self.cells(row);
-            let key: Vec<_> = self.key.iter().map(|position| cells[*position]).collect();
-            let own = origins.remove(&key).unwrap_or_else(|| vec![Origin { line, stored: true }; width]);
-            if row.gone {
-                just_deleted = Some(own);
-                continue;
+    pub(super) fn trace_unchanged_values(&self) -> Result<Spool<UnchangedValue>> {
+        let mut keys = Recurrences::default();
+        self.scan(|_, entry| {
+            if let JournalEntry::Row(row) = entry {
+                keys.push(self.key_digest(&self.cells(row)));
             }
-            let mut known = just_deleted.take().filter(|_| row.follows_delete).unwrap_or(own);
-            for (position, (cell, origin)) in cells.iter().zip(&mut known).enumerate() {
-                match cell {
-                    Cell::Absent => unchanged_values.push(UnchangedValue { line, position, origin: *origin }),
+        })?;
+        let (mut recurs, columns) = (keys.find()?.into_iter(), &self.links.unchanged_columns);
+        let (mut unchanged_values, mut origins) = (Spool::default(), HashMap::<u128, Box<[Origin]>>::new());
+        let mut just_deleted = None;
+        self.scan(|line, entry| {
+            let deleted = just_deleted.take();
+            let JournalEntry::Row(row) = entry else { return };
+            let (cells, comes_again) = (self.cells(row), recurs.next().is_some_and(|recurs| recurs.later));
+            let key = self.key_digest(&cells);
+            let own = origins.remove(&key).unwrap_or_else(|| vec![Origin { line, stored: true }; columns.len()].into());
+            if row.gone {
+                just_deleted = Some((row.at, own));
+                return;
+            }
+            let moved = deleted.filter(|(at, _)| row.may_follow_delete && *at == row.at);
+            let mut known = moved.map_or(own, |(_, moved)| moved);
+            for (column, (position, origin)) in columns.iter().zip(&mut known).enumerate() {
+                match cells[*position] {
+                    Cell::Absent => unchanged_values.push(UnchangedValue { line, column, origin: *origin }),
                     _ => *origin = Origin { line, stored: false },
                 }
             }
-            origins.insert(key, known);
-        }
-        unchanged_values
+            origins.extend(comes_again.then_some((key, known)));
+        })?;
+        Ok(unchanged_values)
+    }
+
+    fn key_digest(&self, cells: &[Cell]) -> u128 {
+        self.key.iter().map(|position| cells[*position]).collect::<Row>().digest()
     }
 }

@@ -1,14 +1,23 @@
 //! What a log's entries leave to be worked out from the rows before them. An entry's line is its index.
 
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::spool::{Spool, Spooled};
 use crate::value::time::Time;
 
 #[derive(Clone, Default)]
 pub struct Links {
-    pub unchanged_values: Vec<UnchangedValue>,
+    /// The positions in the input of the columns in which a value may be left out as unchanged.
+    pub unchanged_columns: Vec<usize>,
+    pub unchanged_values: Arc<Spool<UnchangedValue>>,
     /// The line and the time of each truncate.
     pub truncates: Vec<(i64, Time)>,
     /// Each with its line.
-    pub premises: Vec<(i64, Premise)>,
+    pub premises: Arc<Spool<(i64, Premise)>>,
+    /// Those that there are, each once.
+    pub kinds_of_premise: Vec<Premise>,
     /// Set if the entries are older than stored ones.
     pub lateness: Option<Lateness>,
 }
@@ -22,7 +31,7 @@ pub struct Lateness {
 }
 
 /// What an entry takes for granted, which only its key's earlier state can confirm.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Premise {
     /// A delete that follows an insert in one transaction. If the key had a row before that, the delete is of that
     /// row, and the inserted one stays.
@@ -35,16 +44,20 @@ pub enum Premise {
     LikelyKeepsKey,
 }
 
+impl Spooled for Premise {}
+
 /// A value that an entry leaves out because it is unchanged.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct UnchangedValue {
     pub line: i64,
-    /// The column's position in the input.
-    pub position: usize,
+    /// An index of `Links::unchanged_columns`.
+    pub column: usize,
     pub origin: Origin,
 }
 
-#[derive(Clone, Copy)]
+impl Spooled for UnchangedValue {}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Origin {
     pub line: i64,
     /// The value is the stored one of that line's key, and not the line's own.

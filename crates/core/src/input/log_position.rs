@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::spool::Spooled;
+
 /// Where in its log a change is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -19,6 +21,8 @@ pub enum LogPosition {
     /// In Oracle's: the next commit's SCN, and the SCN from which its transaction must be mined.
     Scn(u64, u64),
 }
+
+impl Spooled for LogPosition {}
 
 impl LogPosition {
     /// Anything but a topic is one partition.

@@ -12,6 +12,7 @@ use itertools::Itertools;
 use self::links::Links;
 use self::log_position::LogPosition;
 use crate::error::{Error, Result};
+use crate::spool::Spool;
 use crate::value::{ColumnType, DecimalMark};
 
 pub const BATCH_ROWS: usize = 8192;
@@ -27,7 +28,7 @@ pub fn too_wide(label: &str) -> Error {
         .with_hint("export fewer, or check that it has one row a line and a column for each name")
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SourceColumn {
     pub name: String,
     /// The values' type or, in a untyped column, the type that the source suggests.
@@ -45,7 +46,7 @@ pub struct Description {
     /// Rows are known by their line in a text file, and elsewhere by their number.
     pub has_lines: bool,
     /// For a log, where each entry is in it. A line is then an index here.
-    pub places: Arc<[LogPosition]>,
+    pub places: Arc<Spool<LogPosition>>,
     /// For a log, the positions of the columns of each shape that its rows have.
     pub layouts: Arc<[Vec<usize>]>,
     pub decimal: DecimalMark,
@@ -91,9 +92,14 @@ impl Description {
         self.file.as_ref().map_or(&[], |file| &file.parts)
     }
 
+    /// `None` unless the input is a log.
+    pub fn log_position(&self, line: i64) -> Option<LogPosition> {
+        self.places.get(line as usize).ok().flatten()
+    }
+
     /// `line 3`, for a message.
     pub fn place(&self, line: i64) -> String {
-        match (self.places.get(line as usize), self.parts().get((line >> PART_SHIFT) as usize)) {
+        match (self.log_position(line), self.parts().get((line >> PART_SHIFT) as usize)) {
             (Some(place), _) => place.to_string(),
             (_, Some(part)) => format!("{} {} of {part}", self.unit(), line % (1 << PART_SHIFT)),
             _ => format!("{} {line}", self.unit()),

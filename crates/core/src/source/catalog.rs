@@ -1,7 +1,10 @@
 //! What a source may know of the warehouse.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::RangeInclusive;
 use std::path::Path;
+
+use serde::{Deserialize, Serialize};
 
 use super::SourceTable;
 use super::admission::SourceRecord;
@@ -9,6 +12,7 @@ use super::checkpoint::Checkpoint;
 use super::run::{FileMark, RunKind};
 use crate::config::{EngineKind, Plan};
 use crate::error::Result;
+use crate::spool::Spooled;
 use crate::value::ColumnType;
 use crate::value::time::{TICK, Time};
 
@@ -31,6 +35,9 @@ pub trait Catalog {
 
     /// How often each of some events is stored, by its time and digest. A few others may be counted too.
     fn delivered_among(&self, table: &StoredTable, events: &[(Time, u64)]) -> Result<HashMap<(Time, u64), usize>>;
+
+    /// What `prune` has left of the events before its horizon: the times that each run's spanned, earliest first.
+    fn pruned_spans(&self, table: &StoredTable) -> Result<Vec<RangeInclusive<Time>>>;
 
     /// The events from `since` on, in runs before `first_run`, that rely on earlier rows. For each key's digest, or `None`
     /// for all keys, it gives the last one's time and run.
@@ -85,6 +92,7 @@ pub struct StoredTable {
     pub former_names: Vec<String>,
     /// No observation of that shard is later than this.
     pub newest: Option<Time>,
+    pub pruned_to: Option<Time>,
     /// `None` after an undo.
     pub last_run: Option<i64>,
     pub columns: Vec<(String, ColumnType)>,
@@ -110,14 +118,18 @@ pub struct LoadedFile {
 }
 
 /// A change event that is stored.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Delivered {
+    #[serde(with = "chrono::serde::ts_microseconds")]
     pub at: Time,
     pub digest: u64,
     pub reliance: Reliance,
 }
 
+impl Spooled for Delivered {}
+
 /// Which earlier rows an event's effect depends on.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Reliance {
     None,
     /// Those of the key with this digest.

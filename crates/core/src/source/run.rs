@@ -14,6 +14,7 @@ use crate::error::Result;
 use crate::file::PartFile;
 use crate::input::Input;
 use crate::report::RunReport;
+use crate::spool::Spool;
 use crate::value::time::Time;
 
 /// A run within its transaction. If a call fails, the source returns that error, and nothing of the run is kept.
@@ -56,7 +57,7 @@ pub trait Run {
     fn apply_changes(&mut self, batch: &ChangeBatch) -> Result<Option<OpenRun>>;
 
     /// Records the change events that were applied, so that a repeat of one is known.
-    fn record_events(&mut self, events: &[Delivered]) -> Result<()>;
+    fn record_events(&mut self, events: &Spool<Delivered>) -> Result<()>;
 
     /// Adds to a source's audit trail.
     fn audit(&mut self, source: &str, entries: &[AuditEntry]) -> Result<()>;

@@ -10,7 +10,7 @@ use crate::error::Result;
 
 pub const MAX_DIGITS: u8 = 38;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum ColumnType {
     /// Only NULLs so far. Stored as text until a value shows the type.
     #[default]

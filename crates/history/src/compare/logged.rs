@@ -5,11 +5,11 @@ use std::sync::Arc;
 use annals_core::config::{OnBadRow, Plan};
 use annals_core::error::{Error, Result};
 use annals_core::input::Description;
-use annals_core::input::links::{Lateness, Links};
+use annals_core::input::links::{Lateness, Links, UnchangedValue};
 use annals_core::sql::Literal;
 use annals_core::time;
 use annals_core::value::time::Time;
-use arrow::array::{ArrayRef, BooleanArray, Int64Array};
+use arrow::array::{BooleanArray, Int64Array};
 use itertools::Itertools;
 
 use super::binding::Binding;
@@ -64,19 +64,21 @@ impl Logged<'_> {
         let Self { warehouse, table, .. } = *self;
         let column_at =
             |position| Some(&table.columns[binding.fields.iter().find(|field| field.position == position)?.column?]);
-        let unchanged_values =
-            self.links.unchanged_values.iter().filter_map(|link| Some((link, column_at(link.position)?))).collect_vec();
+        let columns = self.links.unchanged_columns.iter().map(|position| column_at(*position)).collect_vec();
         warehouse.create_temporary("carried", "(line BIGINT, column_id BIGINT, origin BIGINT, stored BOOLEAN)")?;
-        let columns: Vec<ArrayRef> = vec![
-            Arc::new(Int64Array::from_iter_values(unchanged_values.iter().map(|(link, _)| link.line))),
-            Arc::new(Int64Array::from_iter_values(unchanged_values.iter().map(|(_, column)| column.id))),
-            Arc::new(Int64Array::from_iter_values(unchanged_values.iter().map(|(link, _)| link.origin.line))),
-            Arc::new(BooleanArray::from_iter(unchanged_values.iter().map(|(link, _)| link.origin.stored))),
-        ];
-        warehouse.append("carried", [batch_of(columns)])?;
+        let batch = |page: &[UnchangedValue]| {
+            let values = page.iter().filter_map(|link| Some((link, columns[link.column]?))).collect_vec();
+            batch_of(vec![
+                Arc::new(Int64Array::from_iter_values(values.iter().map(|(link, _)| link.line))),
+                Arc::new(Int64Array::from_iter_values(values.iter().map(|(_, column)| column.id))),
+                Arc::new(Int64Array::from_iter_values(values.iter().map(|(link, _)| link.origin.line))),
+                Arc::new(BooleanArray::from_iter(values.iter().map(|(link, _)| link.origin.stored))),
+            ])
+        };
+        warehouse.append("carried", self.links.unchanged_values.pages().map(|page| batch(&page?)))?;
+        let columns = columns.into_iter().flatten().unique_by(|column| column.id).collect_vec();
         let wanted = table.segments_where(DUCKDB, earliest(warehouse)?, &filter_of_keys(warehouse, table, None)?);
-        let values =
-            |alias| unchanged_values.iter().map(|(_, column)| column.of(alias)).unique().chain(["0".into()]).join(", ");
+        let values = |alias| columns.iter().map(|column| column.of(alias)).chain(["0".into()]).join(", ");
         warehouse.create_temporary(
             "origins",
             &format!(
@@ -90,7 +92,7 @@ impl Logged<'_> {
                 same_key = table.same_key("i", "s")
             ),
         )?;
-        for column in unchanged_values.iter().map(|(_, column)| column).unique_by(|column| column.id) {
+        for column in columns {
             warehouse.execute(&format!(
                 "UPDATE incoming i SET {} = {}, fingerprint = NULL FROM carried c JOIN origins o USING (origin, stored)
                  WHERE c.line = i.line AND c.column_id = {}",

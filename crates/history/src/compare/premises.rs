@@ -6,7 +6,7 @@ use annals_core::error::{Result, counted};
 use annals_core::input::links::Premise;
 use annals_core::sql;
 use annals_core::value::ColumnType;
-use arrow::array::{ArrayRef, Int64Array};
+use arrow::array::Int64Array;
 
 use super::classify::{earliest, filter_of_keys};
 use super::logged::Logged;
@@ -20,7 +20,7 @@ const OTHER_KEY: &str = "Postgres logs only a row's old primary key. Key the tab
 
 impl Logged<'_> {
     fn assumes(&self, wanted: &[Premise]) -> bool {
-        self.links.premises.iter().any(|(_, premise)| wanted.contains(premise))
+        self.links.kinds_of_premise.iter().any(|premise| wanted.contains(premise))
     }
 
     /// The stored segments that the entries may meet.
@@ -41,13 +41,15 @@ impl Logged<'_> {
         let truncated = |line: i64| {
             truncates[..truncates.partition_point(|(own, _)| *own < line)].last().map_or(-1, |(own, _)| *own)
         };
-        let columns: Vec<ArrayRef> = vec![
-            Arc::new(Int64Array::from_iter_values(premises.iter().map(|(line, _)| *line))),
-            Arc::new(Int64Array::from_iter_values(premises.iter().map(|(_, premise)| *premise as i64))),
-            Arc::new(Int64Array::from_iter_values(premises.iter().map(|(line, _)| truncated(*line)))),
-        ];
+        let batch = |premises: &[(i64, Premise)]| {
+            batch_of(vec![
+                Arc::new(Int64Array::from_iter_values(premises.iter().map(|(line, _)| *line))),
+                Arc::new(Int64Array::from_iter_values(premises.iter().map(|(_, premise)| *premise as i64))),
+                Arc::new(Int64Array::from_iter_values(premises.iter().map(|(line, _)| truncated(*line)))),
+            ])
+        };
         self.warehouse.create_temporary("premises", "(line BIGINT, premise BIGINT, truncated BIGINT)")?;
-        self.warehouse.append("premises", [batch_of(columns)])
+        self.warehouse.append("premises", premises.pages().map(|page| batch(&page?)))
     }
 
     /// Drops the deletes of rows that had a key which another row has taken.

@@ -75,7 +75,7 @@ pub(super) struct Reject {
 
 impl Reject {
     pub(super) fn new(input: &Description, line: i64, reason: &str, record: Option<String>) -> Self {
-        let place = input.places.get(line as usize);
+        let place = input.log_position(line);
         let reason =
             place.filter(|_| !input.has_lines).map_or_else(|| reason.into(), |place| format!("{place}: {reason}"));
         Self { line: place.map_or(line, |place| place.number().cast_signed()), reason, record }

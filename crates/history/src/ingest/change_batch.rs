@@ -34,7 +34,7 @@ pub(crate) fn store(
         );
         target.history = Some(history);
     }
-    let mut reading = journal.read(&attempt.report.input, &target.plan, &present);
+    let mut reading = journal.read(&attempt.report.input, &target.plan, &present)?;
     let columns: Vec<_> = reading.description().columns.iter().map(|column| column.name.clone()).collect();
     let joined = open_run.filter(|open_run| {
         // A sink finds the rest of a run by the table's time, which another shard may have moved on.

@@ -1,6 +1,7 @@
 //! The warehouse's answers to what a source may ask.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 use annals_core::error::Result;
@@ -52,6 +53,10 @@ impl Catalog for Warehouse {
 
     fn delivered_among(&self, table: &StoredTable, events: &[(Time, u64)]) -> Result<HashMap<(Time, u64), usize>> {
         delivered::among(self, table, events)
+    }
+
+    fn pruned_spans(&self, table: &StoredTable) -> Result<Vec<RangeInclusive<Time>>> {
+        delivered::pruned_spans(self, table)
     }
 
     fn relying_since(

@@ -66,7 +66,7 @@ impl<'a> Prepared<'a> {
             let shifted =
                 |layout: &Vec<usize>| [0].into_iter().chain(layout.iter().map(|position| position + 1)).collect();
             description.layouts = description.layouts.iter().map(shifted).collect();
-            links.iter_mut().flat_map(|links| &mut links.unchanged_values).for_each(|value| value.position += 1);
+            links.iter_mut().flat_map(|links| &mut links.unchanged_columns).for_each(|position| *position += 1);
             for key in [&mut plan.settings.key, &mut description.primary_key].into_iter().filter(|key| !key.is_empty())
             {
                 key.insert(shard.key_position.min(key.len()), shard.column.clone());

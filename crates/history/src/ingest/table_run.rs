@@ -15,6 +15,7 @@ use annals_core::source::checkpoint::Checkpoint;
 use annals_core::source::loader::NextCheckpoint;
 use annals_core::source::run::{AuditEntry, ChangeBatch, FileMark, Observing, OpenRun, Run};
 use annals_core::source::verification::{Differences, Verifiable, VerifyProgress, VerifyRequest};
+use annals_core::spool::Spool;
 use annals_core::sql::Literal;
 use annals_core::value::time::{TICK, Time};
 
@@ -195,7 +196,7 @@ impl Run for TableRun<'_> {
         change_batch::store(context, target, batch, attempt).inspect(|_| target.advance(attempt))
     }
 
-    fn record_events(&mut self, events: &[Delivered]) -> Result<()> {
+    fn record_events(&mut self, events: &Spool<Delivered>) -> Result<()> {
         let store = self.context.store;
         let (target, attempt) = self.parts()?;
         target.stored.as_ref().map_or(Ok(()), |table| delivered::record(store, table, attempt.report.run, events))

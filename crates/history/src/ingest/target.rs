@@ -37,6 +37,7 @@ impl Target {
                 shard: self.plan.settings.shard().map(Into::into),
                 former_names: table.former_names.table.clone(),
                 newest: self.newest,
+                pruned_to: table.pruned_to,
                 last_run: table.undoable_run,
                 columns: columns
                     .map(|column| (column.name.clone(), source_type(column).unwrap_or(column.column_type)))

@@ -7,7 +7,7 @@ use annals_core::sql::Literal;
 use annals_core::value::time::Time;
 
 use super::notes::is_in_scope_of;
-use crate::catalog::{audit, ledger};
+use crate::catalog::{audit, delivered, ledger};
 use crate::engine::{Engine, Sql};
 use crate::table::Table;
 use crate::warehouse::Warehouse;
@@ -67,6 +67,7 @@ pub fn erase_past(engine: &dyn Engine, table: &Table, horizon: Time) -> Result<u
         format!("{closed} WHERE NOT superseded AND valid_to <= {}", dialect.time(horizon))
     })?;
     let warehouse = engine.warehouse();
+    delivered::trim(warehouse, table, horizon)?;
     let had_displaced = engine.exposing(&[open, closed, Relation::Temporary("dropped")], || {
         displaced::erase_past(warehouse, table, horizon)
     })?;

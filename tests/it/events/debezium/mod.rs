@@ -166,9 +166,10 @@ fn from_a_topic(messages: &[Message], settings: &str, registry: &str) -> Vec<Str
         .collect()
 }
 
+/// The file takes several pages on the disk. A topic's messages stay in memory.
 fn load(project: &Project, messages: &[Message], format: &str) -> Outcome {
     let lines = messages.iter().map(|(key, value)| format!("{key}\t{value}\n")).join("");
-    project.write("events.txt", lines).run(&format!("load t events.txt --format {format}"))
+    project.write("events.txt", lines).run(&format!("ANNALS_SPOOL_BYTES=20000 load t events.txt --format {format}"))
 }
 
 fn loaded(messages: &[Message], format: &str) -> String {

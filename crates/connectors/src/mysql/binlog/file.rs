@@ -6,6 +6,7 @@ use annals_core::change::Change;
 use annals_core::change::event::{Event as ChangeEvent, Known, SourceOrder};
 use annals_core::error::{Error, OrFail, Result};
 use annals_core::input::log_position::LogPosition;
+use annals_core::spool::Spool;
 use mysql_common::binlog::consts::{BinlogChecksumAlg, BinlogVersion};
 use mysql_common::binlog::events::{BinlogEventHeader, Event, TransactionPayloadEvent};
 use mysql_common::binlog::{BinlogFileHeader, EventStreamReader};
@@ -21,7 +22,7 @@ const STATEMENT_TEXTS: [u8; 2] = [29, 160];
 const START_ENCRYPTION: u8 = 164;
 
 /// `table` is `name` or `database.name`. `known` are the types that its columns are known to have.
-pub(crate) fn read(input: impl Read, label: &str, table: &str, known: &Known) -> Result<Vec<ChangeEvent>> {
+pub(crate) fn read(input: impl Read, label: &str, table: &str, known: &Known) -> Result<Spool<ChangeEvent>> {
     let mut input = BufReader::new(input);
     BinlogFileHeader::read(&mut input).map_err(|_| not_binlog(label))?;
     let (schema, name) = table.split_once('.').map_or((None, table), |(schema, name)| (Some(schema), name));
@@ -29,7 +30,7 @@ pub(crate) fn read(input: impl Read, label: &str, table: &str, known: &Known) ->
     let (wanted, mut prepared) = ([Wanted { declared, ..Wanted::new(schema, name, known.plan) }], Prepared::default());
     let number = file_number(label.trim_end_matches(".gz"));
     let mut decoder = Decoder::new(&wanted, number.unwrap_or(0), 4, &mut prepared);
-    let (mut reader, mut offset, mut found) = (EventStreamReader::new(BinlogVersion::Version4), 4, Vec::new());
+    let (mut reader, mut offset, mut found) = (EventStreamReader::new(BinlogVersion::Version4), 4, Spool::default());
     // A commit is known again by its bytes. Another file can have another at the same offset, within the same second.
     let mut identity = Xxh3::new();
     while let Some(bytes) = frame(&mut input, label, offset)? {
@@ -44,8 +45,9 @@ pub(crate) fn read(input: impl Read, label: &str, table: &str, known: &Known) ->
         }
         for event in [event].into_iter().chain(inner) {
             let commit = decoder.decode(&event).map_err(|error| Error::refused(format!("{label}: {error}")))?;
-            let commit = commit.filter(|commit| !commit.changes.is_empty());
-            found.extend(commit.map(|commit| as_event(commit, identity.digest(), number.is_some())));
+            if let Some(commit) = commit.filter(|commit| !commit.changes.is_empty()) {
+                add_events(&mut found, commit, identity.digest(), number.is_some())?;
+            }
         }
         if decoder.group.is_none() {
             identity.reset();
@@ -108,7 +110,9 @@ fn unwrapped(reader: &mut EventStreamReader, event: &Event) -> Option<Vec<Event>
     Some(inner)
 }
 
-fn as_event(Commit { start, at, changes, .. }: Commit, identity: u64, numbered: bool) -> ChangeEvent {
+/// A commit is one event, which goes on in others if it is large.
+fn add_events(found: &mut Spool<ChangeEvent>, commit: Commit, identity: u64, numbered: bool) -> Result<()> {
+    let Commit { start, at, changes, .. } = commit;
     let lacks_rows = |change| match change {
         Change::NeedsSnapshot { why, wrote_rows: true } => {
             Change::bad(why, "load a snapshot of the table, then the later files")
@@ -116,13 +120,22 @@ fn as_event(Commit { start, at, changes, .. }: Commit, identity: u64, numbered: 
         other => other,
     };
     let (file, offset) = (if let LogPosition::Binlog(file, _) = start { file } else { 0 }, start.number());
-    let changes = changes.into_iter().map(|(_, change)| lacks_rows(change));
-    ChangeEvent {
+    let whole = ChangeEvent {
         log_position: start,
         at: Some(at),
+        transaction: changes.is_on_disk().then_some(identity),
         source_order: numbered.then_some(SourceOrder::of_commit((file.into(), offset))),
         identity: Some(identity),
         position: Some(identity),
-        ..ChangeEvent::of(changes.filter(|change| !matches!(change, Change::Statement(..))).collect())
+        ..ChangeEvent::of(vec![])
+    };
+    let mut add = |changes: Vec<(usize, Change)>, is_continuation| {
+        let changes = changes.into_iter().map(|(_, change)| lacks_rows(change));
+        let changes = changes.filter(|change| !matches!(change, Change::Statement(..))).collect();
+        found.push(ChangeEvent { changes, is_continuation, ..whole.clone() });
+    };
+    if !changes.is_on_disk() {
+        return changes.into_items().collect::<Result<_>>().map(|all| add(all, false));
     }
+    changes.pages().enumerate().try_for_each(|(number, page)| page.map(|page| add(page.into_owned(), number > 0)))
 }

@@ -11,6 +11,7 @@ use annals_core::change::Change;
 use annals_core::config::Plan;
 use annals_core::error::{Error, Result};
 use annals_core::input::log_position::LogPosition;
+use annals_core::spool::Spool;
 use annals_core::time;
 use annals_core::value::time::Time;
 use mysql_common::binlog::events::{Event, EventData, GtidEvent};
@@ -53,7 +54,7 @@ impl<'a> Wanted<'a> {
     }
 }
 
-type Changes = Vec<(usize, Change)>;
+type Changes = Spool<(usize, Change)>;
 type Maps = Vec<(usize, Result<TableMap, Change>)>;
 
 /// The XA transactions that are prepared and not decided, by id.
@@ -255,7 +256,7 @@ impl<'a> Decoder<'a> {
             Statement::Begin => group.is_transaction = true,
             Statement::Commit => return true,
             Statement::Rollback => {
-                group.changes.clear();
+                group.changes.truncate(0);
                 return true;
             }
             Statement::Savepoint(name) => group.savepoints.push((name, group.changes.len())),
@@ -274,7 +275,7 @@ impl<'a> Decoder<'a> {
             }
             Statement::XaRollback(id) => {
                 self.prepared.remove(&id);
-                group.changes.clear();
+                group.changes.truncate(0);
                 return true;
             }
             Statement::Other(words) => {

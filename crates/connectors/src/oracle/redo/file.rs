@@ -98,7 +98,7 @@ pub(crate) fn read(file: &Plain, known: &Known) -> Result<EventFile> {
     let events = events(&ended, known, has_starts);
     drop(lines);
     Ok(EventFile {
-        events: std::mem::take(&mut export.faults).into_iter().chain(events).collect(),
+        events: std::mem::take(&mut export.faults).into_iter().chain(events).collect_vec().into(),
         warnings,
         decimal: None,
     })

@@ -3,6 +3,7 @@
 //! If a table needs a snapshot, a snapshot transaction stands at just that horizon. The log is stored up to there, and then the
 //! snapshots are. So a snapshot repeats nothing, and finds only what the log lacked.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use annals_core::change::Change;
@@ -118,7 +119,7 @@ impl<'a> Cycle<'a> {
         }
         let reached = read_ahead(log, from, horizon, watched, |commit| {
             let end = commit.end;
-            clock = self.take(commit, watched, clock, horizon.clock);
+            clock = self.take(commit, watched, clock, horizon.clock)?;
             if self.settled.is_some_and(|settled| end > settled) {
                 self.unsettled.get_or_insert(clock);
             }
@@ -145,15 +146,19 @@ impl<'a> Cycle<'a> {
     }
 
     /// Dates a commit after the one before, and after all that its tables hold. Returns its time.
-    fn take(&mut self, commit: Commit, watched: &[Watched], clock: Time, now: Time) -> Time {
+    fn take(&mut self, commit: Commit, watched: &[Watched], clock: Time, now: Time) -> Result<Time> {
         let lacking =
             |index: usize| self.tables[index].checkpoint.as_ref().filter(|checkpoint| checkpoint.cursor.lacks(&commit));
-        let touched = commit.changes.iter().map(|(index, _)| *index).dedup();
-        let touched: Vec<_> = touched.filter_map(|index| Some((index, lacking(index)?.last_load))).unique().collect();
+        let mut touched = BTreeSet::new();
+        commit.changes.scan(|_, (index, _)| _ = touched.insert(*index))?;
+        let touched: Vec<_> =
+            touched.into_iter().filter_map(|index| Some((index, lacking(index)?.last_load))).collect();
         let at = commit.at.min(now).max(touched.iter().map(|(_, last)| *last).fold(clock, Time::max) + TICK);
-        for (index, change) in
-            commit.changes.into_iter().filter(|(index, _)| touched.iter().any(|(own, _)| own == index))
-        {
+        if commit.changes.is_on_disk() {
+            touched.iter().for_each(|(index, _)| self.tables[*index].journal.move_to_disk());
+        }
+        for change in commit.changes.into_items().filter_ok(|(index, _)| touched.iter().any(|(own, _)| own == index)) {
+            let (index, change) = change?;
             match (change, &mut self.tables[index]) {
                 (Change::NeedsSnapshot { why, .. }, ReplicatedTable { checkpoint: Some(checkpoint), .. }) => {
                     checkpoint.cursor.snapshot_reason = Some(why)
@@ -170,10 +175,10 @@ impl<'a> Cycle<'a> {
                     table.journal.size += text.as_ref().map_or(0, |text| text.len());
                     table.statements.extend(text.map(said));
                 }
-                (change, table) => table.journal.push(at, commit.start, change),
+                (change, table) => table.journal.push(at, commit.start, change, None),
             }
         }
-        at
+        Ok(at)
     }
 
     /// Stores every table's changes in one transaction, so that no reader meets half of a commit.
