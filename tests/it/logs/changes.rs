@@ -55,7 +55,7 @@ fn a_transaction_too_large_for_memory_is_one_commit() {
         assert_eq!(counts(&source.json("ANNALS_SPOOL_BYTES=20000 run")), json!([4999, 1, 1]));
         source.assert_mirrors("t", "id, v");
         source.assert_mirrors("u", "id, v");
-        let times = "SELECT count(DISTINCT valid_from) FROM (FROM t_current UNION ALL FROM u_current)";
+        let times = "SELECT count(DISTINCT valid_from) FROM (FROM t UNION ALL FROM u) WHERE is_current";
         assert_eq!(source.query(times), "1");
     }
 }

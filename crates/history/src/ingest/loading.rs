@@ -27,6 +27,7 @@ use crate::timeline::append::append;
 use crate::timeline::chain::chain;
 use crate::timeline::finish::finish;
 use crate::timeline::splice::{Edit, splice};
+use crate::timeline::split::split_versions;
 use crate::timeline::{notes, overwrite};
 
 /// What comparing an input with history has found.
@@ -260,6 +261,9 @@ impl Loading<'_> {
                 (true, false) => append(engine, &mut table, run, observing, staged, changes)?,
                 (true, true) if matches!(observing, Observing::Delta(_)) => chain(engine, &mut table, run, staged)?,
                 _ => {
+                    if observing.is_snapshot() && staged.rows > 0 && !engine.is_spark() {
+                        split_versions(warehouse, &mut table, run, span.last)?;
+                    }
                     let spliced = splice(engine, &mut table, run, Edit::Add { snapshot: observing.is_snapshot() })?;
                     effect = if spliced.has_changes() { Effect::Spliced } else { Effect::None };
                 }

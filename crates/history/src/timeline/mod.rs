@@ -11,3 +11,4 @@ pub(crate) mod notes;
 pub(crate) mod overwrite;
 mod rewrite;
 pub mod splice;
+pub(crate) mod split;
