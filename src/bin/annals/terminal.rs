@@ -96,6 +96,8 @@ impl Progress for Bar {
     }
 
     fn storing(&self) {
+        // DuckDB now takes all of `memory_limit`, and the allocator would keep what the index of keys has freed.
+        mimalloc::collect(true);
         self.current().as_ref().inspect(|bar| bar.set_message("storing"));
     }
 
