@@ -116,5 +116,5 @@ fn a_column_that_comes_to_be_ignored_leaves_as_it_does_in_duckdb() {
     twins.run("load t 2024-01-02.csv --as-of 2024-01-03 --ignore ssn").expect(0, "--drop-column ssn");
     assert_eq!(twins.spark.query("SELECT * EXCLUDE (valid_from, version_id) FROM t"), "1,,true");
     storage::assert_published_as_queried(&twins.spark, "warehouse.spark");
-    twins.spark.run("alter t --drop-column ssn --yes").expect(2, "--engine duckdb");
+    twins.spark.run("alter t --drop-column ssn --yes").expect(2, "engine = \"duckdb\"");
 }
