@@ -66,7 +66,9 @@ enum Move {
     },
 }
 
-impl Spooled for Move {}
+impl Spooled for Move {
+    type Shared = ();
+}
 
 /// What becomes of an event.
 #[derive(Clone, Copy, PartialEq)]

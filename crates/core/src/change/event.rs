@@ -5,10 +5,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Change;
 use super::caution::Caution;
+use super::spooling::HoldsChanges;
 use crate::config::{Plan, same_name};
 use crate::input::links::Premise;
 use crate::input::log_position::LogPosition;
-use crate::spool::{Spool, Spooled};
+use crate::spool::Spool;
 use crate::value::time::Time;
 use crate::value::{ColumnType, DecimalMark};
 
@@ -39,7 +40,7 @@ pub struct Event {
     pub cautions: Vec<Caution>,
 }
 
-impl Spooled for Event {
+impl HoldsChanges for Event {
     fn changes(&self) -> &[Change] {
         &self.changes
     }

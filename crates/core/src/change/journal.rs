@@ -7,13 +7,14 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::shapes::Shapes;
+use super::spooling::HoldsChanges;
 use super::{Cell, Change, Shape};
 use crate::config::{Plan, same_name};
 use crate::error::{Error, Result};
 use crate::input::links::{Lateness, Links, Premise};
 use crate::input::log_position::LogPosition;
 use crate::input::{Description, SourceColumn};
-use crate::spool::{Spool, Spooled};
+use crate::spool::Spool;
 use crate::value::time::Time;
 use crate::value::{ColumnType, DecimalMark};
 
@@ -49,7 +50,7 @@ pub(super) struct Dated {
     pub(super) change: Change,
 }
 
-impl Spooled for Dated {
+impl HoldsChanges for Dated {
     fn changes(&self) -> &[Change] {
         self.change.changes()
     }

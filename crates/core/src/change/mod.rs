@@ -6,19 +6,19 @@ pub mod event;
 pub mod journal;
 mod journal_input;
 pub mod overlaps;
-pub(crate) mod shapes;
+mod shapes;
+mod spooling;
 mod unchanged_values;
 
 use std::fmt;
 use std::io::Write;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::input::SourceColumn;
 use crate::input::log_position::LogPosition;
-use crate::spool::Spooled;
 
 /// The columns that a row has.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -27,18 +27,12 @@ pub struct Shape {
     pub primary_key: Vec<String>,
 }
 
-/// What a change has when it is read from a spool's file, until the spool gives it its own.
-fn no_shape() -> Arc<Shape> {
-    static NONE: LazyLock<Arc<Shape>> = LazyLock::new(Arc::default);
-    NONE.clone()
-}
-
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Change {
-    Insert(#[serde(skip, default = "no_shape")] Arc<Shape>, Row),
+    Insert(#[serde(skip, default = "spooling::no_shape")] Arc<Shape>, Row),
     /// The row before, as far as the log has it, and the row after.
-    Update(#[serde(skip, default = "no_shape")] Arc<Shape>, Option<Row>, Row),
-    Delete(#[serde(skip, default = "no_shape")] Arc<Shape>, Row),
+    Update(#[serde(skip, default = "spooling::no_shape")] Arc<Shape>, Option<Row>, Row),
+    Delete(#[serde(skip, default = "spooling::no_shape")] Arc<Shape>, Row),
     Truncate,
     /// Something happened that may have changed rows, or surely did, and the log does not show them.
     NeedsSnapshot {
@@ -54,16 +48,6 @@ pub enum Change {
         hint: &'static str,
         text: Option<String>,
     },
-}
-
-impl Spooled for Change {
-    fn changes(&self) -> &[Change] {
-        std::slice::from_ref(self)
-    }
-
-    fn changes_mut(&mut self) -> &mut [Change] {
-        std::slice::from_mut(self)
-    }
 }
 
 impl Change {

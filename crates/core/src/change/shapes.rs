@@ -11,14 +11,14 @@ use super::Shape;
 const RECENT: usize = 16;
 
 #[derive(Default)]
-pub(crate) struct Shapes {
+pub(super) struct Shapes {
     all: IndexSet<Arc<Shape>>,
     recent: VecDeque<(Arc<Shape>, usize)>,
 }
 
 impl Shapes {
     /// They are numbered as they first come.
-    pub(crate) fn number(&mut self, shape: &Arc<Shape>) -> usize {
+    pub(super) fn number(&mut self, shape: &Arc<Shape>) -> usize {
         if let Some((_, number)) = self.recent.iter().find(|(known, _)| Arc::ptr_eq(known, shape)) {
             return *number;
         }
@@ -28,11 +28,11 @@ impl Shapes {
         number
     }
 
-    pub(crate) fn get(&self, number: usize) -> &Arc<Shape> {
+    pub(super) fn get(&self, number: usize) -> &Arc<Shape> {
         &self.all[number]
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<Shape>> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Arc<Shape>> {
         self.all.iter()
     }
 }

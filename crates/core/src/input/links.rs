@@ -44,7 +44,9 @@ pub enum Premise {
     LikelyKeepsKey,
 }
 
-impl Spooled for Premise {}
+impl Spooled for Premise {
+    type Shared = ();
+}
 
 /// A value that an entry leaves out because it is unchanged.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -55,7 +57,9 @@ pub struct UnchangedValue {
     pub origin: Origin,
 }
 
-impl Spooled for UnchangedValue {}
+impl Spooled for UnchangedValue {
+    type Shared = ();
+}
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Origin {

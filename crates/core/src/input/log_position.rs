@@ -22,7 +22,9 @@ pub enum LogPosition {
     Scn(u64, u64),
 }
 
-impl Spooled for LogPosition {}
+impl Spooled for LogPosition {
+    type Shared = ();
+}
 
 impl LogPosition {
     /// Anything but a topic is one partition.

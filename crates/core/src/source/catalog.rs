@@ -126,7 +126,9 @@ pub struct Delivered {
     pub reliance: Reliance,
 }
 
-impl Spooled for Delivered {}
+impl Spooled for Delivered {
+    type Shared = ();
+}
 
 /// Which earlier rows an event's effect depends on.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -3,22 +3,16 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use indexmap::IndexSet;
-
 use super::Spooled;
-use crate::change::Change;
-use crate::change::shapes::Shapes;
 use crate::error::{Error, OrFail, Result};
 
 const DOING: &str = "setting changes aside in a temporary file";
 
-#[derive(Default)]
-pub(super) struct Disk {
+pub(super) struct Disk<T: Spooled> {
     file: Option<File>,
     /// Where each page ends.
     ends: Vec<PageEnd>,
-    shapes: Shapes,
-    hints: IndexSet<&'static str>,
+    shared: T::Shared,
     /// After this, no page is written or read.
     failure: Option<Error>,
 }
@@ -29,7 +23,13 @@ struct PageEnd {
     bytes: u64,
 }
 
-impl Disk {
+impl<T: Spooled> Default for Disk<T> {
+    fn default() -> Self {
+        Self { file: None, ends: Vec::new(), shared: T::Shared::default(), failure: None }
+    }
+}
+
+impl<T: Spooled> Disk<T> {
     pub(super) fn len(&self) -> usize {
         self.start(self.page_count()).items
     }
@@ -46,7 +46,7 @@ impl Disk {
         self.ends.partition_point(|end| end.items <= index)
     }
 
-    pub(super) fn write<T: Spooled>(&mut self, items: &[T]) {
+    pub(super) fn write(&mut self, items: &[T]) {
         let start = self.start(self.page_count());
         let bytes = self.write_at(items, start.bytes).unwrap_or_else(|error| {
             self.failure = Some(error.with_hint("make room under TMPDIR, or set it to a folder that has more"));
@@ -55,45 +55,35 @@ impl Disk {
         self.ends.push(PageEnd { items: start.items + items.len(), bytes: start.bytes + bytes });
     }
 
-    /// A page is its items, after the number of each change's shape or hint. Returns its size.
-    fn write_at<T: Spooled>(&mut self, items: &[T], offset: u64) -> Result<u64> {
+    /// A page is its items, after the numbers of what they share. Returns its size.
+    fn write_at(&mut self, items: &[T], offset: u64) -> Result<u64> {
         self.failure.clone().map_or(Ok(()), Err)?;
-        let number = |change: &Change| match change {
-            Change::Bad { hint, .. } => self.hints.insert_full(hint).0,
-            other => other.shape().map_or(0, |shape| self.shapes.number(shape)),
-        };
-        let numbers: Vec<_> = items.iter().flat_map(T::changes).map(number).collect();
+        let mut numbers = Vec::new();
+        items.iter().for_each(|item| item.number_shared(&mut self.shared, &mut numbers));
         let bytes = postcard::to_stdvec(&(numbers, items)).or_fail(DOING)?;
         let file = self.file.take().map_or_else(tempfile::tempfile, Ok).or_fail(DOING)?;
         self.file.insert(file).write_all_at(&bytes, offset).or_fail(DOING)?;
         Ok(bytes.len() as u64)
     }
 
-    pub(super) fn read<T: Spooled>(&self, page: usize) -> Result<Vec<T>> {
+    pub(super) fn read(&self, page: usize) -> Result<Vec<T>> {
         self.failure.clone().map_or(Ok(()), Err)?;
         let start = self.start(page).bytes;
         let mut bytes = vec![0; (self.ends[page].bytes - start) as usize];
         self.file.iter().try_for_each(|file| file.read_exact_at(&mut bytes, start)).or_fail(DOING)?;
         let (numbers, mut items): (Vec<usize>, Vec<T>) = postcard::from_bytes(&bytes).or_fail(DOING)?;
-        for (change, number) in items.iter_mut().flat_map(T::changes_mut).zip(numbers) {
-            match change {
-                Change::Insert(shape, _) | Change::Update(shape, ..) | Change::Delete(shape, _) => {
-                    *shape = self.shapes.get(number).clone();
-                }
-                Change::Bad { hint, .. } => *hint = self.hints[number],
-                Change::Truncate | Change::NeedsSnapshot { .. } | Change::Statement(..) => {}
-            }
-        }
+        let mut numbers = numbers.into_iter();
+        items.iter_mut().for_each(|item| item.restore_shared(&self.shared, &mut numbers));
         Ok(items)
     }
 
-    pub(super) fn get<T: Spooled>(&self, index: usize) -> Result<Option<T>> {
+    pub(super) fn get(&self, index: usize) -> Result<Option<T>> {
         let page = self.page_of(index);
         Ok(self.read(page)?.into_iter().nth(index - self.start(page).items))
     }
 
     /// Drops the pages from that of an item on, and returns the items of that one.
-    pub(super) fn take_back<T: Spooled>(&mut self, index: usize) -> Vec<T> {
+    pub(super) fn take_back(&mut self, index: usize) -> Vec<T> {
         let page = self.page_of(index);
         let items = self.read(page);
         match &items {

@@ -14,9 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::disk::Disk;
-use crate::change::Change;
 use crate::error::Result;
-use crate::input::BATCH_ROWS;
 
 pub use self::sort::{Recurrences, Recurs, Sorter};
 
@@ -26,33 +24,49 @@ static RESIDENT_BYTES: LazyLock<usize> =
 /// Small items leave it sooner, since a run has several spools of those at once.
 const RESIDENT_ITEMS: usize = 1 << 18;
 const PAGE_BYTES: usize = 1 << 20;
+/// What is in memory is read in pages too, so that threads can share the work.
+const RESIDENT_PAGE_ITEMS: usize = 8192;
 
-/// An item of a spool. Changes share their shapes and hints, which stay in memory, so the spool must find them.
+/// An item of a spool.
 pub trait Spooled: Clone + Serialize + DeserializeOwned {
-    fn changes(&self) -> &[Change] {
-        &[]
+    /// What many items refer to. It stays in memory, and the file has numbers in its place.
+    type Shared: Default;
+
+    /// Roughly, beyond its own size.
+    fn heap_bytes(&self) -> usize {
+        0
     }
 
-    fn changes_mut(&mut self) -> &mut [Change] {
-        &mut []
-    }
+    /// Adds to `numbers` one for each thing that it refers to.
+    fn number_shared(&self, _shared: &mut Self::Shared, _numbers: &mut Vec<usize>) {}
+
+    /// Takes those numbers back, once it has been read from the file.
+    fn restore_shared(&mut self, _shared: &Self::Shared, _numbers: &mut impl Iterator<Item = usize>) {}
 }
 
-impl Spooled for () {}
+impl Spooled for () {
+    type Shared = ();
+}
 
 impl<K: Clone + Serialize + DeserializeOwned, T: Spooled> Spooled for (K, T) {
-    fn changes(&self) -> &[Change] {
-        self.1.changes()
+    type Shared = T::Shared;
+
+    fn heap_bytes(&self) -> usize {
+        self.1.heap_bytes()
     }
 
-    fn changes_mut(&mut self) -> &mut [Change] {
-        self.1.changes_mut()
+    fn number_shared(&self, shared: &mut Self::Shared, numbers: &mut Vec<usize>) {
+        self.1.number_shared(shared, numbers);
+    }
+
+    fn restore_shared(&mut self, shared: &Self::Shared, numbers: &mut impl Iterator<Item = usize>) {
+        self.1.restore_shared(shared, numbers);
     }
 }
 
 /// Roughly the memory that an item takes.
 fn size_of_item<T: Spooled>(item: &T) -> usize {
-    size_of::<T>() + item.changes().iter().map(Change::size).sum::<usize>()
+    size_of::<T>() + item.heap_bytes()
 }
 
 fn outgrows_memory(items: usize, bytes: usize) -> bool {
@@ -61,21 +75,21 @@ fn outgrows_memory(items: usize, bytes: usize) -> bool {
 
 /// A sequence that is added to at its end, and moves to an unnamed temporary file once it is large. A failure to write
 /// that file is returned by whatever reads it.
-pub struct Spool<T> {
-    disk: Option<Box<Disk>>,
+pub struct Spool<T: Spooled> {
+    disk: Option<Box<Disk<T>>>,
     /// The items after those on the disk.
     tail: Vec<T>,
     tail_bytes: usize,
     page_bytes: usize,
 }
 
-impl<T> Default for Spool<T> {
+impl<T: Spooled> Default for Spool<T> {
     fn default() -> Self {
         Self::with_pages_of(PAGE_BYTES)
     }
 }
 
-impl<T> Spool<T> {
+impl<T: Spooled> Spool<T> {
     /// A page is what is read from the disk at once.
     pub fn with_pages_of(bytes: usize) -> Self {
         Self { disk: None, tail: Vec::new(), tail_bytes: 0, page_bytes: bytes.min(*RESIDENT_BYTES).max(1) }
@@ -99,7 +113,7 @@ impl<T> Spool<T> {
     }
 
     pub fn page_count(&self) -> usize {
-        self.written_pages() + self.tail.len().div_ceil(BATCH_ROWS)
+        self.written_pages() + self.tail.len().div_ceil(RESIDENT_PAGE_ITEMS)
     }
 
     fn written(&self) -> usize {
@@ -109,9 +123,7 @@ impl<T> Spool<T> {
     fn written_pages(&self) -> usize {
         self.disk.as_ref().map_or(0, |disk| disk.page_count())
     }
-}
 
-impl<T: Spooled> Spool<T> {
     pub fn push(&mut self, item: T) {
         self.tail_bytes += size_of_item(&item);
         self.tail.push(item);
@@ -151,7 +163,9 @@ impl<T: Spooled> Spool<T> {
     pub fn page(&self, number: usize) -> Result<Cow<'_, [T]>> {
         match self.disk.as_ref().filter(|disk| number < disk.page_count()) {
             Some(disk) => disk.read(number).map(Cow::Owned),
-            None => Ok(self.tail.chunks(BATCH_ROWS).nth(number - self.written_pages()).unwrap_or_default().into()),
+            None => {
+                Ok(self.tail.chunks(RESIDENT_PAGE_ITEMS).nth(number - self.written_pages()).unwrap_or_default().into())
+            }
         }
     }
 
@@ -214,7 +228,7 @@ impl<T: Spooled> Extend<T> for Spool<T> {
     }
 }
 
-impl<T> fmt::Debug for Spool<T> {
+impl<T: Spooled> fmt::Debug for Spool<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} spooled", self.len())
     }

@@ -12,8 +12,12 @@ use crate::error::Result;
 /// The merge holds a page of each sorted run.
 const PAGE_BYTES: usize = 128 << 10;
 
+pub trait SortKey: Ord + Clone + Serialize + DeserializeOwned {}
+
+impl<K: Ord + Clone + Serialize + DeserializeOwned> SortKey for K {}
+
 /// Sorts items by their keys. Those of one key come in any order.
-pub struct Sorter<K, T> {
+pub struct Sorter<K: SortKey, T: Spooled> {
     unsorted: Vec<(K, T)>,
     unsorted_bytes: usize,
     runs: Spool<(K, T)>,
@@ -21,13 +25,13 @@ pub struct Sorter<K, T> {
     run_ends: Vec<usize>,
 }
 
-impl<K, T> Default for Sorter<K, T> {
+impl<K: SortKey, T: Spooled> Default for Sorter<K, T> {
     fn default() -> Self {
         Self { unsorted: Vec::new(), unsorted_bytes: 0, runs: Spool::with_pages_of(PAGE_BYTES), run_ends: vec![0] }
     }
 }
 
-impl<K: Ord + Clone + Serialize + DeserializeOwned, T: Spooled> Sorter<K, T> {
+impl<K: SortKey, T: Spooled> Sorter<K, T> {
     pub fn push(&mut self, key: K, item: T) {
         let pair = (key, item);
         self.unsorted_bytes += size_of_item(&pair);
@@ -60,7 +64,7 @@ impl<K: Ord + Clone + Serialize + DeserializeOwned, T: Spooled> Sorter<K, T> {
 }
 
 /// Finds which keys of a sequence come again, so that a later pass need remember only those.
-pub struct Recurrences<K> {
+pub struct Recurrences<K: SortKey> {
     keys: Sorter<(K, usize), ()>,
     count: usize,
 }
@@ -72,13 +76,13 @@ pub struct Recurs {
     pub later: bool,
 }
 
-impl<K> Default for Recurrences<K> {
+impl<K: SortKey> Default for Recurrences<K> {
     fn default() -> Self {
         Self { keys: Sorter::default(), count: 0 }
     }
 }
 
-impl<K: Ord + Clone + Serialize + DeserializeOwned> Recurrences<K> {
+impl<K: SortKey> Recurrences<K> {
     pub fn push(&mut self, key: K) {
         self.keys.push((key, self.count), ());
         self.count += 1;

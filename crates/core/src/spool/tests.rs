@@ -1,7 +1,4 @@
-use std::sync::Arc;
-
 use super::*;
-use crate::change::{Cell, Shape};
 
 fn on_disk(count: usize) -> Spool<(usize, ())> {
     let mut spool = Spool::with_pages_of(24);
@@ -23,25 +20,6 @@ fn a_spool_is_cut_back_to_any_length_and_goes_on() {
         assert_eq!(spool.get(len.min(10)).unwrap(), Some((100, ())));
         assert_eq!(numbers(spool), (0..len.min(10)).chain(100..105).collect_vec());
     }
-}
-
-#[test]
-fn changes_come_back_with_their_shapes_and_hints() {
-    let shape = |key: &str| Arc::new(Shape { columns: vec![], primary_key: vec![key.into()] });
-    let row = || [Cell::Value(b"1"), Cell::Null, Cell::Absent].into_iter().collect();
-    let mut spool = Spool::default();
-    spool.extend([
-        Change::Insert(shape("a"), row()),
-        Change::bad("why", "the way out"),
-        Change::Update(shape("b"), Some(row()), row()),
-        Change::Delete(shape("a"), row()),
-    ]);
-    spool.move_to_disk();
-    let changes: Vec<_> = spool.into_items().try_collect().unwrap();
-    let keys = changes.iter().filter_map(Change::shape).map(|shape| shape.primary_key.concat());
-    assert_eq!(keys.collect_vec(), ["a", "b", "a"]);
-    assert!(matches!(&changes[1], Change::Bad { reason, hint: "the way out", .. } if reason == "why"));
-    assert!(changes.iter().filter_map(Change::row).all(|own| *own == row()));
 }
 
 #[test]
