@@ -1,6 +1,7 @@
 //! A table's capture mode, with the settings that it needs.
 
-use super::settings::{Capture, Format, Settings};
+use super::choices::{Capture, Format};
+use super::settings::Settings;
 use crate::error::{Error, Result};
 
 /// How changes are found.

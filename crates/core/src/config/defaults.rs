@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::settings::{Settings, Strategy};
+use super::choices::Strategy;
+use super::settings::Settings;
 
 /// The keys that each table's section has. An empty list is set too, and so turns a default off.
 #[derive(Default, Deserialize)]

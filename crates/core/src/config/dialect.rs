@@ -1,6 +1,7 @@
 //! The settings that say how a text file separates and quotes its fields.
 
-use super::settings::{Format, Settings};
+use super::choices::Format;
+use super::settings::Settings;
 use crate::error::{Error, Result};
 
 /// NULL in the text format.

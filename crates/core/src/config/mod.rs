@@ -1,6 +1,7 @@
 //! `annals.toml`: read, checked, and resolved against its own folder and the environment.
 
 mod capture_mode;
+mod choices;
 pub mod defaults;
 mod dialect;
 mod hash_key;
@@ -27,13 +28,14 @@ use crate::error::{Error, Result, nearest};
 use crate::fs::location;
 
 pub use capture_mode::{CaptureMode, Timestamps};
+pub use choices::{
+    Capture, ChangeMode, Deletes, EngineKind, FirstVersion, Format, Layout, OnBadRow, OnNewColumn, OnSchemaChange,
+    Strategy, Verify,
+};
 pub use dialect::TextDialect;
 pub use hash_key::HashKey;
 pub use plan::{Plan, Shard, Start, check_table_name, duration, heading, matches_name, same_name};
-pub use settings::{
-    Capture, ChangeMode, Deletes, EngineKind, FirstVersion, Format, Layout, Names, OnBadRow, OnNewColumn,
-    OnSchemaChange, Settings, Strategy, Verify,
-};
+pub use settings::{Names, Settings};
 pub use sink::{CatalogConfig, FORMAT_HINT, LakeDeletes, LakeFormat, SinkConfig, SinkKind};
 pub use source::{OdbcDialect, SourceConfig, timeout};
 pub use spark::{SparkConfig, not_on_spark};

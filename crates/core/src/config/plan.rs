@@ -12,8 +12,9 @@ use itertools::Itertools;
 
 use super::HashKey;
 use super::capture_mode::CaptureMode;
+use super::choices::{Capture, Deletes, EngineKind, Format, Strategy};
 use super::dialect::TextDialect;
-use super::settings::{Capture, Deletes, EngineKind, Format, Settings, Strategy};
+use super::settings::Settings;
 use crate::error::{Error, Result};
 use crate::time;
 use crate::value::time::Time;

@@ -2,7 +2,8 @@
 
 use itertools::Itertools;
 
-use super::settings::{Capture, FirstVersion, Settings};
+use super::choices::{Capture, FirstVersion};
+use super::settings::Settings;
 use crate::error::{Error, Result, did_you_mean};
 use crate::value::time::{self, Time};
 

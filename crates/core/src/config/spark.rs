@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::settings::{Capture, EngineKind, Format, Settings, Strategy};
+use super::choices::{Capture, EngineKind, Format, Strategy};
+use super::settings::Settings;
 use super::variables::expand;
 use crate::error::{Error, Result};
 use crate::value::ColumnType;
