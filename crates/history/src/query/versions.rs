@@ -13,7 +13,7 @@ use super::rows::{MARKS, Rows};
 use super::{added, require_past};
 use crate::table::typed_key::TypedKey;
 use crate::table::{Column, Role, Table};
-use crate::views::{in_force_at, versions};
+use crate::views::{in_force_at, steps_with, versions};
 use crate::warehouse::Warehouse;
 
 pub const WHERE_HINT: &str = "--where takes a condition in DuckDB's SQL, such as \"city = 'Oslo'\"";
@@ -71,15 +71,9 @@ pub fn history(warehouse: Warehouse, name: &str, values: &[String], known_at: Op
     // The columns are compared as one list. With expressions of its own for each, a wide table's plan would not fit in memory.
     let text =
         |column: &Column| if column.role == Role::Tracked { column.text_of("v") } else { "NULL::VARCHAR".into() };
-    let steps = format!(
-        "(SELECT *, row_number() OVER w AS n, lag(valid_to) OVER w AS previous_to, lead(valid_from) OVER w AS next_from,
-                 lag(texts, 1, texts) OVER w AS previous_texts
-          FROM (SELECT *, [{}] AS texts FROM {versions} v WHERE {}) v
-          WINDOW w AS (PARTITION BY {} ORDER BY valid_from))",
-        table.shown().map(text).join(", "),
-        key.condition(),
-        table.keys("v")
-    );
+    let texts = table.shown().map(text).join(", ");
+    let own = format!("(SELECT *, [{texts}] AS texts FROM {versions} v WHERE {})", key.condition());
+    let steps = steps_with(&table, &own, ", lag(texts, 1, texts) OVER w AS previous_texts");
     let each_column = |value: &str, separator: &str| {
         format!("list_aggr(list_transform(texts, lambda text, i: {value}), 'string_agg', '{separator}')")
     };

@@ -202,6 +202,11 @@ pub(crate) fn steps(table: &Table) -> String {
 fn steps_of(table: &Table, versions: &str) -> String {
     let before: String =
         table.tracked().map(|column| format!(", lag({0}) OVER w AS previous_{0}", column.stored())).collect();
+    steps_with(table, versions, &before)
+}
+
+/// Numbers each key's versions, and tells their neighbours' times. `before` adds columns over the window `w`, each after a comma.
+pub(crate) fn steps_with(table: &Table, versions: &str, before: &str) -> String {
     format!(
         "(SELECT *, row_number() OVER w AS n, lag(valid_to) OVER w AS previous_to, lead(valid_from) OVER w AS next_from{before}
           FROM {versions} s WINDOW w AS (PARTITION BY {} ORDER BY valid_from))",
