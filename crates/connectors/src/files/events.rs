@@ -28,9 +28,11 @@ pub(crate) fn load_file(run: &mut dyn Run, file: &Plain, format: Format, at: Tim
             && (format == Format::Connect || (format == Format::SqlserverCdc && event.source_order.is_some()))
     };
     let mut has_undated = false;
-    let date = |_, event: Event| {
-        has_undated |= is_undated(&event);
-        Some(if is_undated(&event) { Event { at: Some(at), ..event } } else { event })
+    let date = |_, mut event: Event| {
+        if is_undated(&event) {
+            (event.at, has_undated) = (Some(at), true);
+        }
+        Some(event)
     };
     let found = if matches!(format, Format::Connect | Format::SqlserverCdc) { found.rewrite(date)? } else { found };
     if has_undated && format == Format::SqlserverCdc {

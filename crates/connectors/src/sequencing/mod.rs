@@ -3,6 +3,7 @@
 //! A file may be larger than memory. So each step is a pass over a spool, and keeps little of each event.
 
 mod clock;
+mod key_changes;
 mod keys;
 mod order;
 mod overlaps;
@@ -154,7 +155,7 @@ impl Stream {
         if channel == Channel::File {
             events = order::as_logged(events, &keys)?;
         }
-        let events = order::with_old_keys_first(events, &keys)?;
+        let events = key_changes::with_old_keys_first(events, &keys)?;
 
         let (mut journal, outline) = (Journal::default(), Outline::of(&events)?);
         if let Some((first, earliest)) = outline.first.zip(outline.earliest) {
