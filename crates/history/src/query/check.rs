@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::rows::Rows;
 use crate::table::{Role, Table};
-use crate::views::steps;
+use crate::views::{steps_with, versions};
 use crate::warehouse::Warehouse;
 
 const NO_DRIFT: &str = "the capture mode has missed no change";
@@ -82,7 +82,7 @@ pub fn check(warehouse: Warehouse, names: &[String], drift: Vec<Finding>) -> Res
 
 /// Each invariant, and a query for the keys that break it.
 fn invariants(table: &Table) -> Vec<(&'static str, String)> {
-    let (keys, steps, segments) = (table.keys("v"), steps(table), table.segments(None));
+    let (keys, steps, segments) = (table.keys("v"), steps_with(table, &versions(table), ""), table.segments(None));
     let mut all = vec![(
         "a key has at most one open version",
         format!("SELECT {keys} FROM {} v GROUP BY ALL HAVING count(*) > 1", table.open()),

@@ -1,5 +1,6 @@
 //! A stored table, and the pieces of SQL that follow from its columns.
 
+pub(crate) mod by_type;
 pub mod displaced;
 pub mod presentation;
 pub(crate) mod relation;
@@ -257,6 +258,11 @@ impl Table {
 
     pub fn tracked(&self) -> impl Iterator<Item = &Column> {
         self.columns.iter().filter(|column| column.role == Role::Tracked)
+    }
+
+    /// Whether what DuckDB spends on each column, whatever the rows, is worth sparing.
+    pub fn is_wide(&self) -> bool {
+        self.columns.len() >= 500
     }
 
     pub fn punches_through(&self) -> bool {

@@ -63,15 +63,10 @@ impl Known {
     /// A relation like that of `views::versions`.
     pub(crate) fn versions(&self) -> String {
         let first_runs = format!("SELECT run FROM {} QUALIFY as_of = min(as_of) OVER (PARTITION BY shard)", self.runs);
-        let rows = started(
-            &self.table,
-            "(FROM _annals_known WHERE NOT superseded)".into(),
-            "_annals_known",
-            Some(&first_runs),
-        );
+        let in_force = format!("(FROM {} WHERE NOT superseded)", self.segments);
+        let rows = started(&self.table, in_force, &self.segments, Some(&first_runs));
         format!(
-            "(WITH _annals_known AS {} SELECT {}, valid_from, valid_to, version_id FROM {} s)",
-            self.segments,
+            "(SELECT {}, valid_from, valid_to, version_id FROM {} s)",
             self.table.all("s"),
             punched(&self.table, rows)
         )

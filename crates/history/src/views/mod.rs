@@ -1,8 +1,10 @@
 //! What analysts see: each strategy's views and macros over a table's storage.
 //!
-//! Their SQL is stored, and clients from DuckDB 1.4 on run it. That has no function `if`.
+//! Their SQL is stored, and clients from DuckDB 1.4.1 on run it. That has no function `if`, and cannot read a
+//! WITH clause inside a subquery as later versions store it.
 
 mod change_table;
+mod changed_values;
 pub(crate) mod known;
 mod new_column;
 mod versions;
@@ -17,7 +19,7 @@ use self::known::Known;
 use self::versions::filtered;
 pub(crate) use self::versions::{started, versions, versions_in};
 use crate::dialect::{DUCKDB, Dialect, SPARK};
-use crate::table::{Column, Table};
+use crate::table::Table;
 use crate::warehouse::Warehouse;
 
 /// Reads the macro's argument as UTC unless it names a zone, whatever the caller's session zone is.
@@ -87,9 +89,9 @@ fn view(
     let versions = &versions_in(DUCKDB, table, only);
     Ok(match (table.strategy(), suffix) {
         (Strategy::NewRow, "") | (_, "_history") => with_validity(table, versions),
-        (Strategy::NewColumn, "") => new_column::view(warehouse, table, &steps_of(table, versions), warnings)?,
-        (Strategy::ChangeTable, "") => change_table::first_seen(table, &steps_of(table, versions)),
-        (_, "_changes") => change_table::changes(table, &steps_of(table, versions)),
+        (Strategy::NewColumn, "") => new_column::view(warehouse, table, only, warnings)?,
+        (Strategy::ChangeTable, "") => change_table::first_seen(table, versions),
+        (_, "_changes") => change_table::changes(table, versions),
         _ => current(table, only),
     })
 }
@@ -151,7 +153,8 @@ pub(crate) fn refresh(warehouse: &Warehouse, table: &mut Table, before: Option<&
         return Ok(warnings);
     }
     before.map_or(Ok(()), |before| drop_all(warehouse, before))?;
-    warehouse.execute(&statements.join("; ")).map_err(name_taken)?;
+    // One at a time, since DuckDB's parser needs memory by the length of all that it is given.
+    statements.iter().try_for_each(|statement| warehouse.execute(statement)).map_err(name_taken)?;
     table.views_digest = Some(digest);
     Ok(warnings)
 }
@@ -193,30 +196,14 @@ pub(crate) fn in_force_at(time: &str) -> String {
     format!("valid_from <= {time} AND (valid_to IS NULL OR valid_to > {time})")
 }
 
-/// `versions`, each with its number `n`, its neighbours' bounds `previous_to` and `next_from`, and each tracked
-/// column's value in the version before as `previous_c1` and so on.
-pub(crate) fn steps(table: &Table) -> String {
-    steps_of(table, &versions(table))
-}
-
-fn steps_of(table: &Table, versions: &str) -> String {
-    let before: String =
-        table.tracked().map(|column| format!(", lag({0}) OVER w AS previous_{0}", column.stored())).collect();
-    steps_with(table, versions, &before)
-}
-
-/// Numbers each key's versions, and tells their neighbours' times. `before` adds columns over the window `w`, each after a comma.
+/// `versions`, each with its number `n` among its key's, and its neighbours' bounds `previous_to` and `next_from`.
+/// `before` adds columns over the window `w`, each after a comma.
 pub(crate) fn steps_with(table: &Table, versions: &str, before: &str) -> String {
     format!(
         "(SELECT *, row_number() OVER w AS n, lag(valid_to) OVER w AS previous_to, lead(valid_from) OVER w AS next_from{before}
           FROM {versions} s WINDOW w AS (PARTITION BY {} ORDER BY valid_from))",
         table.keys("s")
     )
-}
-
-/// A condition on `steps` called `v`.
-pub(crate) fn changed(column: &Column) -> String {
-    format!("(v.n > 1 AND {} IS DISTINCT FROM v.previous_{})", column.of("v"), column.stored())
 }
 
 fn current(table: &Table, only: Option<&str>) -> View {
