@@ -7,14 +7,14 @@ use annals_core::error::{ErrorKind, Result, counted};
 use annals_core::source::run::Observing;
 use annals_core::sql::{self, Literal};
 use annals_core::value::{ColumnType, USUAL_NULLS};
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 
+use super::changed_values::CHANGED;
 use super::suspicions::Suspect;
 use crate::table::{Column, Role};
 
 const AS_TEXT: &str = "export it again without passing it through a spreadsheet, or import that column there as text";
 const IN_FULL: &str = "export it again with the values in full, and not as a spreadsheet displays them";
-const CONDITIONS_AT_ONCE: usize = 250;
 const AS_DOUBLE: &str = "TRY_CAST(replace({}, ',', '.') AS DOUBLE)";
 
 /// In each expression, `{}` stands for a value's canonical text, and `{value}` for the value, which is quicker to test.
@@ -47,6 +47,11 @@ impl Damage {
     fn explains(&self, column: &Column) -> String {
         format!("{} = {}", filled(&self.result, column, "p"), filled(self.new_value, column, "i"))
     }
+
+    /// The same, for a value that it would alter.
+    fn has_hit(&self, column: &Column) -> String {
+        format!("CASE WHEN {} THEN {} END", self.alters(column, "p"), self.explains(column))
+    }
 }
 
 fn filled(expression: &str, column: &Column, row: &str) -> String {
@@ -70,27 +75,22 @@ impl Suspect<'_> {
         if self.changes.inserted > 0 && (self.changes.deleted > 0 || !self.observing.is_snapshot()) {
             keys.into_iter().try_for_each(|column| self.refuse_damaged_key(column))?;
         }
-        let differ = self.count_changed(others.iter().map(|column| column.differs("i", "p")).collect())?;
-        let changed =
-            others.into_iter().zip(differ).filter(|(_, rows)| *rows > 0).map(|(column, _)| column).collect_vec();
-        let kinds =
-            changed.iter().flat_map(|column| self.kinds(column).into_iter().map(move |damage| (*column, damage)));
-        let kinds = kinds.collect_vec();
-        let is_hit = |(column, damage): &(&Column, Damage)| {
-            let (differs, alters) = (column.differs("i", "p"), damage.alters(column, "p"));
-            format!("CASE WHEN {differs} AND {alters} THEN {} END", damage.explains(column))
-        };
+        let changed = self.changed_among(&others)?;
+        let kinds = changed.iter().map(|column| self.kinds(column)).collect_vec();
         let mut warnings = self.invisible_changes(&changed)?;
-        for (kind, rows) in kinds.iter().zip(self.count_changed(kinds.iter().map(is_hit).collect())?) {
-            if rows < kind.1.least_rows {
-                continue;
-            }
-            let pairs = format!("{CHANGED} AND {}", is_hit(kind));
-            match self.refuse_unless_spared(kind.0, &kind.1, &pairs) {
-                Err(refusal) if refusal.kind() == ErrorKind::Refused && rows == 1 && self.is_rewritten(&pairs)? => {
-                    warnings.push(refusal.to_string());
+        let hits =
+            self.count_changed(&changed, |at, column| kinds[at].iter().map(|it| it.has_hit(column)).collect())?;
+        for (column, kinds, hits) in izip!(changed, kinds, hits) {
+            for (damage, rows) in kinds.iter().zip(hits).filter(|(damage, rows)| *rows >= damage.least_rows) {
+                let pairs = format!("{CHANGED} AND {} AND {}", column.differs("i", "p"), damage.has_hit(column));
+                match self.refuse_unless_spared(column, damage, &pairs) {
+                    Err(refusal)
+                        if refusal.kind() == ErrorKind::Refused && rows == 1 && self.is_rewritten(&pairs)? =>
+                    {
+                        warnings.push(refusal.to_string());
+                    }
+                    judged => judged?,
                 }
-                judged => judged?,
             }
         }
         Ok(warnings)
@@ -102,20 +102,6 @@ impl Suspect<'_> {
         let most = (self.table.tracked().count() / 2).max(3);
         let sql = format!("SELECT 1 FROM {pairs} AND list_sum([{}]) > {most}", changed.format(", "));
         Ok(self.warehouse.first(&sql, |_| Ok(()))?.is_some())
-    }
-
-    /// How many of the changed rows meet each condition.
-    fn count_changed(&self, conditions: Vec<String>) -> Result<Vec<u64>> {
-        if self.changes.updated == 0 {
-            return Ok(vec![]);
-        }
-        // DuckDB gives each FILTER a copy of every column, and each expression buffers of its own.
-        let count = |some: &[String]| {
-            let counts = some.iter().map(|condition| format!("count(CASE WHEN {condition} THEN 1 END)")).join(", ");
-            let read = |row: &duckdb::Row| (0..some.len()).map(|at| row.get(at)).collect::<Result<Vec<u64>, _>>();
-            self.warehouse.one(&format!("SELECT {counts} FROM {CHANGED}"), read)
-        };
-        conditions.chunks(CONDITIONS_AT_ONCE).map(count).flatten_ok().collect()
     }
 
     /// A damaged key is a new one, beside the stored one that it was.
@@ -262,12 +248,12 @@ impl Suspect<'_> {
     /// Text that differs only where nobody looks: in white space, in what a word processor does to quotes and dashes,
     /// or in how Unicode composes a letter.
     fn invisible_changes(&self, changed: &[&Column]) -> Result<Vec<String>> {
-        let columns = changed.iter().filter(|column| column.column_type == ColumnType::Text).collect_vec();
+        let columns = changed.iter().copied().filter(|column| column.column_type == ColumnType::Text).collect_vec();
         let visible = |value: String| {
             let typed = format!("translate(coalesce({value}, ''), '‘’“”–—', {})", "''\"\"--".sql());
             format!(r"nfc_normalize(regexp_replace({typed}, '[\s\pZ\p{{Cf}}]', '', 'g'))")
         };
-        let is_invisible = |column: &&&Column| {
+        let is_invisible = |column: &Column| {
             let (old, new) = (visible(column.of("p")), visible(column.of("i")));
             // Most changes show at once in the ASCII text without its spaces.
             let is_plain = |row| {
@@ -278,27 +264,23 @@ impl Suspect<'_> {
             };
             let bare = |row| format!("replace(replace({}, ' ', ''), chr(13), '')", column.of(row));
             format!(
-                "CASE WHEN NOT {} THEN false WHEN {} AND {} THEN {} = {} ELSE {old} = {new} END",
-                column.differs("i", "p"),
+                "CASE WHEN {} AND {} THEN {} = {} ELSE {old} = {new} END",
                 is_plain("p"),
                 is_plain("i"),
                 bare("p"),
                 bare("i")
             )
         };
-        let counts = self.count_changed(columns.iter().map(is_invisible).collect())?;
-        let warning = |(column, rows): (&&&Column, u64)| {
+        let counts = self.count_changed(&columns, |_, column| vec![is_invisible(column)])?;
+        let warning = |(column, rows): (&&Column, u64)| {
             let (label, name, rows) = (&self.input.label, &column.name, counted(rows, "row"));
             format!(
                 "{label} changes the column {name} of {rows} only in white space, typographic quotes or dashes, or Unicode form"
             )
         };
-        Ok(columns.iter().zip(counts).filter(|(_, rows)| *rows > 0).map(warning).collect())
+        Ok(columns.iter().zip(counts.concat()).filter(|(_, rows)| *rows > 0).map(warning).collect())
     }
 }
-
-/// The rows that have changed, as `p` and `i`. A further condition may follow.
-const CHANGED: &str = "prior p JOIN incoming i USING (seq) WHERE NOT i.gone";
 
 /// What a spreadsheet does to codes that it takes for numbers. That of leading zeros comes first.
 fn digit_damage(column: &Column) -> Vec<Damage> {

@@ -5,6 +5,7 @@
 
 mod binding;
 mod by_value;
+mod changed_values;
 pub(crate) mod classify;
 mod damage;
 mod dating;
