@@ -15,8 +15,10 @@ use crate::table::relation::{INCOMING, QUARANTINED, REJECTED};
 use crate::table::{Column, Role, Table};
 use crate::warehouse::Warehouse;
 
-/// The widest range of integer keys that is checked with a bit each: 32 MiB a thread.
+/// The range of integer keys that is checked at once, with a bit each: 32 MiB a thread.
 const MOST_BITS: u64 = 1 << 28;
+/// Keys that are in no order are read once for each such range.
+const MOST_RANGES: u64 = 16;
 
 /// How many columns are tried as a further part of the key.
 const MOST_CANDIDATES: usize = 50;
@@ -35,10 +37,16 @@ pub(super) fn any_stored(warehouse: &Warehouse, table: &Table) -> Result<bool> {
     let rows = format!("{} s", table.open());
     // Setting bits takes a tenth of the time of grouping.
     if let (count, Some(KeyRange { column, first, last })) = count_and_range(warehouse, table, &rows)?
-        && last.abs_diff(first) < MOST_BITS.min(64 * count)
+        && last.abs_diff(first) < (MOST_RANGES * MOST_BITS).min(64 * count)
     {
-        let bits = format!("bitstring_agg({}::BIGINT, '{first}'::BIGINT, '{last}'::BIGINT)", column.of("s"));
-        return Ok(warehouse.count(&format!("SELECT bit_count({bits}) FROM {rows}"))? < count);
+        let distinct_from = |first: i64| {
+            let (key, last) = (column.of("s"), last.min(first.saturating_add_unsigned(MOST_BITS - 1)));
+            let bits = format!("bitstring_agg({key}::BIGINT, '{first}'::BIGINT, '{last}'::BIGINT)");
+            warehouse.count(&format!(
+                "SELECT coalesce(bit_count({bits}), 0) FROM {rows} WHERE {key} BETWEEN {first} AND {last}"
+            ))
+        };
+        return Ok((first..=last).step_by(MOST_BITS as usize).map(distinct_from).sum::<Result<u64>>()? < count);
     }
     let twice = format!("SELECT 1 FROM {rows} GROUP BY {} HAVING count(*) > 1 LIMIT 1", table.keys("s"));
     Ok(warehouse.first(&twice, |_| Ok(()))?.is_some())

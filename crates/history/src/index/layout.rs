@@ -10,7 +10,7 @@ use arrow::compute::BatchCoalescer;
 use arrow::datatypes::{Int64Type, UInt64Type};
 use itertools::Itertools;
 
-use super::dense::DenseIndex;
+use super::dense::{DenseIndex, DenseRange};
 use super::fingerprint::fingerprints;
 use super::hashed::{Hashed, PAGE, Partition, SLOTS_A_KEY};
 use super::key_range::{KeyRange, count_and_range, count_and_range_of};
@@ -40,7 +40,7 @@ pub(crate) struct IndexLayout {
     query: String,
     /// Its result, if that is small.
     held: Option<Vec<RecordBatch>>,
-    counted: Option<DenseIndex>,
+    counted: Option<DenseRange>,
     /// The input is read once for each.
     pub partitions: u64,
     bytes_a_partition: u64,
@@ -88,19 +88,18 @@ impl IndexLayout {
         let budget = budget.unwrap_or(warehouse.memory_limit / 2).max(1);
         let an_entry = if hashed.is_empty() { 9 } else { 17 };
         let counted = range.and_then(|KeyRange { column, first, last }| {
-            let entries = u32::try_from(last.abs_diff(first)).ok()?.checked_add(1)?;
-            let worthwhile = u64::from(entries) <= 3 * count && u64::from(entries) * an_entry <= budget;
-            worthwhile.then(|| DenseIndex { first, entries, stored_as: column.column_type.arrow() })
+            let entries = last.abs_diff(first).checked_add(1).filter(|entries| *entries <= 3 * count)?;
+            Some(DenseRange { first, entries, stored_as: column.column_type.arrow() })
         });
         let bytes = match &counted {
-            Some(counted) => u64::from(counted.entries) * an_entry,
+            Some(counted) => counted.entries * an_entry,
             None if count == 0 => 0,
             None => {
                 count * (an_entry + 4 * SLOTS_A_KEY as u64 + key_bytes(warehouse, &key, &rows, budget / count / 4)?)
             }
         };
-        let partitions =
-            if counted.is_some() { 1 } else { bytes.div_ceil(budget).max(count.div_ceil(MOST_ENTRIES)).max(1) };
+        let entries = counted.as_ref().map_or(count, |counted| counted.entries);
+        let partitions = bytes.div_ceil(budget).max(entries.div_ceil(MOST_ENTRIES)).min(entries).max(1);
         let owned = |columns: &[&Column]| columns.iter().copied().cloned().collect();
         let (bytes_a_partition, is_filtered_by_key) = (bytes / partitions, counted.is_some() && at.is_none());
         Ok(Self {
@@ -118,9 +117,10 @@ impl IndexLayout {
 
     pub(crate) fn load(&self, warehouse: &Warehouse, partition: u64) -> Result<Index> {
         warehouse.lend_memory(self.bytes_a_partition)?;
+        let partition = Partition { number: partition, of: self.partitions };
         let (keys, fingerprints, hashes) = match &self.counted {
-            Some(counted) => self.load_counted(warehouse, counted)?,
-            None => self.load_hashed(warehouse, Partition { number: partition, of: self.partitions })?,
+            Some(counted) => self.load_counted(warehouse, counted.partition(partition))?,
+            None => self.load_hashed(warehouse, partition)?,
         };
         let marks = vec![0; fingerprints.len()].into();
         let (scopes, cursors) = match self.beside {
@@ -130,32 +130,41 @@ impl IndexLayout {
         Ok(Index { keys, fingerprints, scopes, cursors, marks })
     }
 
-    fn load_counted(&self, warehouse: &Warehouse, counted: &DenseIndex) -> Result<(Keys, Vec<u64>, Vec<u64>)> {
+    fn load_counted(&self, warehouse: &Warehouse, counted: DenseIndex) -> Result<(Keys, Vec<u64>, Vec<u64>)> {
         let entries = counted.entries as usize;
+        let query = match self.partitions {
+            1 => self.query.clone(),
+            _ => {
+                let (key, last) = (self.key[0].stored(), counted.first + i64::from(counted.entries - 1));
+                format!("FROM ({}) WHERE {key} BETWEEN {} AND {last}", self.query, counted.first)
+            }
+        };
         if self.hashed.is_empty() && self.held.is_none() {
             const { assert!(VACANT == 0 && NO_FINGERPRINT == 1) };
-            let stored = warehouse.spread(&self.query, counted.first, entries)?;
-            return Ok((Keys::DenseIndex(counted.clone()), stored, Vec::new()));
+            let stored = warehouse.spread(&query, counted.first, entries)?;
+            return Ok((Keys::DenseIndex(counted), stored, Vec::new()));
         }
         let (mut stored, mut besides) =
             (vec![VACANT; entries], vec![0; if self.hashed.is_empty() { 0 } else { entries }]);
-        self.each_batch(warehouse, |keys, fingerprints, hashes| {
+        self.each_batch(warehouse, &query, |keys, fingerprints, hashes| {
             let keys = normalize(&keys[0], ColumnType::BIGINT)?;
-            let entries = keys.as_primitive::<Int64Type>().values().iter().map(|key| (key - counted.first) as usize);
-            entries
-                .clone()
-                .zip(fingerprints.values())
-                .for_each(|(entry, fingerprint)| stored[entry] = usable(*fingerprint));
-            entries.zip(hashes).for_each(|(entry, hash)| besides[entry] = hash);
+            let keys = keys.as_primitive::<Int64Type>().values().iter().enumerate();
+            for (row, key) in keys.filter(|(_, key)| counted.owned.contains(key)) {
+                let entry = (key - counted.first) as usize;
+                stored[entry] = usable(fingerprints.value(row));
+                if let Some(hash) = hashes.get(row) {
+                    besides[entry] = *hash;
+                }
+            }
             Ok(())
         })?;
-        Ok((Keys::DenseIndex(counted.clone()), stored, besides))
+        Ok((Keys::DenseIndex(counted), stored, besides))
     }
 
     fn load_hashed(&self, warehouse: &Warehouse, partition: Partition) -> Result<(Keys, Vec<u64>, Vec<u64>)> {
         let key = self.key.iter().collect_vec();
         let (mut stored, mut besides, mut pages) = (Vec::new(), Vec::new(), None);
-        self.each_batch(warehouse, |keys, all, hashes| {
+        self.each_batch(warehouse, &self.query, |keys, all, hashes| {
             let rows = match partition.of {
                 1 => (0..all.len()).collect_vec(),
                 _ => fingerprints(&cells_of(&key, &keys), all.len())
@@ -175,9 +184,11 @@ impl IndexLayout {
     }
 
     /// Hands over the keys in any order, with their fingerprints and, if there are hashed columns, a hash of their values.
+    /// `query` is the layout's own, or gives part of its rows. If they are held, all of them come.
     fn each_batch(
         &self,
         warehouse: &Warehouse,
+        query: &str,
         mut each: impl FnMut(Vec<ArrayRef>, &UInt64Array, Vec<u64>) -> Result<()>,
     ) -> Result<()> {
         let (columns, hashed) = (|| self.key.iter().chain(&self.hashed), self.hashed.iter().collect_vec());
@@ -195,7 +206,7 @@ impl IndexLayout {
         };
         match &self.held {
             Some(batches) => batches.iter().cloned().try_for_each(read),
-            None => warehouse.unordered(|| warehouse.stream(&self.query, read).map(drop)),
+            None => warehouse.unordered(|| warehouse.stream(query, read).map(drop)),
         }
     }
 }
