@@ -44,3 +44,4 @@ mod text_layouts;
 mod upgrading;
 mod upkeep;
 mod vendors;
+mod wide;

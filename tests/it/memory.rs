@@ -1,4 +1,4 @@
-//! An index that does not fit in memory is read in shares, and that changes no result.
+//! What does not fit in memory is done another way, and that changes no result.
 
 use itertools::Itertools;
 use serde_json::json;
@@ -21,40 +21,110 @@ fn whole_and_in_shares(play: impl Fn(&Source, &str)) {
     assert_eq!(shared, whole);
 }
 
+/// Text keys are shared out by their hashes, and integers by their range.
+const KEY_PREFIXES: [&str; 2] = ["key-", ""];
+
 #[test]
 fn snapshots_with_duplicates_bad_rows_and_a_scope() {
-    whole_and_in_shares(|project, budget| {
-        let load = |day: u32, more: &str, flags: &str| {
-            let row = |id: u32| format!("key-{id},r{},{}\n", id % 3, if id.is_multiple_of(10) { day } else { 0 });
-            let rows: String = (day * 7..300 + day * 5).filter(|id| flags.is_empty() || id % 3 == 1).map(row).collect();
-            project.write("file.csv", format!("id,region,n\n{rows}{more}"));
-            project.ok(&format!(
-                "{budget} load t file.csv --key id --types n=int --on-bad-row quarantine --as-of 2024-01-0{day} {flags}"
-            ));
-        };
-        load(1, "", "");
-        load(3, "key-101,r2,0\nkey-102,r0,5\nkey-8,r2,x\nkey-9,r0,0,0\nnew,r0,1\nnew,r0,2\n", "");
-        load(2, "", "");
-        load(4, "", "--scope region");
-        assert_eq!(project.query("SELECT rejected FROM _annals.runs WHERE run = 2"), "6");
-    });
+    for key in KEY_PREFIXES {
+        whole_and_in_shares(|project, budget| {
+            let load = |day: u32, more: &str, flags: &str| {
+                let row = |id: u32| format!("{key}{id},r{},{}\n", id % 3, if id.is_multiple_of(10) { day } else { 0 });
+                let ids = (day * 7..300 + day * 5).filter(|id| flags.is_empty() || id % 3 == 1);
+                project.write("file.csv", format!("id,region,n\n{}{more}", ids.map(row).join("")));
+                project.ok(&format!(
+                    "{budget} load t file.csv --key id --types n=int --on-bad-row quarantine --as-of 2024-01-0{day} {flags}"
+                ));
+            };
+            load(1, "", "");
+            let bad = ["101,r2,0", "102,r0,5", "8,r2,x", "9,r0,0,0", "999,r0,1", "999,r0,2", "1,r0,x", "250,r0,x"];
+            load(3, &bad.map(|row| format!("{key}{row}\n")).concat(), "");
+            load(2, "", "");
+            load(4, "", "--scope region");
+            assert_eq!(project.query("SELECT rejected FROM _annals.runs WHERE run = 2"), "8");
+        });
+    }
 }
 
 #[test]
 fn a_key_scan() {
-    whole_and_in_shares(|project, budget| {
-        project.execute(
-            "CREATE TABLE t (id TEXT PRIMARY KEY, at TIMESTAMP);
-             WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 300) INSERT INTO t SELECT 'k' || i, '2024-01-01 10:00:00' FROM n",
-        );
-        project.configure("[tables.t]\ncapture = 'timestamp'\nupdated = 'at'");
-        project.ok("run");
-        project.execute(
-            "DELETE FROM t WHERE id LIKE '%7'; INSERT INTO t SELECT 'late-' || id, at FROM t WHERE id LIKE '%3'",
-        );
-        project.ok(&format!("{budget} run"));
-        assert_eq!(project.query("SELECT inserted, deleted FROM _annals.runs WHERE run = 2"), "30,30");
+    for (key, key_type) in KEY_PREFIXES.into_iter().zip(["TEXT", "INTEGER"]) {
+        whole_and_in_shares(|project, budget| {
+            project.execute(&format!(
+                "CREATE TABLE t (id {key_type} PRIMARY KEY, at TIMESTAMP);
+                 WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 300) INSERT INTO t SELECT '{key}' || i, '2024-01-01 10:00:00' FROM n"
+            ));
+            project.configure("[tables.t]\ncapture = 'timestamp'\nupdated = 'at'");
+            project.ok("run");
+            project.execute(
+                "DELETE FROM t WHERE id LIKE '%7'; INSERT INTO t SELECT '-' || id, at FROM t WHERE id LIKE '%3'",
+            );
+            project.ok(&format!("{budget} run"));
+            assert_eq!(project.query("SELECT inserted, deleted FROM _annals.runs WHERE run = 2"), "30,30");
+        });
+    }
+}
+
+#[test]
+fn shares_of_integer_keys_meet_without_a_gap_at_either_end_of_their_type() {
+    let (least, most) = (i128::from(i64::MIN), i128::from(i64::MAX));
+    for (rows, budget) in [(40, 100), (5000, 10_000)] {
+        for first in [least, -20, most - 2 * rows - 1] {
+            let project = Project::new();
+            // Day 2 fills every gap, and has a key beyond each end.
+            for (day, places) in [(1, (1..2 * rows).step_by(2)), (2, (0..2 * rows + 2).step_by(1))] {
+                let row = |place: i128| format!("{},{}\n", first + place, if place == 7 { day } else { 0 });
+                let rows = places.filter(|place| day == 1 || *place != 33).map(row).join("");
+                project.write("file.csv", format!("id,n\n{rows}"));
+                project.ok(&format!("ANNALS_INDEX_BYTES={budget} load t file.csv --key id --as-of 2024-01-0{day}"));
+            }
+            let counts = project.query("SELECT inserted, updated, deleted, unchanged FROM _annals.runs WHERE run = 2");
+            assert_eq!(counts, format!("{},1,1,{}", rows + 2, rows - 2), "from {first}");
+        }
+    }
+}
+
+#[test]
+fn a_table_that_is_copied_for_want_of_memory_to_delete_from_it_has_the_same_history() {
+    let [deleted, copied] = ["", "ANNALS_DELETE_BYTES=0"].map(|budget| {
+        let project = Project::new();
+        for day in 1..=5 {
+            let row = |id: u32| format!("{id},\"{{\"\"n\"\":{}}}\"\n", day / (1 + id % 3));
+            project.write(&format!("2024-01-0{day}.csv"), format!("id,v\n{}", (day..30 + day).map(row).join("")));
+        }
+        project.write("dated.csv", "id,v,at\n9,{},2024-01-06\n9,[],2024-01-07\n");
+        let steps = [
+            "load t 2024-01-01.csv 2024-01-03.csv 2024-01-05.csv --key id --types v=json",
+            "load t 2024-01-02.csv",
+            "load t 2024-01-04.csv",
+            "undo 5 --yes",
+            "load t dated.csv --delta --time at",
+            "prune t --before 2024-01-03 --yes",
+        ];
+        steps.map(|step| {
+            let log = project.ok(&format!("{budget} {step} -vv")).stderr;
+            assert_eq!(log.contains("AS FROM _annals.t1_"), !budget.is_empty(), "{step}");
+            project.ok("check");
+            project.query("SELECT * EXCLUDE (version_id), typeof(v) FROM t ORDER BY ALL")
+        })
     });
+    assert_eq!(copied, deleted);
+}
+
+#[test]
+fn a_first_load_finds_a_repeated_key_among_more_integers_than_it_checks_at_once() {
+    if skips_long_tests() {
+        return;
+    }
+    let project = Project::new();
+    // The second range starts at 2^28.
+    for (more, code) in [(" UNION ALL SELECT 268435456", 3), ("", 0)] {
+        let keys = format!("SELECT 32 * n AS id FROM range(8388620) r(n) UNION ALL SELECT 268435455{more}");
+        let copy = format!("COPY ({keys}) TO '{}'", project.path("t.parquet").display());
+        duckdb::Connection::open_in_memory().unwrap().execute_batch(&copy).unwrap();
+        let log = project.run("load t t.parquet --key id -vv").expect(code, "").stderr;
+        assert_eq!(log.matches("bitstring_agg").count(), 2);
+    }
 }
 
 #[test]
@@ -190,4 +260,21 @@ fn running_out_of_memory_names_the_setting() {
     let said =
         project.run("sql 'SELECT len(list(i)) FROM range(100000000) t(i)'").expect(1, "raise memory_limit").stderr;
     assert!(!said.contains("SET"), "{said}");
+}
+
+/// DuckDB takes 2,048 rows at once when it commits, and these have 260 MB.
+#[test]
+fn running_out_of_memory_in_the_commit_names_the_setting_and_changes_nothing() {
+    if skips_long_tests() {
+        return;
+    }
+    let project = Project::new();
+    let rows = "SELECT n AS id, repeat(md5(n::TEXT), 4000) AS v FROM range(2048) r(n)";
+    let copy = format!("COPY ({rows}) TO '{}'", project.path("t.parquet").display());
+    duckdb::Connection::open_in_memory().unwrap().execute_batch(&copy).unwrap();
+    project.write("annals.toml", "memory_limit = '200MB'");
+    let said = project.run("load t t.parquet --key id").expect(1, "raise memory_limit").stderr;
+    assert!(!said.contains("SET"), "{said}");
+    project.write("annals.toml", "memory_limit = '2GB'");
+    assert_eq!(counts(&project.json("load t t.parquet --key id")), json!([2048, 0, 0]));
 }

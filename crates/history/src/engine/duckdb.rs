@@ -46,7 +46,7 @@ impl Engine for Warehouse {
     }
 
     fn delete(&self, relation: Relation, condition: Sql) -> Result<()> {
-        self.execute(&format!("DELETE FROM {relation} d WHERE {}", condition(DUCKDB)))
+        self.delete_where(relation, &condition(DUCKDB))
     }
 
     /// Without a semi-join filter, DuckDB looks up the id of every row of the table among the query's.
@@ -54,7 +54,7 @@ impl Engine for Warehouse {
         let query = query(DUCKDB);
         let is_likely =
             self.semi_join_filter(&self.numbers(&format!("SELECT row_id FROM ({query})"))?, ["rowid".into()]);
-        self.execute(&format!("DELETE FROM {relation} WHERE {is_likely} AND rowid IN ({query})"))
+        self.delete_where(relation, &format!("{is_likely} AND rowid IN ({query})"))
     }
 
     fn truncate(&self, relation: Relation) -> Result<()> {

@@ -52,7 +52,7 @@ pub trait Engine {
     /// Adds a query's rows, by the names of their columns. Any other column is NULL.
     fn insert(&self, relation: Relation, query: Sql) -> Result<()>;
 
-    /// Deletes the rows that meet a condition, in which the relation is called `d`.
+    /// Deletes the rows that meet a condition, in which the relation is called `d`. The others may get new `rowid`s.
     fn delete(&self, relation: Relation, condition: Sql) -> Result<()>;
 
     /// Deletes the rows whose `rowid` a query gives as `row_id`, which are few among many.

@@ -275,7 +275,7 @@ impl Loading<'_> {
             if observing.is_verification() {
                 table.restatements += 1;
             }
-            warehouse.plan_upkeep(staged.rows, || ledger::changing_runs(warehouse, &table))?;
+            warehouse.plan_upkeep(&table, staged.rows, || ledger::changing_runs(warehouse, &table))?;
         }
         let effect = if staged.stored > 0 { Effect::InOrder(None) } else { effect };
         change_table::record(warehouse, &mut table, stored.as_ref(), run, effect)?;

@@ -27,6 +27,7 @@ pub fn show(
     condition: Option<&str>,
 ) -> Result<Rows> {
     let mut table = Table::named(&warehouse, name)?;
+    warehouse.plan_for(&table)?;
     if let Some(at) = as_of {
         require_past(&table, as_of)?;
         if table.first_load.is_none() {
@@ -62,6 +63,7 @@ pub fn show(
 
 pub fn history(warehouse: Warehouse, name: &str, values: &[String], known_at: Option<Time>) -> Result<Rows> {
     let table = Table::named(&warehouse, name)?;
+    warehouse.plan_for(&table)?;
     require_past(&table, None)?;
     let (versions, segments, table) = match known_at.map(|at| known(&warehouse, &table, at)).transpose()? {
         Some(known) => (known.versions(), known.segments, known.table),

@@ -37,9 +37,9 @@ pub(crate) fn split_versions(warehouse: &Warehouse, table: &mut Table, run: i64,
     }
     let cut = "(FROM prior SEMI JOIN splits USING (seq))";
     displaced::record(warehouse, table, run, cut, cut)?;
+    warehouse.delete_where(closed, &format!("rowid IN (SELECT row_id FROM {cut})"))?;
     warehouse.execute(&format!(
-        "DELETE FROM {closed} WHERE rowid IN (SELECT row_id FROM {cut});
-         INSERT INTO {closed} BY NAME
+        "INSERT INTO {closed} BY NAME
          SELECT {old}, observed_at, valid_from, version_id, run, fingerprint, {at_sql} AS valid_to, {run} AS end_run,
                 false AS superseded
          FROM {cut} p;

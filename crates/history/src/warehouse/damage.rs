@@ -12,6 +12,13 @@ use crate::table::relation::Relation;
 pub(super) const RESTORE: &str = "put a backup in its place with `annals restore FILE`";
 /// DuckDB's errors reach Rust only as text. These are its words for a block that is altered, or past the file's end.
 const SIGNS: [&str; 3] = ["Corrupt database file", "corrupt database file", "Could not read enough bytes"];
+/// A commit gives the cause without its kind.
+const OUT_OF_MEMORY: [&str; 4] = [
+    "Out of Memory Error",
+    "Failed to commit: failed to pin block",
+    "Failed to commit: failed to allocate",
+    "Failed to commit: could not allocate",
+];
 
 /// A table, a view or a macro. A table has a count of its rows, and a hash of them.
 #[derive(PartialEq)]
@@ -31,7 +38,7 @@ impl Warehouse {
                 .with_cause(Cause::DamagedWarehouse)
                 .with_source(error);
         }
-        if cause.contains("Out of Memory Error") {
+        if OUT_OF_MEMORY.iter().any(|sign| cause.contains(sign)) {
             let (limit, first) = (ByteSize(self.memory_limit).display().si(), cause.lines().next().unwrap_or_default());
             return Error::failed(format!(
                 "it needs more memory than memory_limit, {limit}, and nothing was changed ({first})"

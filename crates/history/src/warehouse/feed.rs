@@ -17,7 +17,9 @@ use super::{Warehouse, vectors};
 
 pub(super) const FUNCTION: &str = "_annals_feed";
 /// The size of DuckDB's vectors.
-const CHUNK: usize = 2048;
+const CHUNK_ROWS: usize = 2048;
+/// Sixteen chunks a thread may be waiting, so one of long values has fewer rows.
+const CHUNK_BYTES: usize = 1 << 20;
 
 pub(super) struct Feed {
     columns: Vec<(String, DataType)>,
@@ -76,8 +78,10 @@ impl Warehouse {
         locked(&FEEDS).insert(number, feed.clone());
         let stopped = || error::Error::failed("storing the rows stopped");
         let send = move |rows: RecordBatch| {
-            let chunk = |start: usize| rows.slice(start, CHUNK.min(rows.num_rows() - start));
-            (0..rows.num_rows()).step_by(CHUNK).try_for_each(|start| sender.send(chunk(start))).map_err(|_| stopped())
+            let count = rows.num_rows();
+            let step = (CHUNK_BYTES * count / rows.get_array_memory_size().max(1)).clamp(1, CHUNK_ROWS);
+            let chunk = |start: usize| rows.slice(start, step.min(count - start));
+            (0..count).step_by(step).try_for_each(|start| sender.send(chunk(start))).map_err(|_| stopped())
         };
         std::thread::scope(|scope| {
             let producer = scope.spawn(move || produce(&send));

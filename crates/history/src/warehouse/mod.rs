@@ -4,11 +4,13 @@ pub(crate) mod append;
 mod backup;
 mod close;
 mod damage;
+mod deleting;
 mod feed;
 pub(crate) mod json_value;
 pub(crate) mod memory;
 mod migrations;
 mod open;
+mod optimizers;
 pub(crate) mod parquet;
 pub mod replacing;
 mod rollback_journal;
@@ -51,6 +53,8 @@ pub struct Warehouse {
     pub threads: usize,
     /// In bytes, for DuckDB and the index together.
     pub memory_limit: u64,
+    /// DuckDB's own limit, while it lends none.
+    duckdb_memory: u64,
     lent: Cell<u64>,
     is_alone: Cell<bool>,
     /// The ledger's, if this connection has read or written it and not rolled back since.
@@ -59,6 +63,8 @@ pub struct Warehouse {
     semi_join: semi_join::SemiJoinFilter,
     spread: spread::Spread,
     upkeep: Cell<upkeep::Upkeep>,
+    /// The open transaction adds a few rows to a wide table, and its checkpoint neither merges nor compresses them.
+    has_short_segments: Cell<bool>,
     temporary_tables: RefCell<Vec<&'static str>>,
     /// Folders that only the open transaction names.
     uncommitted_folders: RefCell<Vec<PathBuf>>,

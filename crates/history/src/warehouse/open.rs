@@ -20,7 +20,7 @@ use super::migrations::FORMAT_VERSION;
 use super::rollback_journal::{self, RollbackJournal};
 use super::semi_join::{self, SemiJoinFilter};
 use super::spread::{self, Spread};
-use super::{Warehouse, replacing};
+use super::{Warehouse, memory, optimizers, replacing};
 
 const BOOKKEEPING: &str = include_str!("../../../../schemas/warehouse.sql");
 /// DuckDB 1.4 cannot open a file in a later version's default format.
@@ -73,7 +73,7 @@ impl Warehouse {
             create(path).map_err(|error| error.about(format!("cannot create {}", path.display())))?;
         }
         let (started, claim) = (Instant::now(), Claim::wait_for(path, wait)?);
-        let mut warehouse = Self::connect(limits)?;
+        let mut warehouse = Self::connect(limits, access)?;
         loop {
             if !rollback_journal::recover(&claim.0)? && started.elapsed() < wait {
                 thread::sleep(RETRY);
@@ -83,7 +83,7 @@ impl Warehouse {
             let attached = warehouse.attach(&claim.0, if access == Access::Read { "READ_ONLY" } else { STORAGE });
             // A purge or a restore has put another file there meanwhile.
             if identity(path) != before {
-                warehouse = Self::connect(limits)?;
+                warehouse = Self::connect(limits, access)?;
                 continue;
             }
             let Err(message) = attached.map_err(|error| error.to_string()) else { break };
@@ -114,14 +114,14 @@ impl Warehouse {
     /// DuckDB with no warehouse in it, for reading other tools' files.
     pub fn bare(limits: Limits) -> Result<Self> {
         // Where TMPDIR cannot be written, what fits in memory still works.
-        let mut engine = Self::connect(limits)?;
+        let mut engine = Self::connect(limits, Access::Write)?;
         engine.spill = Scratch::temporary().ok();
         let name = format!("{}-{}", scratch::CONTENT, uuid::Uuid::new_v4());
         let spill = engine.spill.as_ref().map(|folder| sql::path(&folder.path().join(name))).transpose()?;
         engine.execute(&format!("SET temp_directory = {}", spill.as_deref().unwrap_or("''"))).map(|()| engine)
     }
 
-    fn connect(limits: Limits) -> Result<Self> {
+    fn connect(limits: Limits, access: Access) -> Result<Self> {
         let threads = limits.threads.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
         let config = Config::default()
             .with("autoinstall_known_extensions", "false")
@@ -146,15 +146,14 @@ impl Warehouse {
         // DuckDB's own limit is 80% of the memory that the machine or the container has.
         let usual = || warehouse.count("SELECT parse_formatted_bytes(current_setting('memory_limit'))");
         warehouse.memory_limit = limits.memory.map_or_else(usual, Ok)?;
+        warehouse.duckdb_memory = memory::duckdb_share(warehouse.memory_limit, access);
         warehouse.execute(&format!(
             "SET memory_limit = '{}B'; SET TimeZone = 'UTC'; SET Calendar = 'gregorian'",
-            warehouse.memory_limit
+            warehouse.duckdb_memory
         ))?;
         // With the default of 10 MiB, reading 5 million text keys takes half as long again.
         warehouse.execute("SET streaming_buffer_size = '128KB'")?;
-        // In DuckDB 2.0.0, a Bloom filter that a join pushes into a scan writes past its buffer (valgrind shows it in
-        // BloomFilterExecutor::FilterSelection), and that has put garbage into stored rows.
-        warehouse.execute("SET disabled_optimizers = 'join_filter_pushdown'")?;
+        warehouse.execute(&format!("SET disabled_optimizers = '{}'", optimizers::UNSAFE))?;
         Ok(warehouse)
     }
 
@@ -166,6 +165,7 @@ impl Warehouse {
             path: PathBuf::new(),
             threads,
             memory_limit: 0,
+            duckdb_memory: 0,
             lent: 0.into(),
             is_alone: false.into(),
             last_run: None.into(),
@@ -173,6 +173,7 @@ impl Warehouse {
             semi_join: SemiJoinFilter::default(),
             spread: Spread::default(),
             upkeep: Default::default(),
+            has_short_segments: false.into(),
             temporary_tables: Default::default(),
             uncommitted_folders: Default::default(),
             is_purge_due: false.into(),
@@ -243,7 +244,7 @@ fn unopenable(path: &Path, message: &str) -> Error {
 fn create(path: &Path) -> Result<()> {
     let scratch = Scratch::beside(path)?;
     let fresh = scratch.file();
-    let warehouse = Warehouse::connect(Limits { threads: NonZeroUsize::new(1), memory: None })?;
+    let warehouse = Warehouse::connect(Limits { threads: NonZeroUsize::new(1), memory: None }, Access::Write)?;
     warehouse.attach(&fresh, STORAGE)?;
     warehouse.execute(&format!("BEGIN; {BOOKKEEPING} COMMIT; CHECKPOINT warehouse"))?;
     drop(warehouse);

@@ -67,7 +67,7 @@ impl Transaction<'_> {
         // They are kept from here on, since a commit that seems to fail may yet have reached the disk.
         warehouse.uncommitted_folders.take();
         failpoint::at("before-commit");
-        warehouse.send(&format!("{drops}COMMIT"))?;
+        warehouse.commit_with(&format!("{drops}COMMIT"))?;
         self.is_open = false;
         // DuckDB gives its log the process's group and umask. Most commits leave none.
         let _ = Readers::of(&warehouse.path).confine(&warehouse.path.with_added_extension("wal"));
@@ -81,6 +81,7 @@ impl Drop for Transaction<'_> {
         let Self { warehouse, is_open: true } = *self else { return };
         warehouse.temporary_tables.take();
         warehouse.last_run.take();
+        warehouse.has_short_segments.take();
         warehouse.write_buffer.borrow_mut().end();
         for folder in warehouse.uncommitted_folders.take() {
             // The table's next run removes what is left.
