@@ -5,8 +5,9 @@ use annals_core::change::event::Event;
 use annals_core::config::{Format, Plan, Settings};
 use annals_core::error::{Error, Result, nearest};
 use annals_core::file::{self, Plain};
-use annals_core::input::Description;
 use annals_core::input::log_position::LogPosition;
+use annals_core::input::{Description, Input};
+use annals_core::spool::Spool;
 use annals_core::time;
 use annals_core::value::time::Time;
 use annals_core::value::{ValueFormat, to_text};
@@ -18,22 +19,19 @@ pub(crate) const NULL_WORDS: [&str; 2] = ["NULL", "(null)"];
 
 pub(crate) struct ChangeExport {
     pub description: Description,
-    /// Each batch's lines and columns.
-    batches: Vec<(Vec<i64>, Vec<StringArray>)>,
-    /// For the rows that do not fit the columns.
-    pub faults: Vec<Event>,
+    input: Box<dyn Input>,
 }
 
 pub(crate) struct Line<'a> {
     pub line: u64,
-    export: &'a ChangeExport,
+    description: &'a Description,
     columns: &'a [StringArray],
     row: usize,
 }
 
 impl ChangeExport {
     /// `marker` is a column that the header must have, and `hint` says how to export it.
-    pub(crate) fn read(file: &Plain, plan: &Plan, marker: &str, hint: &str) -> Result<Self> {
+    pub(crate) fn open(file: &Plain, plan: &Plan, marker: &str, hint: &str) -> Result<Self> {
         let Settings { encoding, sheet, delimiter, quote, escape, null, header, skip_footer, rows, .. } =
             plan.settings.clone();
         let how = Settings {
@@ -50,22 +48,13 @@ impl ChangeExport {
         };
         let own = Plan::new(&plan.table, Settings { key: vec![marker.into()], ..how })?;
         let format = file::format_of(file).unwrap_or(Format::Csv);
-        let mut input = annals_core::format::open(&file.label, &[file.clone().into()], Some(format), &own)?;
-        let mut export = Self { description: input.description().clone(), batches: vec![], faults: vec![] };
-        export.require(&[marker], hint)?;
-        for batch in input.read(&(0..export.description.columns.len()).collect_vec())?.flatten_ok() {
-            let batch = batch??;
-            export.faults.extend(batch.malformed.iter().map(|row| Event {
-                log_position: LogPosition::Line(row.line.cast_unsigned()),
-                ..Event::of(vec![Change::bad(&row.reason, row.hint)])
-            }));
-            export.batches.push((batch.lines, batch.columns.iter().map(|column| to_text(column)).try_collect()?));
-        }
-        Ok(export)
+        let input = annals_core::format::open(&file.label, &[file.clone().into()], Some(format), &own)?;
+        let export = Self { description: input.description().clone(), input };
+        export.require(&[marker], hint).map(|()| export)
     }
 
     pub(crate) fn position(&self, name: &str) -> Option<usize> {
-        self.description.columns.iter().position(|column| column.name.eq_ignore_ascii_case(name))
+        position(&self.description, name)
     }
 
     /// Refuses a file that has none of these columns.
@@ -79,16 +68,26 @@ impl ChangeExport {
         Err(Error::refused(cause).with_hint(hint))
     }
 
-    pub(crate) fn lines(&self) -> impl Iterator<Item = Line<'_>> {
-        self.batches.iter().flat_map(move |(lines, columns)| {
-            lines.iter().enumerate().map(move |(row, line)| Line {
-                line: line.cast_unsigned(),
-                export: self,
-                columns,
-                row,
-            })
-        })
+    /// Reads the file from its start. Returns an event for each row that does not fit the columns.
+    pub(crate) fn each_line(&mut self, mut see: impl FnMut(&Line) -> Result<()>) -> Result<Spool<Event>> {
+        let (description, mut faults) = (&self.description, Spool::default());
+        for batch in self.input.read(&(0..description.columns.len()).collect_vec())?.flatten_ok() {
+            let batch = batch??;
+            faults.extend(batch.malformed.iter().map(|row| Event {
+                log_position: LogPosition::Line(row.line.cast_unsigned()),
+                ..Event::of(vec![Change::bad(&row.reason, row.hint)])
+            }));
+            let columns: &Vec<_> = &batch.columns.iter().map(|column| to_text(column)).try_collect()?;
+            for (row, line) in batch.lines.iter().enumerate() {
+                see(&Line { line: line.cast_unsigned(), description, columns, row })?;
+            }
+        }
+        Ok(faults)
     }
+}
+
+fn position(description: &Description, name: &str) -> Option<usize> {
+    description.columns.iter().position(|column| column.name.eq_ignore_ascii_case(name))
 }
 
 impl<'a> Line<'a> {
@@ -98,14 +97,13 @@ impl<'a> Line<'a> {
 
     /// The first of these columns that has a value. Clients write NULL as nothing, or as that word.
     pub(crate) fn get(&self, names: &[&str]) -> &'a str {
-        let values = names.iter().filter_map(|name| self.at(self.export.position(name)?));
+        let values = names.iter().filter_map(|name| self.at(position(self.description, name)?));
         values.into_iter().find(|value| !NULL_WORDS.contains(value)).unwrap_or_default()
     }
 
     pub(crate) fn refusal(&self, cause: &str, hint: &str) -> Error {
-        let Description { label, .. } = &self.export.description;
-        Error::refused(format!("{label}, {}: {cause}", self.export.description.place(self.line.cast_signed())))
-            .with_hint(hint)
+        let Description { label, .. } = self.description;
+        Error::refused(format!("{label}, {}: {cause}", self.description.place(self.line.cast_signed()))).with_hint(hint)
     }
 
     pub(crate) fn number(&self, name: &str) -> Result<Option<u64>> {

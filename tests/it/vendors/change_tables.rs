@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde_json::json;
 
 use super::timeline;
-use crate::project::{Project, counts};
+use crate::project::{Project, SPOOLED, counts};
 
 const LOAD: &str = "load t --key id --format sqlserver-cdc";
 /// Each row's commit, which is also its minute; its command; its operation; and its values.
@@ -37,6 +37,13 @@ fn export(rows: impl IntoIterator<Item = usize>) -> String {
         "\u{feff}__$start_lsn,__$end_lsn,__$seqval,__$operation,__$update_mask,id,v,__$command_id,tran_end_time\r\n{}",
         rows.into_iter().map(line).join("")
     )
+}
+
+#[test]
+fn an_export_that_is_larger_than_memory_gives_the_same_history() {
+    let project = Project::new();
+    project.write("ct.csv", export((0..11).rev().chain(2..8))).ok(&format!("{SPOOLED} {LOAD} ct.csv"));
+    assert_eq!(timeline(&project), HISTORY);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::timeline;
-use crate::project::{Project, skips_long_tests};
+use crate::project::{Project, SPOOLED, skips_long_tests};
 use crate::real_data::data;
 
 const LOAD: &str = "load t redo.csv --key id --format logminer";
@@ -64,6 +64,30 @@ fn only_what_was_committed_becomes_history_in_commit_order() {
     assert_eq!(project.query("SELECT id, v FROM t WHERE w = 'kept' ORDER BY valid_from"), "1,A\n1,B\n2,B");
     project.ok(LOAD);
     assert_eq!(timeline(&project), HISTORY);
+}
+
+#[test]
+fn an_export_that_is_larger_than_memory_gives_the_same_history_in_any_order() {
+    let (project, text) = (Project::new(), export(1, &ROWS));
+    let lines = text.lines().take(1).chain(text.lines().rev().take(ROWS.len())).map(|line| format!("{line}\n"));
+    project.write("redo.csv", lines.collect::<String>()).ok(&format!("{SPOOLED} {LOAD}"));
+    assert_eq!(timeline(&project), HISTORY);
+}
+
+#[test]
+fn a_change_is_undone_though_a_later_one_stands() {
+    let rows = [
+        ("a", 1, "r1", r#"insert into T ("ID","V") values ('1','never');"#),
+        ("a", 1, "r2", r#"insert into T ("ID","V") values ('2','X');"#),
+        ("a", 2, "r1 undo", "delete from T where ROWID = 'r1';"),
+        ("a", 1, "r3", r#"insert into T ("ID","V") values ('3','Y');"#),
+        ("a", 7, "", "commit;"),
+    ];
+    for budget in ["", SPOOLED] {
+        let project = Project::new();
+        project.write("redo.csv", export(1, &rows)).ok(&format!("{budget} {LOAD}"));
+        assert_eq!(timeline(&project), "2:X@5- 3:Y@5-");
+    }
 }
 
 #[test]

@@ -297,11 +297,12 @@ impl Log for LogMiner {
         // Rows come a transaction at a time, in commit order. Those that share an SCN make one commit.
         let (mut commit, mut open, mut stopped_at) = (None::<Commit>, (String::new(), Transaction::default()), None);
         let mut settle = |commit: &mut Option<Commit>, done: Transaction| {
-            let Some(commit) = commit else { return };
+            let Some(commit) = commit else { return Ok(()) };
             for (index, (Watched { table, .. }, rows)) in tables.iter().zip(&mut rows).enumerate() {
-                let changes = done.changes((&table.schema, &table.name), rows);
-                commit.changes.extend(changes.into_iter().map(|(_, change)| (index, doubted(change))));
+                let add = |_: &Record, change| commit.changes.push((index, doubted(change)));
+                done.each_change((&table.schema, &table.name), rows, add)?;
             }
+            Ok::<_, Error>(())
         };
         let outcome = self.miner.each(&sql, &[ColumnType::Text; 11], |cells| {
             let row = TextRow::of_cells(cells);
@@ -311,7 +312,7 @@ impl Log for LogMiner {
             }
             let scn = scn(row.text(0))?;
             if open.0 != row.text(2) || commit.as_ref().is_some_and(|commit| commit.start.number() != scn) {
-                settle(&mut commit, std::mem::replace(&mut open, (row.text(2).into(), Transaction::default())).1);
+                settle(&mut commit, std::mem::replace(&mut open, (row.text(2).into(), Transaction::default())).1)?;
             }
             if let Some(whole) = commit.take_if(|commit| commit.start.number() != scn) {
                 stopped_at = Some(whole.end);
@@ -325,12 +326,12 @@ impl Log for LogMiner {
             };
             let (start, end) = (LogPosition::Scn(scn, u64::MAX), LogPosition::Scn(scn + 1, begun));
             commit.get_or_insert_with(|| Commit { id: 0, start, end, at: at(), changes: Default::default() });
-            open.1.add(record);
+            open.1.add(record)?;
             Ok(true)
         });
         outcome.map_err(explained)?;
         self.ask(&block("SYS.DBMS_LOGMNR.END_LOGMNR()"))?;
-        settle(&mut commit, open.1);
+        settle(&mut commit, open.1)?;
         commit.map(take).transpose()?;
         Ok(stopped_at.unwrap_or(reached))
     }

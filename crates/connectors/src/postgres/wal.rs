@@ -232,15 +232,7 @@ impl Decoder<'_> {
         }
         for index in self.tables.iter().positions(|watched| watched.keys_may_overlap) {
             for Commit { changes, .. } in commits.iter_mut().filter(|commit| commit.changes.len() > 1) {
-                let mut own = Vec::new();
-                *changes = std::mem::take(changes).rewrite(|_, (table, change)| {
-                    if table != index {
-                        return Some((table, change));
-                    }
-                    own.push(change);
-                    None
-                })?;
-                changes.extend(net_effect(own).into_iter().map(|change| (index, change)));
+                *changes = net_effect(std::mem::take(changes), index)?;
             }
         }
         Ok(commits)

@@ -144,6 +144,11 @@ impl Row {
         self.0[start..start + 4].copy_from_slice(&length.to_ne_bytes());
     }
 
+    /// In bytes.
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn digest(&self) -> u128 {
         xxh3_128(&self.0)
     }

@@ -190,6 +190,18 @@ impl<T: Spooled> Spool<T> {
         Ok(())
     }
 
+    /// The index of the last item that meets a condition, which is given its index too.
+    pub fn rposition(&self, mut meets: impl FnMut(usize, &T) -> bool) -> Result<Option<usize>> {
+        let mut indexes = (0..self.len()).rev();
+        for number in (0..self.page_count()).rev() {
+            let page = self.page(number)?;
+            if let Some((_, index)) = page.iter().rev().zip(&mut indexes).find(|(item, index)| meets(*index, item)) {
+                return Ok(Some(index));
+            }
+        }
+        Ok(None)
+    }
+
     /// Changes or drops each item. What was in memory stays there.
     pub fn rewrite(self, mut edit: impl FnMut(usize, T) -> Option<T>) -> Result<Self> {
         if !self.is_on_disk() {

@@ -38,16 +38,18 @@ pub(crate) fn read(input: impl Read, label: &str, table: &str, known: &Known) ->
         if event.header().event_type_raw() == START_ENCRYPTION {
             return Err(not_binlog(label));
         }
-        let inner = unwrapped(&mut reader, &event).ok_or_else(|| cut_off(label, offset))?;
         // A copy that is fetched from the server may lack these.
         if !STATEMENT_TEXTS.contains(&event.header().event_type_raw()) {
             identity.update(&bytes);
         }
-        for event in [event].into_iter().chain(inner) {
-            let commit = decoder.decode(&event).map_err(|error| Error::refused(format!("{label}: {error}")))?;
-            if let Some(commit) = commit.filter(|commit| !commit.changes.is_empty()) {
-                add_events(&mut found, commit, identity.digest(), number.is_some())?;
-            }
+        let mut decode = |event: &Event| {
+            let commit = decoder.decode(event).map_err(|error| Error::refused(format!("{label}: {error}")))?;
+            let commit = commit.filter(|commit| !commit.changes.is_empty());
+            commit.map_or(Ok(()), |commit| add_events(&mut found, commit, identity.digest(), number.is_some()))
+        };
+        decode(&event)?;
+        if event.header().event_type_raw() == TRANSACTION_PAYLOAD {
+            each_inside(&mut reader, &event, decode).ok_or_else(|| cut_off(label, offset))??;
         }
         if decoder.group.is_none() {
             identity.reset();
@@ -96,18 +98,21 @@ fn parse(reader: &mut EventStreamReader, bytes: &[u8]) -> Option<Event> {
     reader.read(bytes).ok()?
 }
 
-/// The events inside a compressed transaction.
-fn unwrapped(reader: &mut EventStreamReader, event: &Event) -> Option<Vec<Event>> {
-    let mut inner = Vec::new();
-    if event.header().event_type_raw() == TRANSACTION_PAYLOAD {
-        let mut plain = Vec::new();
-        event.read_event::<TransactionPayloadEvent>().ok()?.decompressed().ok()?.read_to_end(&mut plain).ok()?;
-        let mut plain = &plain[..];
-        while let Some(bytes) = frame(&mut plain, "", 0).ok()? {
-            inner.push(reader.read_decompressed(&bytes[..]).ok()?.filter(|_| bytes[4] != FORMAT_DESCRIPTION)?);
+/// Hands over the events of a compressed transaction as they are unpacked. `None` if it is damaged.
+fn each_inside(
+    reader: &mut EventStreamReader,
+    transaction: &Event,
+    mut each: impl FnMut(&Event) -> Result<()>,
+) -> Option<Result<()>> {
+    let payload = transaction.read_event::<TransactionPayloadEvent>().ok()?;
+    let mut plain = payload.decompressed().ok()?;
+    while let Some(bytes) = frame(&mut plain, "", 0).ok()? {
+        let event = reader.read_decompressed(&bytes[..]).ok()?.filter(|_| bytes[4] != FORMAT_DESCRIPTION)?;
+        if let failed @ Err(_) = each(&event) {
+            return Some(failed);
         }
     }
-    Some(inner)
+    Some(Ok(()))
 }
 
 /// A commit is one event, which goes on in others if it is large.

@@ -1,4 +1,6 @@
 //! An export of `V$LOGMNR_CONTENTS`, as the change events of its committed transactions.
+//!
+//! It may be larger than memory, so it is sorted twice: by transaction, to find what each has left, and then by commit.
 
 use std::collections::{HashMap, HashSet};
 
@@ -6,9 +8,11 @@ use annals_core::change::event::{Event, EventFile, Known, SourceOrder, text_dige
 use annals_core::error::{Error, Result, counted};
 use annals_core::file::Plain;
 use annals_core::input::log_position::LogPosition;
+use annals_core::spool::{Sorter, Spool};
 use annals_core::value::time::Time;
-use indexmap::IndexMap;
+use indexmap::IndexSet;
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use super::rows::{RedoDecoder, untyped};
 use super::{COMMIT, DDL, MISSING_SCN, ROLLBACK, Record, START, Transaction, operation_code};
@@ -17,17 +21,40 @@ use crate::change_export::{ChangeExport, Line};
 const EXPORT: &str = "export SCN, TIMESTAMP, START_SCN, COMMIT_SCN, COMMIT_TIMESTAMP, XID, OPERATION_CODE, SEG_OWNER, TABLE_NAME, ROW_ID, \
                       ROLLBACK, CSF, STATUS and SQL_REDO from V$LOGMNR_CONTENTS, with the START, COMMIT and ROLLBACK rows";
 
-#[derive(Default)]
-struct Open {
-    transaction: Transaction,
-    first_scn: u64,
+/// Where a line is in the redo log: SCN, RS_ID and SSN, and then where it is in the file.
+type Place = (u64, String, Option<u64>, u64);
+
+/// What a line, or all of a transaction's, tell of it. Transactions sort in the order of their commits.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Head {
+    commit_scn: Option<u64>,
+    last: Place,
+    id: String,
+    committed_at: Option<Time>,
     has_start: bool,
-    /// The commit's SCN and time.
-    commit: Option<(u64, Option<Time>)>,
+}
+
+/// Each line's record, under its transaction's id, its place and its own head.
+type Lines = Sorter<(String, Place, Head), Record>;
+/// Each record that stands, under its transaction's head and its index there.
+type Committed = Sorter<(Head, usize), Record>;
+
+/// What the export as a whole shows.
+#[derive(Default)]
+struct Survey {
+    /// It shows which transactions began in it.
+    has_starts: bool,
+    /// It shows some transaction begin or end.
+    has_bounds: bool,
+    /// Some committed transaction has changed rows, and shows no start.
+    has_headless: bool,
+    /// How many that have changed rows are still open, and the first SCN of those.
+    open: u64,
+    first_open: Option<u64>,
 }
 
 pub(crate) fn read(file: &Plain, known: &Known) -> Result<EventFile> {
-    let mut export = ChangeExport::read(file, known.plan, "SQL_REDO", EXPORT)?;
+    let mut export = ChangeExport::open(file, known.plan, "SQL_REDO", EXPORT)?;
     for names in [
         &["SCN"][..],
         &["OPERATION_CODE", "OPERATION"],
@@ -36,72 +63,117 @@ pub(crate) fn read(file: &Plain, known: &Known) -> Result<EventFile> {
     ] {
         export.require(names, EXPORT)?;
     }
-    let (mut ended, mut open, mut has_starts) = (Vec::new(), IndexMap::<String, Open>::new(), false);
-    let mut lines: Vec<_> = export
-        .lines()
-        .map(|line| Ok((line.number("SCN")?.ok_or_else(|| line.refusal("it has no SCN", EXPORT))?, line)))
-        .collect::<Result<_>>()?;
-    lines.sort_by_cached_key(|(scn, line)| (*scn, line.get(&["RS_ID"]).trim().to_owned(), line.number("SSN").ok()));
-    let is_commit = |line: &&Line| !line.get(&["COMMIT_SCN"]).trim().is_empty() || operation_of(line) == COMMIT;
-    let with_commit: HashSet<_> = lines.iter().map(|(_, line)| line).filter(is_commit).map(transaction_id).collect();
-    let has_start_scn = export.position("START_SCN").is_some();
-    for (scn, line) in &lines {
-        let (record, id) = (record(line), transaction_id(line));
-        // DDL commits itself, and has no COMMIT_SCN.
-        let commits_itself = record.operation == DDL && !with_commit.contains(&id);
-        let id = if commits_itself { format!("{id} at {scn}") } else { id };
-        let own = open.entry(id.clone()).or_insert_with(|| Open { first_scn: *scn, ..Open::default() });
-        let committed = line.number("COMMIT_SCN")?;
-        // START_SCN comes with COMMIT_SCN, unless the start was not mined.
-        has_starts |= has_start_scn && committed.is_some();
-        own.has_start |= record.operation == DDL || line.number("START_SCN")?.is_some_and(|start| start > 0);
-        let committed = committed.or((record.operation == COMMIT || commits_itself).then_some(*scn));
-        if let Some(scn) = committed {
-            own.commit = Some((scn, line.time(&["COMMIT_TIMESTAMP", "TIMESTAMP"], known.plan)?));
-        }
-        match record.operation {
-            MISSING_SCN => {
-                return Err(line.refusal(
-                    "LogMiner lacked a part of the redo log (MISSING_SCN)",
-                    "add every archived log of that time, and export it again",
-                ));
-            }
-            START => (own.has_start, has_starts) = (true, true),
-            COMMIT => ended.extend(open.swap_remove_entry(&id)),
-            ROLLBACK => _ = open.swap_remove(&id),
-            _ => own.transaction.add(record),
-        }
-    }
-    let (committed, undecided): (Vec<_>, Vec<_>) = open.into_iter().partition(|(_, own)| own.commit.is_some());
-    ended.extend(committed);
-    ended.sort_by_key(|(_, own)| own.commit.map(|(scn, _)| scn));
-
-    let has_rows = |own: &&Open| own.transaction.all().any(|record| !record.table.is_empty());
-    let undecided = undecided.iter().map(|(_, own)| own).filter(has_rows).map(|own| own.first_scn).collect_vec();
+    let mut survey = Survey::default();
+    let (lines, mut events) = lines(&mut export, known, &mut survey)?;
+    let committed = committed(lines, &mut survey)?;
     let (label, mut warnings) = (&file.label, Vec::new());
-    if let Some(first) = undecided.iter().min() {
-        if lines.iter().all(|(_, line)| !matches!(operation_of(line), START | COMMIT | ROLLBACK)) && ended.is_empty() {
+    if let Some(first) = survey.first_open {
+        if !survey.has_bounds {
             return Err(Error::refused(format!("{label} does not show that any of its changes was committed"))
                 .with_hint(EXPORT));
         }
-        let count = counted(undecided.len() as u64, "open transaction");
+        let count = counted(survey.open, "open transaction");
         warnings.push(format!(
             "{label}: left out {count}. Start the next export at SCN {first} or before; what it repeats is harmless"
         ));
     }
-    if !has_starts && ended.iter().any(|(_, own)| has_rows(&own) && !own.has_start) {
+    if !survey.has_starts && survey.has_headless {
         warnings.push(format!(
             "{label} does not show where its transactions began, so one that began before it may lack changes. Export \
              START_SCN, or the START rows"
         ));
     }
-    let events = events(&ended, known, has_starts);
-    drop(lines);
-    Ok(EventFile {
-        events: std::mem::take(&mut export.faults).into_iter().chain(events).collect_vec().into(),
-        warnings,
-        decimal: None,
-    })
+    add_events(&mut events, committed, known, survey.has_starts)?;
+    Ok(EventFile { events, warnings, decimal: None })
+}
+
+/// Also returns an event for each row that does not fit the columns.
+fn lines(export: &mut ChangeExport, known: &Known, survey: &mut Survey) -> Result<(Lines, Spool<Event>)> {
+    let (self_committing, has_start_scn) = (self_committing(export)?, export.position("START_SCN").is_some());
+    let mut lines = Lines::default();
+    let faults = export.each_line(|line| {
+        let scn = line.number("SCN")?.ok_or_else(|| line.refusal("it has no SCN", EXPORT))?;
+        let (record, id, committed) = (record(line), transaction_id(line), line.number("COMMIT_SCN")?);
+        if record.operation == MISSING_SCN {
+            return Err(line.refusal(
+                "LogMiner lacked a part of the redo log (MISSING_SCN)",
+                "add every archived log of that time, and export it again",
+            ));
+        }
+        let commits_itself = record.operation == DDL && self_committing.contains(&id);
+        let commit_scn = committed.or((record.operation == COMMIT || commits_itself).then_some(scn));
+        // START_SCN comes with COMMIT_SCN, unless the start was not mined.
+        survey.has_starts |= record.operation == START || (has_start_scn && committed.is_some());
+        survey.has_bounds |= matches!(record.operation, START | ROLLBACK) || commit_scn.is_some();
+        let head = Head {
+            commit_scn,
+            last: (scn, line.get(&["RS_ID"]).trim().into(), line.number("SSN").unwrap_or(None), line.line),
+            id: if commits_itself { format!("{id} at {scn}") } else { id },
+            committed_at: commit_scn.map_or(Ok(None), |_| line.time(&["COMMIT_TIMESTAMP", "TIMESTAMP"], known.plan))?,
+            has_start: matches!(record.operation, START | DDL)
+                || line.number("START_SCN")?.is_some_and(|start| start > 0),
+        };
+        lines.push((head.id.clone(), head.last.clone(), head), record);
+        Ok(())
+    })?;
+    Ok((lines, faults))
+}
+
+/// The ids of the DDL that no commit is shown for. It commits itself, and has no COMMIT_SCN.
+fn self_committing(export: &mut ChangeExport) -> Result<HashSet<String>> {
+    let mut ids = HashSet::new();
+    export.each_line(|line| {
+        ids.extend((operation_of(line) == DDL).then(|| transaction_id(line)));
+        Ok(())
+    })?;
+    if !ids.is_empty() {
+        export.each_line(|line| {
+            if !line.get(&["COMMIT_SCN"]).trim().is_empty() || operation_of(line) == COMMIT {
+                ids.remove(&transaction_id(line));
+            }
+            Ok(())
+        })?;
+    }
+    Ok(ids)
+}
+
+fn committed(lines: Lines, survey: &mut Survey) -> Result<Committed> {
+    let (mut committed, mut lines) = (Committed::default(), lines.sorted().peekable());
+    while let Some(first) = lines.next() {
+        let ((_, (first_scn, ..), mut head), mut record) = first?;
+        let mut transaction = Transaction::default();
+        let is_rolled_back = loop {
+            match record.operation {
+                COMMIT | ROLLBACK => break record.operation == ROLLBACK,
+                START => {}
+                _ => transaction.add(record)?,
+            }
+            let is_own =
+                |line: &Result<((String, _, _), _)>| line.as_ref().map_or(true, |((id, ..), _)| *id == head.id);
+            let Some(((_, _, own), next)) = lines.next_if(is_own).transpose()? else { break false };
+            let commit = if own.commit_scn.is_some() { &own } else { &head };
+            let (commit_scn, committed_at) = (commit.commit_scn, commit.committed_at);
+            (head, record) =
+                (Head { commit_scn, committed_at, has_start: head.has_start || own.has_start, ..own }, next);
+        };
+        if is_rolled_back {
+            continue;
+        }
+        let (mut has_rows, mut index) = (false, 0);
+        transaction.each_record(|record| {
+            has_rows |= !record.table.is_empty();
+            if head.commit_scn.is_some() {
+                committed.push((head.clone(), index), record.clone());
+                index += 1;
+            }
+        })?;
+        if has_rows && head.commit_scn.is_none() {
+            survey.open += 1;
+            survey.first_open = survey.first_open.into_iter().chain([first_scn]).min();
+        }
+        survey.has_headless |= has_rows && head.commit_scn.is_some() && !head.has_start;
+    }
+    Ok(committed)
 }
 
 fn operation_of(line: &Line) -> u8 {
@@ -137,22 +209,35 @@ fn transaction_id(line: &Line) -> String {
 }
 
 /// `has_starts` says that the export shows which transactions began in it.
-fn events(ended: &[(String, Open)], known: &Known, has_starts: bool) -> Vec<Event> {
+fn add_events(events: &mut Spool<Event>, committed: Committed, known: &Known, has_starts: bool) -> Result<()> {
     let stored = |(name, _): &(String, _)| untyped(name);
-    let (mut tables, mut events) = (HashMap::new(), Vec::new());
-    for (id, Open { transaction, commit, has_start, .. }) in ended {
-        let ((scn, at), mut repeats) = (commit.unwrap_or_default(), HashMap::new());
-        for table @ (schema, name) in transaction.all().map(|record| (&*record.schema, &*record.table)).unique() {
-            let rows = tables
-                .entry(table)
+    let (mut decoders, mut records) = (HashMap::new(), committed.sorted().peekable());
+    while let Some(first) = records.next() {
+        let ((head, _), first) = first?;
+        let (mut transaction, mut tables, mut next) = (Transaction::default(), IndexSet::new(), Some(first));
+        while let Some(record) = next {
+            tables.insert((record.schema.clone(), record.table.clone()));
+            transaction.add(record)?;
+            let is_own = |record: &Result<((Head, _), _)>| record.as_ref().map_or(true, |((own, _), _)| *own == head);
+            next = records.next_if(is_own).transpose()?.map(|(_, record)| record);
+        }
+        let (Head { id, committed_at, has_start, .. }, scn) = (&head, head.commit_scn.unwrap_or_default());
+        for table @ (schema, name) in &tables {
+            let rows = decoders
+                .entry(table.clone())
                 .or_insert_with(|| RedoDecoder::new(known.plan, known.stored.iter().map(stored).collect()));
-            for (record, change) in transaction.changes(table, rows) {
-                let same = text_digest(&format!("{id} {} {}", record.address, record.text));
+            // Only records at one address can be alike.
+            let (mut address, mut repeats) = (String::new(), HashMap::new());
+            transaction.each_change((schema, name), rows, |record, change| {
+                if address != record.address {
+                    (address, repeats) = (record.address.clone(), HashMap::new());
+                }
+                let same = text_digest(&format!("{id} {address} {}", record.text));
                 let repeat = repeats.entry(same).and_modify(|count| *count += 1).or_insert(0);
                 events.push(Event {
                     log_position: LogPosition::Line(record.line),
                     table: Some(format!("{schema}.{name}")).filter(|_| !name.is_empty()),
-                    at,
+                    at: *committed_at,
                     transaction: Some(text_digest(&format!("{id} {scn}"))),
                     source_order: Some(SourceOrder::of_commit((scn, 0))),
                     identity: Some(same.wrapping_add(*repeat)),
@@ -160,8 +245,8 @@ fn events(ended: &[(String, Open)], known: &Known, has_starts: bool) -> Vec<Even
                     is_headless: has_starts && !has_start,
                     ..Event::of(vec![change])
                 });
-            }
+            })?;
         }
     }
-    events
+    Ok(())
 }

@@ -3,11 +3,15 @@
 pub(crate) mod file;
 mod rows;
 mod statement;
+mod transaction;
 
 use annals_core::change::Change;
+use annals_core::spool::Spooled;
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 pub(crate) use self::rows::RedoDecoder;
+pub(crate) use self::transaction::Transaction;
 
 /// Operations by their codes. Any other changes no row.
 const OPERATIONS: [(u8, &str); 19] = [
@@ -45,6 +49,7 @@ fn operation_code(text: &str) -> u8 {
     text.trim().parse().ok().or_else(named).unwrap_or(0)
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Record {
     schema: String,
     table: String,
@@ -60,6 +65,14 @@ pub(crate) struct Record {
     /// In a file: its line, and what tells it from its transaction's other records.
     line: u64,
     address: String,
+}
+
+impl Spooled for Record {
+    type Shared = ();
+
+    fn heap_bytes(&self) -> usize {
+        [&self.schema, &self.table, &self.row_id, &self.text, &self.address].into_iter().map(String::len).sum()
+    }
 }
 
 impl Record {
@@ -129,52 +142,4 @@ fn without_dictionary(column: &str) -> Change {
         format!("LogMiner's dictionary does not match the redo, so {column} has no name or value"),
         "mine it with a dictionary from before the table was altered, or load a snapshot",
     )
-}
-
-/// The records that stand.
-#[derive(Default)]
-pub(crate) struct Transaction {
-    records: Vec<Record>,
-    /// A statement whose text goes on in the next record.
-    unfinished: Option<Record>,
-}
-
-impl Transaction {
-    pub(crate) fn add(&mut self, record: Record) {
-        let record = match self.unfinished.take() {
-            Some(first) => Record { text: first.text + &record.text, continued: record.continued, ..first },
-            None => record,
-        };
-        if record.continued {
-            self.unfinished = Some(record);
-        } else if !record.undoes {
-            self.records.push(record);
-        } else if (1..=3).contains(&record.operation) {
-            self.undo(&record);
-        }
-    }
-
-    /// A rollback to a savepoint undoes the last changes first. A row whose insert failed has no id of its own.
-    fn undo(&mut self, undo: &Record) {
-        let is_change = |record: &Record| record.is_of(undo) && (1..=3).contains(&record.operation);
-        let of_row = self.records.iter().rposition(|record| is_change(record) && record.row_id == undo.row_id);
-        let has_no_id = |record: &Record| {
-            [record, undo].iter().any(|own| own.row_id.is_empty() || own.row_id.ends_with("AAAAAAAAAAAA"))
-        };
-        let last = || self.records.iter().rposition(is_change).filter(|at| has_no_id(&self.records[*at]));
-        if let Some(undone) = of_row.or_else(last) {
-            self.records.remove(undone);
-        }
-    }
-
-    /// Its changes to one table, each with its record.
-    pub(crate) fn changes(&self, table: (&str, &str), rows: &mut RedoDecoder) -> Vec<(&Record, Change)> {
-        rows.begin_transaction();
-        let own = self.all().filter(|record| (&*record.schema, &*record.table) == table);
-        own.filter_map(|record| Some((record, record.change(rows)?))).collect()
-    }
-
-    fn all(&self) -> impl Iterator<Item = &Record> {
-        self.records.iter().chain(&self.unfinished)
-    }
 }

@@ -24,7 +24,6 @@ use super::table::{ReplicatedTable, Stored};
 use crate::sql::log::{Commit, Horizon, Log, Watched, lost};
 use crate::sql::read_ahead::read_ahead;
 use crate::sql::server::Server;
-use crate::statements::{Effect, Logged, command_of};
 
 /// What a table is in the snapshot transaction for.
 #[derive(Clone, Copy, PartialEq)]
@@ -163,17 +162,10 @@ impl<'a> Cycle<'a> {
                 (Change::NeedsSnapshot { why, .. }, ReplicatedTable { checkpoint: Some(checkpoint), .. }) => {
                     checkpoint.cursor.snapshot_reason = Some(why)
                 }
-                (Change::Statement(log_position, text), table) => {
-                    let said = |text: Box<str>| Logged {
-                        id: None,
-                        log_position: Some(log_position),
-                        at: Some(at),
-                        command: Some(command_of(&text)),
-                        effect: Effect::on(&watched[index].table),
-                        text: text.into(),
-                    };
-                    table.journal.size += text.as_ref().map_or(0, |text| text.len());
-                    table.statements.extend(text.map(said));
+                (Change::Statement(_, None), _) => {}
+                (Change::Statement(log_position, Some(text)), table) => {
+                    table.journal.size += text.len();
+                    table.statements.push(&watched[index].table, log_position, at, text.into());
                 }
                 (change, table) => table.journal.push(at, commit.start, change, None),
             }

@@ -2,6 +2,7 @@
 
 pub(crate) mod cursor;
 mod cycle;
+mod statements;
 mod table;
 mod verify;
 

@@ -19,6 +19,7 @@ use annals_core::value::time::TICK;
 use sqlparser::dialect::MySqlDialect;
 
 use super::cursor::{LogCursor, definition, origin, origin_by_own_name};
+use super::statements::Statements;
 use super::verify::Trial;
 use crate::listed::Listed;
 use crate::sql::audit::Trail;
@@ -27,7 +28,6 @@ use crate::sql::log::{Horizon, Log, Watched};
 use crate::sql::server::Server;
 use crate::sql::table_read::TableRead;
 use crate::sql::{Database, catalog};
-use crate::statements::Logged;
 
 /// While following, a table that keeps calling for snapshots rests so many times as long as the last one took.
 const REST_FACTOR: u32 = 10;
@@ -43,8 +43,8 @@ pub(super) struct ReplicatedTable {
     /// After the changes in `journal`. `None` until a snapshot has given it one.
     pub(super) checkpoint: Option<Checkpoint<LogCursor>>,
     pub(super) journal: Journal,
-    /// Those that made the journal's changes. Only a binlog has them.
-    pub(super) statements: Vec<Logged>,
+    /// Those that made the journal's changes.
+    pub(super) statements: Statements,
     /// The source's tables.
     pub(super) catalogue: Arc<[Listed]>,
     pub(super) open_run: Option<OpenRun>,
@@ -106,7 +106,8 @@ impl ReplicatedTable {
     pub(super) fn load(&mut self, catalog: &dyn Catalog) -> Result<Plan> {
         let TableState { plan, stored } = catalog.table(&self.table)?;
         (self.saved, self.journal) = (parse_checkpoint(catalog.checkpoint(&self.table)?)?, Journal::default());
-        (self.statements, self.is_new) = (vec![], stored.as_ref().is_none_or(|table| table.newest.is_none()));
+        (self.statements, self.is_new) =
+            (Statements::default(), stored.as_ref().is_none_or(|table| table.newest.is_none()));
         let mut former_names = stored.iter().flat_map(|table| &table.former_names);
         let was_named_so = former_names.any(|name| same_name(name, self.table.name_in_source()));
         let (own, earlier) = (origin(&self.table.settings), origin_by_own_name(&self.table.settings));
@@ -204,7 +205,7 @@ impl ReplicatedTable {
         };
         let open_run = run.apply_changes(&batch)?;
         let trail = Trail { server: &self.server, catalogue: &self.catalogue, database: "", grammar: &MySqlDialect {} };
-        trail.keep(run, &self.statements).map(|()| Some(Stored { checkpoint, open_run }))
+        self.statements.keep(&trail, run).map(|()| Some(Stored { checkpoint, open_run }))
     }
 
     /// Reads the table in the horizon's snapshot transaction. The log has been read up to `reached`.
