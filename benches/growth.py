@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
-from measure import ANNALS, ROOT, Cost, fresh, report, run
+from measure import ANNALS, ROOT, Cost, fresh, most_mebibytes, report, run
 
 STRATEGIES = ("new-row", "history-table", "new-column", "change-table", "overwrite")
-MEBIBYTES_IN_A_MEGABYTE = 1e6 / (1 << 20)
 
 # It fills a folder for a size, and returns the command that is measured.
 Setup = Callable[[Path, int], list[str]]
@@ -158,11 +157,6 @@ def limited(command: list[str], folder: Path, megabytes: int) -> tuple[str, floa
     except SystemExit as failure:
         return f"failed: {str(failure).split('error: ')[-1].splitlines()[0][:90]}", float("inf")
     return str(cost), cost.mebibytes
-
-
-def most_mebibytes(memory_limit: int) -> int:
-    """The target for a process under a limit in MB."""
-    return round(memory_limit * MEBIBYTES_IN_A_MEGABYTE + 200)
 
 
 def growth() -> None:

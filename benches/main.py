@@ -21,6 +21,7 @@ BENCHMARKS = {
         snapshots.peers,
         snapshots.variants,
         snapshots.large,
+        snapshots.vast,
         snapshots.engines,
         frames.arrow,
         lake.lake,

@@ -16,6 +16,7 @@ ROWS = int(os.environ.get("BENCH_ROWS", 5_000_000))
 REPEATS = int(os.environ.get("BENCH_REPEATS", 5))
 # For a figure so close to its target that medians of five put it on either side from one run to the next.
 CLOSE_REPEATS = 3 * REPEATS
+MEBIBYTES_IN_A_MEGABYTE = 1e6 / (1 << 20)
 
 Command = Sequence[str | Path]
 
@@ -60,6 +61,11 @@ def medians(repeats: int, *trials: Callable[[], Cost]) -> list[Cost]:
         Cost(statistics.median(cost.seconds for cost in costs), statistics.median(cost.mebibytes for cost in costs))
         for costs in zip(*rounds, strict=True)
     ]
+
+
+def most_mebibytes(memory_limit: int) -> int:
+    """The target for a process under a limit in MB."""
+    return round(memory_limit * MEBIBYTES_IN_A_MEGABYTE + 200)
 
 
 def report(work: str, measured: str, figure: float, at_most: float = math.inf, at_least: float = 0) -> None:

@@ -3,8 +3,8 @@
 from functools import partial
 
 from loaders import BY_HAND, DBT, DLT, SQLMESH, Loader, annals, on_spark
-from measure import CLOSE_REPEATS, REPEATS, ROWS, Cost, compare, medians, report
-from workload import Days, two_days
+from measure import CLOSE_REPEATS, REPEATS, ROOT, ROWS, Cost, compare, medians, most_mebibytes, report
+from workload import Days, narrow_days, two_days
 
 UUID = "CAST(CAST(md5('key' || id) AS UUID) AS TEXT) AS id"
 
@@ -50,6 +50,18 @@ def large() -> None:
     work = 'Ten times the rows with `memory_limit = "1GB"`'
     compare(f"{work}, against day 2", second, small, 13)
     report(f"{work}, peak MiB", f"first load {first}", max(first.mebibytes, second.mebibytes), 1536)
+
+
+def vast() -> None:
+    """The smaller table shows whether the cost of a row holds. It takes 30 GB of disk."""
+    bounded = annals('memory_limit = "4GB"')
+    for rows in (10 * ROWS, 100 * ROWS):
+        days = narrow_days(rows)
+        costs = {"First load": bounded.first(days), "Day 2": bounded.second(days)}
+        file = f"{(ROOT / 'second' / 'warehouse.duckdb').stat().st_size / 1e9:.2f} GB"
+        for work, cost in costs.items():
+            work += f' of {rows:,} narrow rows with `memory_limit = "4GB"`, peak MiB'
+            report(work, f"{cost}; the file has {file} after day 2", cost.mebibytes, most_mebibytes(4000))
 
 
 def engines() -> None:

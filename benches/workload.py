@@ -95,6 +95,26 @@ def two_days(
     return Days((first, second), list(key), columns, current, gone)
 
 
+def narrow_days(rows: int) -> Days:
+    """The same two days for a table of four columns, which is cheap to make at any size."""
+    db, columns = connect(), {"id": "BIGINT", "status": "TEXT", "amount": "INTEGER", "opened_on": "DATE"}
+
+    def accounts(last: int, condition: str, raised: str = "0") -> str:
+        return f"""
+            SELECT id, ['open', 'frozen', 'overdrawn', 'closed'][1 + x % 4] AS status,
+                   CAST(x // 4 % 100000 + {raised} AS INTEGER) AS amount,
+                   DATE '2015-01-01' + CAST(x // 400000 % 3000 AS INTEGER) AS opened_on
+            FROM (SELECT id, (hash(id) >> 1)::BIGINT AS x, x // 1200000000 % 1000 AS fate
+                  FROM range(1, {last + 1}) ids(id))
+            WHERE {condition}"""
+
+    first, second = (ROOT / "data" / f"narrow-{rows}-{day}.parquet" for day in (1, 2))
+    export(db, accounts(rows, "true"), first)
+    export(db, accounts(rows + rows * 3 // 1000, f"id > {rows} OR fate NOT IN (10, 11)", "(fate < 10)::INT"), second)
+    current, gone = (digest(db, it, columns) for it in (f"'{second}'", f"({accounts(rows, 'fate < 12')})"))
+    return Days((first, second), ["id"], columns, current, gone)
+
+
 def export(db: duckdb.DuckDBPyConnection, query: str, path: Path) -> None:
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
