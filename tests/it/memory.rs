@@ -118,8 +118,8 @@ fn a_first_load_finds_a_repeated_key_among_more_integers_than_it_checks_at_once(
     }
     let project = Project::new();
     // The second range starts at 2^28.
-    for (more, code) in [(" UNION ALL SELECT 268435456", 3), ("", 0)] {
-        let keys = format!("SELECT 32 * n AS id FROM range(8388620) r(n) UNION ALL SELECT 268435455{more}");
+    for (more, code) in [(" UNION ALL SELECT 268435456, 1", 3), ("", 0)] {
+        let keys = format!("SELECT 32 * n AS id, 0 AS v FROM range(8388620) r(n) UNION ALL SELECT 268435455, 0{more}");
         let copy = format!("COPY ({keys}) TO '{}'", project.path("t.parquet").display());
         duckdb::Connection::open_in_memory().unwrap().execute_batch(&copy).unwrap();
         let log = project.run("load t t.parquet --key id -vv").expect(code, "").stderr;
