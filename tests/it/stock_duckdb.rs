@@ -30,6 +30,10 @@ fn duckdb_1_4_reads_every_strategy() {
     for day in [2, 1] {
         project.ok(&format!("load late 2024-01-0{day}.csv --key id --first-version beginning --current v"));
     }
+    // The first releases of 1.4 cannot read these as later versions store them.
+    let nested = "SELECT count(*) FROM (SELECT sql FROM duckdb_views() WHERE NOT internal
+                      UNION ALL SELECT macro_definition FROM duckdb_functions() WHERE NOT internal) WHERE sql LIKE '%(WITH %'";
+    assert_eq!(project.query(nested), "0");
     let asked = [
         ("SELECT v FROM r_as_of('2024-01-01 23:59:59')", "[('A',)]"),
         ("SELECT v FROM r_as_of(DATE '2024-01-02')", "[('B',)]"),

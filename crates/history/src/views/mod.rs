@@ -1,6 +1,6 @@
 //! What analysts see: each strategy's views and macros over a table's storage.
 //!
-//! Their SQL is stored, and clients from DuckDB 1.4.1 on run it. That has no function `if`, and cannot read a
+//! Their SQL is stored, and clients from DuckDB 1.4 on run it. That has no function `if`, and cannot read a
 //! WITH clause inside a subquery as later versions store it.
 
 mod change_table;
