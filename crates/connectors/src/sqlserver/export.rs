@@ -53,9 +53,11 @@ pub(crate) fn read(file: &Plain, known: &Known) -> Result<EventFile> {
     let own = export.description.columns.iter().enumerate().filter(|(_, column)| is_own(&column.name));
     let (positions, columns): (Vec<_>, Vec<_>) = own.map(|(position, own)| (position, column(own))).unzip();
     let shape = Arc::new(Shape { columns, primary_key: vec![] });
-    let (null, warnings) = null_word(&mut export, &positions, known)?;
+    // `__$end_lsn` is always NULL, so its first value is the word for that.
+    let end_lsn = export.position("__$end_lsn");
+    let (word, warnings) = if end_lsn.is_some() { (None, vec![]) } else { null_word(&mut export, &positions, known)? };
 
-    let mut entries = Sorter::default();
+    let (mut entries, mut null) = (Sorter::default(), None);
     let mut events = export.each_line(|line| {
         let (order @ (lsn, _, change, operation), at) = (order(line)?, line.time(&[TIME], known.plan)?);
         if is_dated && at.is_none() {
@@ -64,6 +66,7 @@ pub(crate) fn read(file: &Plain, known: &Known) -> Result<EventFile> {
         let texts = positions.iter().map(|position| line.at(*position));
         let values = texts.clone().filter(|_| change.is_none()).collect_vec();
         let identity = text_digest(&format!("{lsn} {:?} {operation} {values:?}", change.map(|own| own.to_string())));
+        let null = null.get_or_insert_with(|| end_lsn.and_then(|at| line.at(at)).or(word).map(String::from));
         let row = row(texts.map(|text| text.filter(|text| Some(*text) != null.as_deref())), &shape);
         entries.push((order, line.line), Entry { operation: line.get(&["__$operation"]).into(), row, at, identity });
         Ok(())
@@ -126,16 +129,7 @@ impl Seen {
 }
 
 /// The word that the client writes for NULL, if the file shows one, or else a warning if it may have one.
-fn null_word(export: &mut ChangeExport, own: &[usize], known: &Known) -> Result<(Option<String>, Vec<String>)> {
-    // `__$end_lsn` is always NULL.
-    if let Some(position) = export.position("__$end_lsn") {
-        let mut first = None;
-        export.each_line(|line| {
-            first.get_or_insert_with(|| line.at(position).map(String::from));
-            Ok(())
-        })?;
-        return Ok((first.flatten(), vec![]));
-    }
+fn null_word(export: &mut ChangeExport, own: &[usize], known: &Known) -> Result<(Option<&'static str>, Vec<String>)> {
     let mut seen = vec![Seen::default(); export.description.columns.len()];
     if known.plan.settings.null.is_none() {
         export.each_line(|line| {
@@ -152,7 +146,7 @@ fn null_word(export: &mut ChangeExport, own: &[usize], known: &Known) -> Result<
             stored => stored == ColumnType::Text,
         };
         if !is_text {
-            return Ok((Some(word.into()), vec![]));
+            return Ok((Some(word), vec![]));
         }
         doubtful.push(&column.name);
     }
