@@ -120,8 +120,7 @@ fn a_first_load_finds_a_repeated_key_among_more_integers_than_it_checks_at_once(
     // The second range starts at 2^28.
     for (more, code) in [(" UNION ALL SELECT 268435456, 1", 3), ("", 0)] {
         let keys = format!("SELECT 32 * n AS id, 0 AS v FROM range(8388620) r(n) UNION ALL SELECT 268435455, 0{more}");
-        let copy = format!("COPY ({keys}) TO '{}'", project.path("t.parquet").display());
-        duckdb::Connection::open_in_memory().unwrap().execute_batch(&copy).unwrap();
+        export(&project, "t.parquet", &keys);
         let log = project.run("load t t.parquet --key id -vv").expect(code, "").stderr;
         assert_eq!(log.matches("bitstring_agg").count(), 2);
     }
@@ -204,12 +203,8 @@ fn a_few_changes_to_a_large_table_have_memory_enough_however_wide_its_rows() {
     let long_texts = "if(id < 2048, repeat(md5(id::TEXT), 600), 'short') AS text";
     for (columns, rows) in [(numbers.as_str(), 125_000), (long_texts, 20_000)] {
         let project = Project::new();
-        let export = |name: &str, query: &str| {
-            let copy = format!("COPY ({query}) TO '{}'", project.path(name).display());
-            duckdb::Connection::open_in_memory().unwrap().execute_batch(&copy).unwrap();
-        };
-        export("all.parquet", &format!("SELECT id, 0 AS day, {columns} FROM range({rows}) t(id)"));
-        export("few.parquet", &format!("SELECT id, 1 AS day, {columns} FROM range(0, {rows}, 1000) t(id)"));
+        export(&project, "all.parquet", &format!("SELECT id, 0 AS day, {columns} FROM range({rows}) t(id)"));
+        export(&project, "few.parquet", &format!("SELECT id, 1 AS day, {columns} FROM range(0, {rows}, 1000) t(id)"));
         project.ok("load t all.parquet --key id --as-of 2024-01-01");
         pretend_many_versions(&project);
         for threads in [1, 4] {
@@ -234,6 +229,11 @@ fn a_large_table_is_measured_again_only_if_its_texts_change() {
     assert_eq!(measures("UPDATE t SET v = 3, at = NOW WHERE id = 1"), 1);
     assert_eq!(measures("ALTER TABLE t ADD w TEXT; UPDATE t SET v = 'four', w = 'new', at = NOW WHERE id = 1"), 2);
     assert_eq!(source.query("SELECT id, v, w FROM t ORDER BY id, valid_from"), "1,1,\n1,3,\n1,four,new\n2,2,");
+}
+
+fn export(project: &Project, name: &str, query: &str) {
+    let copy = format!("COPY ({query}) TO '{}'", project.path(name).display());
+    duckdb::Connection::open_in_memory().unwrap().execute_batch(&copy).unwrap();
 }
 
 fn pretend_many_versions(project: &Project) {
@@ -270,8 +270,7 @@ fn running_out_of_memory_in_the_commit_names_the_setting_and_changes_nothing() {
     }
     let project = Project::new();
     let rows = "SELECT n AS id, repeat(md5(n::TEXT), 4000) AS v FROM range(2048) r(n)";
-    let copy = format!("COPY ({rows}) TO '{}'", project.path("t.parquet").display());
-    duckdb::Connection::open_in_memory().unwrap().execute_batch(&copy).unwrap();
+    export(&project, "t.parquet", rows);
     project.write("annals.toml", "memory_limit = '200MB'");
     let said = project.run("load t t.parquet --key id").expect(1, "raise memory_limit").stderr;
     assert!(!said.contains("SET"), "{said}");
